@@ -1,0 +1,3 @@
+from mgx_bisect.cli import main
+
+main()

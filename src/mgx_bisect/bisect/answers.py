@@ -1,0 +1,95 @@
+"""What a search is asked, and what it can say."""
+
+from collections.abc import Collection, Sequence
+from dataclasses import dataclass
+from enum import StrEnum
+from typing import ClassVar
+
+from mgx_bisect.bisect.graph import Graph
+
+
+@dataclass(frozen=True)
+class Question:
+    graph: Graph
+    bad: str
+    good: str | None = None
+    floor: str | None = None  # with no good commit, how far back to look; else to the root
+    skipped: frozenset[str] = frozenset()
+    confidence: float = 0.99
+    exhaustive: bool = False
+
+    @property
+    def far_end(self) -> str:
+        return self.good or self.floor or self.graph.first_parents(self.bad)[-1]
+
+
+class Direction(StrEnum):
+    BREAK = "break"
+    FIX = "fix"
+
+
+class Status(StrEnum):
+    FOUND = "found"
+    AMBIGUOUS = "ambiguous"
+    NO_GOOD = "no-good"
+    NOT_REPRODUCED = "not-reproduced"
+
+
+@dataclass(frozen=True, kw_only=True)
+class Conclusion:
+    status: ClassVar[Status]
+    rests_on: tuple[str, ...]  # the commits whose verdicts make it true
+    direction: Direction = Direction.BREAK
+    candidates: tuple[str, ...] = ()
+    confidence: float | None = None
+    notes: tuple[str, ...] = ()
+
+
+@dataclass(frozen=True, kw_only=True)
+class Found(Conclusion):
+    status = Status.FOUND
+    culprit: str
+    parent: str
+
+
+@dataclass(frozen=True, kw_only=True)
+class Ambiguous(Conclusion):
+    status = Status.AMBIGUOUS
+
+
+@dataclass(frozen=True, kw_only=True)
+class NoGood(Conclusion):
+    status = Status.NO_GOOD
+    oldest_failing: str
+
+
+@dataclass(frozen=True, kw_only=True)
+class NotReproduced(Conclusion):
+    status = Status.NOT_REPRODUCED
+    why: str
+
+
+class Need(Exception):
+    """Raised where the evidence runs out, which lets a search read as if it had it all."""
+
+    def __init__(
+        self,
+        commits: Sequence[str],
+        purpose: str,
+        *,
+        useful: Collection[str] = (),
+        bracket: tuple[str, str] | None = None,
+        bits: float = 0.0,
+    ) -> None:
+        self.commits = commits  # to probe next, the most wanted first
+        self.purpose = purpose
+        self.useful = useful  # other commits whose probes are worth finishing
+        self.bracket = bracket  # the passing and the failing commit between which the answer lies
+        self.bits = bits  # about how many halvings are left
+
+
+class Concluded(Exception):
+    """Raised when a search ends before it has a range to halve."""
+
+    def __init__(self, conclusion: Conclusion) -> None:
+        self.conclusion = conclusion

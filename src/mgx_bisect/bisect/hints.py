@@ -1,0 +1,84 @@
+"""Turns what commits change into a guide: which cannot matter, which are suspect, which are dear."""
+
+import re
+from collections import defaultdict
+from collections.abc import Collection, Mapping, Sequence
+from dataclasses import dataclass, field
+from fnmatch import fnmatchcase
+from functools import cache, reduce
+from operator import or_
+
+from mgx_bisect.bisect.graph import Change
+
+# Commits with the same inputs as their parent share its verdict, unless the search runs out of
+# other commits to blame.
+_CANNOT_MATTER = 1e-4
+# CMake files, pins and new files can change anything, but seldom change what a case sees.
+_INDIRECT = 0.25
+# Suspects get this much of the weight between them, so wrong ones cost about one extra probe.
+_SUSPECTS_SHARE = 0.5
+_BUILD_FILE = re.compile(r"CMakeLists\.txt$|\.cmake$|\.in$|^(dev-)?requirements\.txt$|^rbuild\.ini$")
+
+
+@dataclass(frozen=True)
+class Unit:
+    """Something that a build makes: an object file, or a pinned dependency."""
+
+    seconds: float
+    inputs: Collection[str]
+
+
+@dataclass(frozen=True)
+class Clues:
+    units: Sequence[Unit] = ()
+    watched: Sequence[str] = ()  # globs that name the inputs, where no build data does
+    suspects: Mapping[str, float] = field(default_factory=dict)  # how suspect, by glob
+
+
+def matches(path: str, glob: str) -> bool:
+    """Whether a glob names the file, a folder that holds it or, with no folder, its base name."""
+    glob = glob.removeprefix("./").rstrip("/")
+    patterns = {glob, f"{glob}/*", glob.replace("**/", "")} | ({f"*/{glob}"} - {glob})
+    return any(fnmatchcase(path, pattern) for pattern in patterns)
+
+
+def dirtied(changes: Mapping[str, Sequence[Change]], units: Sequence[Unit]) -> dict[str, int]:
+    """For each commit, a bit for each unit that it makes stale."""
+    users: dict[str, int] = defaultdict(int)
+    for bit, unit in enumerate(units):
+        for path in unit.inputs:
+            users[path] |= 1 << bit
+    return {
+        commit: reduce(or_, (users.get(change.path, 0) for change in changed), 0)
+        for commit, changed in changes.items()
+    }
+
+
+def weigh(changes: Mapping[str, Sequence[Change]], clues: Clues) -> dict[str, float]:
+    """The odds that each commit is the culprit. A commit of which nothing is known has 1."""
+    inputs = {path for unit in clues.units for path in unit.inputs}
+    roots = tuple({path.partition("/")[0] + "/" for path in inputs})
+
+    @cache
+    def relevance(change: Change) -> float:
+        if not (inputs or clues.watched) or change.path in inputs:
+            return 1.0
+        if any(matches(change.path, glob) for glob in clues.watched):
+            return 1.0
+        new_file = change.added_or_deleted and change.path.startswith(roots)
+        return _INDIRECT if inputs and (new_file or _BUILD_FILE.search(change.path)) else 0.0
+
+    @cache
+    def suspicion(path: str) -> float:
+        return max((n for glob, n in clues.suspects.items() if matches(path, glob)), default=0.0)
+
+    least = _CANNOT_MATTER if inputs or clues.watched else 1.0
+    base = {commit: max([least, *map(relevance, changed)]) for commit, changed in changes.items()}
+    extra = {
+        commit: max((suspicion(change.path) for change in changed), default=0.0)
+        for commit, changed in changes.items()
+    }
+    if not any(extra.values()):
+        return base
+    scale = _SUSPECTS_SHARE / (1 - _SUSPECTS_SHARE) * sum(base.values()) / sum(extra.values())
+    return {commit: base[commit] + scale * extra[commit] for commit in changes}

@@ -1,0 +1,125 @@
+"""One step of a search: from all that has been observed to the next probes, or the answer."""
+
+from collections import defaultdict
+from collections.abc import Callable, Collection, Iterable, Mapping, Sequence
+from dataclasses import dataclass, field, replace
+from typing import Protocol
+
+from mgx_bisect.bisect.answers import Concluded, Conclusion, Need, Question
+from mgx_bisect.bisect.choice import Guide
+from mgx_bisect.bisect.ends import Ends
+from mgx_bisect.bisect.search import Search
+from mgx_bisect.observations import Observation, Observations, Tallies, Tally, Verdict
+from mgx_bisect.text import short
+
+# One commit where a short cut misled is an accident. At this many, short cuts are given up.
+_MISLED_LIMIT = 2
+
+
+class Oracle(Protocol):
+    """Says what observations mean for one case."""
+
+    def calibrate(self, question: Question, seen: Observations) -> None:
+        """Learn from the ends what failing looks like. May raise `Need` or `Concluded`."""
+
+    def tally(self, observations: Sequence[Observation]) -> Tally:
+        """The verdict on one commit, by what has been learned so far."""
+
+    def describe(self) -> str:
+        """What counts as failing, in words."""
+
+    def remarks(self, conclusion: Conclusion, tallies: Tallies) -> Sequence[str]:
+        """What else the reader of this conclusion should know."""
+
+
+@dataclass(frozen=True)
+class Step:
+    need: Need | None = None  # None when the search is over
+    conclusion: Conclusion | None = None  # provisional, if there is a need as well
+    exact: Mapping[str, bool] = field(default_factory=dict)  # for each commit that is needed
+
+
+class Planner:
+    def __init__(
+        self,
+        question: Question,
+        oracle: Oracle,
+        observations: Iterable[Observation] = (),
+        *,
+        guide: Callable[[Tallies, Observations], Guide] = lambda *_: Guide(),
+        confirm: bool = True,
+    ) -> None:
+        self.question = question
+        self.oracle = oracle
+        self.seen: dict[str, list[Observation]] = {}  # what the verdicts rest on
+        self._guide = guide
+        self._confirm = confirm
+        self._rough: dict[str, list[Observation]] = defaultdict(list)
+        self._exact: dict[str, list[Observation]] = defaultdict(list)
+        self._misled: list[str] = []
+        self._short_cuts = True
+        for observation in observations:
+            self.record(observation)
+
+    def record(self, observation: Observation) -> None:
+        commit = observation.commit
+        (self._exact if observation.exact else self._rough)[commit].append(observation)
+        if observation.exact or self._short_cuts:
+            self.seen[commit] = self._exact[commit] or self._rough[commit]
+
+    def tallies(self) -> dict[str, Tally]:
+        return {commit: self.oracle.tally(seen) for commit, seen in self.seen.items()}
+
+    def is_exact(self, commits: Iterable[str]) -> bool:
+        return all(self._exact[commit] for commit in commits if commit in self.seen)
+
+    def step(self, jobs: int = 1, running: Collection[str] = ()) -> Step:
+        try:
+            conclusion = self._conclude(jobs, running)
+        except Need as need:
+            # A commit that is merely being rerun may yet come round to the short cut's verdict.
+            if need.purpose != "rerun" and self._give_up_short_cuts():
+                return self.step(jobs, running)
+            exact = {c: not self._short_cuts or bool(self._exact[c]) for c in need.commits}
+            return Step(need, exact=exact)
+        rough = [commit for commit in conclusion.rests_on if not self.is_exact([commit])]
+        if not (rough and self._confirm):
+            return Step(conclusion=conclusion)
+        if self._give_up_short_cuts():
+            return self.step(jobs, running)
+        confirming = Need(rough, "confirm", useful=conclusion.rests_on)
+        return Step(confirming, conclusion, dict.fromkeys(rough, True))
+
+    def _conclude(self, jobs: int, running: Collection[str]) -> Conclusion:
+        notes: list[str] = []
+        try:
+            self.oracle.calibrate(self.question, self.seen)
+            ends = Ends(self.question, self.tallies(), notes)
+            search = Search(ends, lambda: self._guide(ends.tallies, self.seen), jobs, running)
+            conclusion = search.conclude()
+        except Concluded as early:
+            conclusion = early.conclusion
+        if self._misled:
+            notes.append(
+                f"Partial builds gave other verdicts than full ones at "
+                f"{', '.join(map(short, self._misled))}, so the search went on with full builds."
+            )
+        notes += self.oracle.remarks(conclusion, self.tallies())
+        return replace(conclusion, notes=(*conclusion.notes, *notes))
+
+    def _give_up_short_cuts(self) -> bool:
+        if not self._short_cuts:
+            return False
+        both = [commit for commit in self.seen if self._exact[commit] and self._rough[commit]]
+        misled = [commit for commit in both if self._was_misled(commit)]
+        if len(misled) < _MISLED_LIMIT:
+            return False
+        self._misled, self._short_cuts = misled, False
+        self.seen = {commit: exact for commit, exact in self._exact.items() if exact}
+        return True
+
+    def _was_misled(self, commit: str) -> bool:
+        exact = self.oracle.tally(self._exact[commit]).verdict
+        rough = self.oracle.tally(self._rough[commit]).verdict
+        # A slice cannot know of a compile error outside it, and is right about the rest.
+        return exact is not rough and exact not in (Verdict.BUILD_FAILED, Verdict.UNSETTLED)

@@ -1,0 +1,291 @@
+"""The one module that talks to git."""
+
+import os
+import re
+import shutil
+import tempfile
+from collections.abc import Iterable, Mapping, Sequence
+from dataclasses import dataclass
+from functools import cached_property
+from pathlib import Path
+
+from mgx_bisect.bisect.graph import Change, Graph
+from mgx_bisect.errors import BadInputError, BrokenEnvironmentError
+from mgx_bisect.home import Home, lock, remove_tree
+from mgx_bisect.text import digest
+
+try:
+    import git
+except ImportError as error:
+    raise BrokenEnvironmentError("git was not found. Install it and put it on PATH.") from error
+
+UPSTREAM = "https://github.com/ROCm/AMDMIGraphX"
+_URL = re.compile(r"[a-z][a-z0-9+]*://|[\w.-]+@[\w.-]+:")
+# No prompt for a password, and no waiting for ever on a connection that has gone quiet.
+_UNATTENDED = {
+    "GIT_TERMINAL_PROMPT": "0",
+    "GIT_HTTP_LOW_SPEED_LIMIT": "1",
+    "GIT_HTTP_LOW_SPEED_TIME": "120",
+}
+
+
+class GitError(BrokenEnvironmentError):
+    pass
+
+
+def without_credentials(text: str) -> str:
+    return re.sub(r"(?<=://)[^/@\s]+@", "", text)
+
+
+def _run(*args: str | Path, stdin: bytes = b"", env: Mapping[str, str] | None = None) -> bytes:
+    with tempfile.TemporaryFile() as source:
+        source.write(stdin)
+        source.seek(0)
+        status, out, err = git.Git().execute(  # type: ignore[call-overload]
+            ["git", *map(str, args)],
+            istream=source,
+            env={**_UNATTENDED, **(env or {})},
+            with_extended_output=True,
+            with_exceptions=False,
+            stdout_as_string=False,
+            strip_newline_in_stdout=False,
+        )
+    if status:
+        raise GitError(without_credentials(err.strip()) or f"git ended with exit {status}")
+    return bytes(out)
+
+
+def _text(output: bytes) -> str:
+    return output.decode(errors="replace").removesuffix("\n")
+
+
+def import_history(path: Path, stream: bytes, branch: str) -> dict[int, str]:
+    """Make a bare repository from a fast-import stream. Returns the sha of each mark."""
+    _run("init", "--quiet", "--bare", "--template=", "-b", branch, path)
+    marks = path.resolve() / "marks"
+    _run("--git-dir", path, "fast-import", "--quiet", f"--export-marks={marks}", stdin=stream)
+    rows = (line.split() for line in marks.read_text().splitlines())
+    return {int(mark[1:]): sha for mark, sha in rows}
+
+
+@dataclass(frozen=True)
+class Commit:
+    sha: str
+    author: str
+    date: str
+    subject: str
+
+
+@dataclass(frozen=True)
+class Patch:
+    name: str
+    diff: bytes
+
+
+@dataclass(frozen=True)
+class Repository:
+    """A user's clone, which is only read, or this tool's own mirror of a URL."""
+
+    git_dir: Path
+    location: str  # the path or URL, fit to be shown
+    url: str | None = None  # set for a mirror
+
+    @classmethod
+    def open(cls, location: str | None, home: Home) -> "Repository":
+        location = location or UPSTREAM
+        if _URL.match(location):
+            shown = without_credentials(location)
+            mirror = cls(home.cache / "repos" / f"{digest(shown)}.git", shown, location)
+            mirror._clone()
+            return mirror
+        path = Path(location).expanduser().resolve()
+        try:
+            found = _text(_run("-C", path, "rev-parse", "--absolute-git-dir"))
+        except GitError as error:
+            raise BadInputError(f"{location} is not a git repository: {error}") from error
+        return cls(Path(found), str(path))
+
+    def _clone(self) -> None:
+        with lock(self.git_dir.with_suffix(".lock")):
+            if self.git_dir.exists():
+                return
+            draft = self.git_dir.with_suffix(".draft")
+            remove_tree(draft)
+            self._download("clone", "--quiet", "--bare", "--", str(self.url), draft)
+            # Commits that a force-push drops are still named by observations, so none is pruned.
+            _run("--git-dir", draft, "config", "gc.pruneExpire", "never")
+            _run("--git-dir", draft, "config", "remote.origin.url", self.location)
+            draft.rename(self.git_dir)
+
+    def _download(self, *args: str | Path) -> None:
+        try:
+            _run(*args)
+        except GitError as error:
+            raise GitError(
+                f"Cannot fetch from {self.location}: {error}\n"
+                "Check the address, the network and the disk, or pass --repo with a local clone."
+            ) from error
+
+    def fetch(self, *refspecs: str) -> None:
+        """Bring a mirror's branches and tags up to date, or fetch just the given refspecs."""
+        if not self.url:
+            return
+        refspecs = refspecs or ("+refs/heads/*:refs/heads/*", "+refs/tags/*:refs/tags/*")
+        with lock(self.git_dir.with_suffix(".lock")):
+            for stale in [*self.git_dir.glob("*.lock"), *self.git_dir.glob("refs/**/*.lock")]:
+                stale.unlink()
+            fetch = ("-c", "gc.autoDetach=false", "fetch", "--quiet", "--prune", "--", self.url)
+            self._download("--git-dir", self.git_dir, *fetch, *refspecs)
+
+    def _git(self, *args: str | Path, stdin: bytes = b"") -> str:
+        return _text(_run("--git-dir", self.git_dir, *args, stdin=stdin))
+
+    def _maybe(self, *args: str) -> str | None:
+        try:
+            return self._git(*args)
+        except GitError:
+            return None
+
+    def _log(self, *args: str, stdin: bytes = b"") -> str:
+        return self._git("log", "--no-show-signature", "--no-color", *args, stdin=stdin)
+
+    def find(self, revision: str) -> str | None:
+        """The commit that git knows by this name."""
+        return self._maybe("rev-parse", "--verify", "--end-of-options", f"{revision}^{{commit}}")
+
+    def refs(self) -> dict[str, str]:
+        """The commit of every branch and tag, by its full name."""
+        rows = self._git("for-each-ref", "--format=%(refname) %(objectname) %(*objectname)")
+        return {row[0]: row[-1] for row in map(str.split, rows.splitlines())}
+
+    @cached_property
+    def mainline(self) -> str:
+        """The development branch: `develop` if there is one, else the default branch."""
+        names = ("upstream/develop", "origin/develop", "develop", "origin/HEAD")
+        return next((name for name in names if self.find(name)), "HEAD")
+
+    @cached_property
+    def web_url(self) -> str | None:
+        """Where commits and pull requests can be browsed, for a repository on GitHub."""
+        remotes = (self._maybe("config", f"remote.{name}.url") for name in ("upstream", "origin"))
+        found = re.search(r"github\.com[:/]([\w.-]+/[\w.-]+)", next(filter(None, remotes), ""))
+        return f"https://github.com/{found[1].removesuffix('.git')}" if found else None
+
+    def graph(self, *tips: str) -> Graph:
+        rows = self._git("rev-list", "--topo-order", "--parents", *tips, "--").splitlines()
+        return Graph({sha: tuple(parents) for sha, *parents in map(str.split, rows)})
+
+    def commits(self, shas: Iterable[str]) -> dict[str, Commit]:
+        if not (wanted := "\n".join(shas)):
+            return {}
+        fields = "--format=%H%x00%an%x00%cI%x00%s"
+        rows = self._log("--no-walk=unsorted", "--stdin", fields, stdin=wanted.encode())
+        return {row[0]: Commit(*row) for row in (line.split("\0") for line in rows.split("\n"))}
+
+    def subjects(self, tip: str, containing: str) -> dict[str, str]:
+        """The subjects of the ancestors whose message holds the text, newest first."""
+        rows = self._log("--format=%H %s", "-F", f"--grep={containing}", tip, "--").split("\n")
+        return {sha: subject for sha, _, subject in (row.partition(" ") for row in rows if row)}
+
+    def last_before(self, tip: str, timestamp: int) -> str | None:
+        before = f"--min-age={timestamp}"
+        return self._git("rev-list", "-1", "--first-parent", before, tip, "--") or None
+
+    def changes(self, shas: Iterable[str]) -> dict[str, tuple[Change, ...]]:
+        """The files that each commit changes, against its first parent."""
+        if not (wanted := "\n".join(shas)):
+            return {}
+        diff = ("--name-status", "--no-renames", "--diff-merges=first-parent", "--root", "-z")
+        walk = ("--no-walk=unsorted", "--stdin", "--format=%x01%H")
+        changes = {}
+        for entry in self._log(*walk, *diff, stdin=wanted.encode()).split("\x01")[1:]:
+            sha, *words = entry.rstrip("\0").split("\0")
+            pairs = zip(words[::2], words[1::2], strict=True)
+            changes[sha] = tuple(Change(path, kind.strip() in "AD") for kind, path in pairs)
+        return changes
+
+    def tree(self, commit: str) -> str:
+        return self._git("rev-parse", f"{commit}^{{tree}}")
+
+    def files(self, commit: str) -> list[str]:
+        return self._git("ls-tree", "-r", "-z", "--name-only", commit).split("\0")[:-1]
+
+    def read(self, commit: str, path: str) -> str | None:
+        return self._maybe("cat-file", "blob", f"{commit}:{path}")
+
+    def diff(self, old: str, new: str) -> bytes:
+        return _run("--git-dir", self.git_dir, "diff-tree", "-p", "--binary", old, new)
+
+    @cached_property
+    def objects(self) -> Path:
+        return Path(self._git("rev-parse", "--path-format=absolute", "--git-path", "objects"))
+
+    @cached_property
+    def _partial(self) -> bool:
+        return bool(self._maybe("config", "--get-regexp", r"remote\..*\.promisor"))
+
+    def fetch_files(self, commit: str) -> None:
+        """Have a partial clone download a commit's files, which it does when they are read."""
+        if self._partial:
+            self._git("archive", "--output", os.devnull, commit)
+
+
+class Checkout:
+    """A work tree that borrows a repository's objects and writes nothing to it.
+
+    Git stamps the files that it rewrites with the present time and leaves the rest alone, which is
+    just what an incremental build needs. The caller must have the folder to itself.
+    """
+
+    def __init__(self, repository: Repository, folder: Path) -> None:
+        self.repository = repository
+        self.tree = folder / "source"
+        self.git_dir = folder / "git"
+        if not (self.git_dir / "objects/info/alternates").exists():
+            remove_tree(self.git_dir)
+            _run("init", "--quiet", "--bare", "--template=", self.git_dir)
+            _run("--git-dir", self.git_dir, "config", "core.bare", "false")
+            (self.git_dir / "objects/info/alternates").write_text(f"{repository.objects}\n")
+        if (shallow := repository.objects.with_name("shallow")).exists():
+            shutil.copy(shallow, self.git_dir)
+        for stale in self.git_dir.glob("*.lock"):
+            stale.unlink()
+        self.tree.mkdir(exist_ok=True)
+
+    def _git(self, *args: str, stdin: bytes = b"", index: str = "index") -> str:
+        env = {"GIT_INDEX_FILE": str(self.git_dir / index), "GIT_CONFIG_GLOBAL": os.devnull}
+        where = ("-C", self.tree, "--git-dir", self.git_dir, "--work-tree", self.tree)
+        return _text(_run(*where, *args, stdin=stdin, env=env))
+
+    def patched(self, commit: str, patches: Sequence[Patch]) -> tuple[str, tuple[str, ...]]:
+        """The commit's tree with each patch that it accepts, and the names of those patches."""
+        self.repository.fetch_files(commit)
+        tree, applied = commit, []
+        for patch in patches:
+            self._git("read-tree", tree, index="draft")
+            try:
+                apply = ("apply", "--cached", "--3way", "--ignore-whitespace", "-")
+                self._git(*apply, stdin=patch.diff, index="draft")
+            except GitError:
+                continue
+            tree = self._git("write-tree", index="draft")
+            applied.append(patch.name)
+        return tree, tuple(applied)
+
+    def switch(self, commit: str, patches: Sequence[Patch] = ()) -> tuple[str, ...]:
+        """Make the tracked files those of the commit. Returns the patches that applied."""
+        tree, applied = self.patched(commit, patches)
+        self._git("update-index", "-q", "--ignore-missing", "--refresh")
+        self._git("read-tree", "--reset", "-u", tree)
+        (self.git_dir / "HEAD").write_text(f"{commit}\n")
+        return applied
+
+    def untracked(self) -> list[Path]:
+        return [self.tree / name for name in self._git("ls-files", "-oz").split("\0")[:-1]]
+
+    def clean(self) -> None:
+        self._git("clean", "-qffdx")
+
+    def expose_git(self) -> None:
+        """Let commands in the tree use git, as they can under `git bisect run`."""
+        (self.tree / ".git").write_text("gitdir: ../git\n")

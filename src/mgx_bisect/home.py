@@ -1,0 +1,138 @@
+"""Where state lives, and how processes that share it keep out of each other's way."""
+
+import fcntl
+import os
+import shutil
+import threading
+import uuid
+from collections.abc import Iterator
+from contextlib import ExitStack, contextmanager
+from dataclasses import dataclass
+from pathlib import Path
+
+import platformdirs
+
+from mgx_bisect.errors import BadInputError, BrokenEnvironmentError, CancelledError
+
+_LEAST_FREE_BYTES = 200 * 2**20
+
+
+def packaged(name: str) -> Path:
+    """A file from the repository's root, which a wheel carries under `data`."""
+    package = Path(__file__).parent
+    return (package / "data" if (package / "data").is_dir() else package.parents[1]) / name
+
+
+@contextmanager
+def try_lock(path: Path, *, shared: bool = False) -> Iterator[bool]:
+    """Take a lock if it is free. The kernel drops it when its holder dies, however that happens."""
+    path.parent.mkdir(parents=True, exist_ok=True)
+    with path.open("a") as file:
+        try:
+            fcntl.flock(file, (fcntl.LOCK_SH if shared else fcntl.LOCK_EX) | fcntl.LOCK_NB)
+            taken = True
+        except BlockingIOError:
+            taken = False
+        yield taken
+
+
+@contextmanager
+def lock(
+    path: Path, *, shared: bool = False, cancel: threading.Event | None = None
+) -> Iterator[None]:
+    """Wait for a lock, unless `cancel` is set first."""
+    while True:
+        with try_lock(path, shared=shared) as taken:
+            if taken:
+                yield
+                return
+        if (cancel or threading.Event()).wait(0.05):
+            raise CancelledError
+
+
+def remove_tree(folder: Path) -> None:
+    """Remove a folder if it is there, even where a build or a case left parts of it read-only."""
+    for parent, children, _ in os.walk(folder):
+        for child in (Path(parent, name) for name in children):
+            if not child.is_symlink() and not os.access(child, os.R_OK | os.W_OK | os.X_OK):
+                child.chmod(0o700)
+    shutil.rmtree(folder, ignore_errors=True)
+
+
+def write_atomically(path: Path, text: str) -> None:
+    path.parent.mkdir(parents=True, exist_ok=True)
+    draft = path.with_name(f".{uuid.uuid4().hex}")
+    draft.write_text(text, encoding="utf-8")
+    draft.replace(path)
+
+
+@dataclass(frozen=True)
+class Home:
+    data: Path  # the store, logs, reports and the user's cases
+    cache: Path  # what can be made again: clones, build folders, kept builds
+
+    @classmethod
+    def find(cls) -> "Home":
+        if named := os.environ.get("MGX_BISECT_HOME"):
+            return cls.at(Path(named).expanduser())
+        name = "mgx-bisect"
+        return cls(platformdirs.user_data_path(name), platformdirs.user_cache_path(name))
+
+    @classmethod
+    def at(cls, folder: Path) -> "Home":
+        return cls(folder.resolve(), folder.resolve() / "cache")
+
+    def __post_init__(self) -> None:
+        if {":", ";"} & set(str(self.cache)):
+            raise BadInputError(
+                f"{self.cache} cannot go on a library path, because of its ':' or ';'. "
+                "Set MGX_BISECT_HOME to another folder."
+            )
+
+    @property
+    def cases(self) -> Path:
+        return self.data / "cases"
+
+    def lock_file(self, name: str) -> Path:
+        return self.cache / "locks" / name
+
+    def require_space(self) -> None:
+        for folder in (self.data, self.cache):
+            folder.mkdir(parents=True, exist_ok=True)
+            if shutil.disk_usage(folder).free < _LEAST_FREE_BYTES:
+                raise BrokenEnvironmentError(
+                    f"The disk under {folder} is full. Free some space (`mgx-bisect cache --prune`)"
+                    " or set MGX_BISECT_HOME to a larger disk."
+                )
+
+    @contextmanager
+    def scratch(self) -> Iterator[Path]:
+        """An empty folder that goes away afterwards, or with `tidy` if this process is killed."""
+        with ExitStack() as stack:
+            # `tidy` must not see the lock file between its creation and its being locked.
+            with lock(self.lock_file("tidy"), shared=True):
+                folder = self.cache / "scratch" / uuid.uuid4().hex
+                stack.enter_context(lock(folder.with_suffix(".lock")))
+            stack.callback(_discard, folder)
+            folder.mkdir()
+            yield folder
+
+    def in_use(self, scratch: str) -> bool:
+        """Whether the process that made the scratch folder of this name still holds it."""
+        path = self.cache / "scratch" / f"{scratch}.lock"
+        if not path.exists():
+            return False
+        with try_lock(path, shared=True) as taken:
+            return not taken
+
+    def tidy(self) -> None:
+        """Remove the scratch folders of processes that died."""
+        with lock(self.lock_file("tidy")):
+            for path in (self.cache / "scratch").glob("*.lock"):
+                if not self.in_use(path.stem):
+                    _discard(path.with_suffix(""))
+
+
+def _discard(scratch: Path) -> None:
+    remove_tree(scratch)
+    scratch.with_suffix(".lock").unlink(missing_ok=True)

@@ -1,0 +1,74 @@
+"""What was seen at a commit, and what it means."""
+
+import signal
+from collections.abc import Mapping, Sequence
+from dataclasses import dataclass, field
+from enum import StrEnum
+
+
+class Stage(StrEnum):
+    """How far a probe got. An observation of either of the first two is a failure of that step."""
+
+    BUILD = "build"
+    COMPILE = "compile"
+    RUN = "run"
+
+
+@dataclass(frozen=True)
+class Observation:
+    """One replay of a case at a commit. It holds no verdict: that is derived from it."""
+
+    commit: str
+    stage: Stage
+    exit_code: int  # 128 + N for signal N, as from a shell
+    output: str
+    timed_out: bool = False
+    exact: bool = True  # False if a short cut, such as a slice, may have changed the outcome
+    build_seconds: float = 0.0
+    run_seconds: float = 0.0
+    facts: Mapping[str, str] = field(default_factory=dict)  # toolchain, device, patches
+    attachment: bytes = b""  # what the case wrote to $MGX_RESULT
+    void: str = ""  # why the run says nothing about the commit, whatever it printed
+    sieve: str = ""  # if the output was cut, a key for the patterns whose matches were kept
+
+    @property
+    def ending(self) -> str:
+        """How the process ended, in words."""
+        if self.timed_out:
+            return "timed out"
+        if self.exit_code - 128 in set(signal.Signals):
+            return signal.Signals(self.exit_code - 128).name
+        return f"exit {self.exit_code}"
+
+
+Observations = Mapping[str, Sequence[Observation]]
+
+
+class Verdict(StrEnum):
+    GOOD = "good"
+    BAD = "bad"
+    DIFFERENT_FAILURE = "different-failure"
+    BUILD_FAILED = "build-failed"
+    DOES_NOT_COMPILE = "does-not-compile"
+    UNTESTABLE = "untestable"
+    SKIPPED = "skipped"
+    UNSETTLED = "unsettled"  # another run is needed, as after a single time-out
+
+    @property
+    def testable(self) -> bool:
+        return self in (Verdict.GOOD, Verdict.BAD)
+
+
+@dataclass(frozen=True)
+class Tally:
+    """What all the observations of one commit add up to."""
+
+    verdict: Verdict
+    passes: int = 0
+    fails: int = 0
+    reason: str = ""
+    shown: Observation | None = None  # the observation that best shows the verdict
+    value: float | None = None  # the measured number, for a case that measures one
+
+
+Tallies = Mapping[str, Tally]
