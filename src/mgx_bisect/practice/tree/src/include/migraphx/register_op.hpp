@@ -1,0 +1,15 @@
+#pragma once
+
+#include <migraphx/operation.hpp>
+
+namespace migraphx {
+inline namespace MIGRAPHX_INLINE_NS {
+
+bool register_op(const operator_table* table);
+
+#define MIGRAPHX_REGISTER_OP(T)                                                               \
+    static const migraphx::operator_table table{T::name, T::cost, T::compute_shape, T::compute}; \
+    [[maybe_unused]] static const bool registered = migraphx::register_op(&table);
+
+} // namespace MIGRAPHX_INLINE_NS
+} // namespace migraphx

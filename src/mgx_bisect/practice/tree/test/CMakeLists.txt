@@ -1,0 +1,8 @@
+file(GLOB TESTS CONFIGURE_DEPENDS *.cpp)
+foreach(TEST ${TESTS})
+    get_filename_component(STEM ${TEST} NAME_WE)
+    add_executable(test_${STEM} ${TEST})
+    target_include_directories(test_${STEM} PRIVATE include)
+    target_link_libraries(test_${STEM} PRIVATE migraphx)
+    add_test(NAME test_${STEM} COMMAND test_${STEM})
+endforeach()
