@@ -1,7 +1,8 @@
 """The ways in which a command ends early. Each has its own exit code."""
 
 import difflib
-from collections.abc import Iterable
+from collections.abc import Collection, Iterable, Mapping
+from typing import Any
 
 
 class Error(Exception):
@@ -28,3 +29,20 @@ def suggest(word: str, choices: Iterable[str]) -> str:
     """A sentence that names the choice nearest to a mistyped word, to append to a message."""
     nearest = difflib.get_close_matches(word, list(choices), n=1, cutoff=0)
     return f" The nearest valid choice is '{nearest[0]}'." if nearest else ""
+
+
+def explain_invalid(errors: Iterable[Mapping[str, Any]], keys: Collection[str]) -> str:
+    """Pydantic's complaints about a table whose valid keys are `keys`, in the words of its file."""
+    sentences: dict[str, str] = {}
+    for error in errors:
+        path = [str(part) for part in error["loc"] if "[" not in str(part)]
+        key = ".".join(path[:1] if path[1:] in (["str"], ["constrained-str"]) else path)
+        if error["type"] == "extra_forbidden":
+            sentence = f"'{key}' is not a known key.{suggest(key, keys) if len(path) == 1 else ''}"
+        elif error["type"] == "missing":
+            sentence = f"'{key}' is missing."
+        else:
+            message = error["msg"].removeprefix("Value error, ").replace("tuple", "list")
+            sentence = f"'{key}': {message}." if key else f"{message}."
+        sentences.setdefault(key, sentence)
+    return " ".join(sentences.values())

@@ -41,7 +41,7 @@ def _run(*args: str | Path, stdin: bytes = b"", env: Mapping[str, str] | None = 
     with tempfile.TemporaryFile() as source:
         source.write(stdin)
         source.seek(0)
-        status, out, err = git.Git().execute(  # type: ignore[call-overload]
+        status, out, err = git.Git().execute(
             ["git", *map(str, args)],
             istream=source,
             env={**_UNATTENDED, **(env or {})},
@@ -57,6 +57,16 @@ def _run(*args: str | Path, stdin: bytes = b"", env: Mapping[str, str] | None = 
 
 def _text(output: bytes) -> str:
     return output.decode(errors="replace").removesuffix("\n")
+
+
+def _download(location: str, *args: str | Path) -> None:
+    try:
+        _run(*args)
+    except GitError as error:
+        raise GitError(
+            f"Cannot fetch from {without_credentials(location)}: {error}\n"
+            "Check the address, the network and the disk, or pass --repo with a local clone."
+        ) from error
 
 
 def import_history(path: Path, stream: bytes, branch: str) -> dict[int, str]:
@@ -111,20 +121,11 @@ class Repository:
                 return
             draft = self.git_dir.with_suffix(".draft")
             remove_tree(draft)
-            self._download("clone", "--quiet", "--bare", "--", str(self.url), draft)
+            _download(self.location, "clone", "--quiet", "--bare", "--", str(self.url), draft)
             # Commits that a force-push drops are still named by observations, so none is pruned.
             _run("--git-dir", draft, "config", "gc.pruneExpire", "never")
             _run("--git-dir", draft, "config", "remote.origin.url", self.location)
             draft.rename(self.git_dir)
-
-    def _download(self, *args: str | Path) -> None:
-        try:
-            _run(*args)
-        except GitError as error:
-            raise GitError(
-                f"Cannot fetch from {self.location}: {error}\n"
-                "Check the address, the network and the disk, or pass --repo with a local clone."
-            ) from error
 
     def fetch(self, *refspecs: str) -> None:
         """Bring a mirror's branches and tags up to date, or fetch just the given refspecs."""
@@ -135,7 +136,7 @@ class Repository:
             for stale in [*self.git_dir.glob("*.lock"), *self.git_dir.glob("refs/**/*.lock")]:
                 stale.unlink()
             fetch = ("-c", "gc.autoDetach=false", "fetch", "--quiet", "--prune", "--", self.url)
-            self._download("--git-dir", self.git_dir, *fetch, *refspecs)
+            _download(self.location, "--git-dir", self.git_dir, *fetch, *refspecs)
 
     def _git(self, *args: str | Path, stdin: bytes = b"") -> str:
         return _text(_run("--git-dir", self.git_dir, *args, stdin=stdin))
@@ -228,6 +229,15 @@ class Repository:
         """Have a partial clone download a commit's files, which it does when they are read."""
         if self._partial:
             self._git("archive", "--output", os.devnull, commit)
+
+
+def reach(location: str | None, home: Home) -> str:
+    """Check that a repository answers, without cloning it."""
+    location = location or UPSTREAM
+    if not _URL.match(location):
+        return Repository.open(location, home).location
+    _download(location, "ls-remote", "--", location, "HEAD")
+    return without_credentials(location)
 
 
 class Checkout:

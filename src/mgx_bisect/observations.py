@@ -30,6 +30,7 @@ class Observation:
     attachment: bytes = b""  # what the case wrote to $MGX_RESULT
     void: str = ""  # why the run says nothing about the commit, whatever it printed
     sieve: str = ""  # if the output was cut, a key for the patterns whose matches were kept
+    id: int = 0  # given by the store
 
     @property
     def ending(self) -> str:

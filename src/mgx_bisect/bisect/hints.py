@@ -1,4 +1,4 @@
-"""Turns what commits change into a guide: which cannot matter, which are suspect, which are dear."""
+"""From what commits change: which cannot matter, which are suspect, and which are dear."""
 
 import re
 from collections import defaultdict
@@ -17,7 +17,9 @@ _CANNOT_MATTER = 1e-4
 _INDIRECT = 0.25
 # Suspects get this much of the weight between them, so wrong ones cost about one extra probe.
 _SUSPECTS_SHARE = 0.5
-_BUILD_FILE = re.compile(r"CMakeLists\.txt$|\.cmake$|\.in$|^(dev-)?requirements\.txt$|^rbuild\.ini$")
+_BUILD_FILE = re.compile(
+    r"CMakeLists\.txt$|\.cmake$|\.in$|^(dev-)?requirements\.txt$|^rbuild\.ini$"
+)
 
 
 @dataclass(frozen=True)

@@ -67,6 +67,11 @@ class Planner:
         if observation.exact or self._short_cuts:
             self.seen[commit] = self._exact[commit] or self._rough[commit]
 
+    def knows(self, observation: Observation) -> bool:
+        return (
+            observation in (self._exact if observation.exact else self._rough)[observation.commit]
+        )
+
     def tallies(self) -> dict[str, Tally]:
         return {commit: self.oracle.tally(seen) for commit, seen in self.seen.items()}
 

@@ -69,15 +69,10 @@ class Search:
         direction = Direction.BREAK if line.forward(high) else Direction.FIX
         pair = (line.commits[low], line.commits[high])
         if high - low > 1:
-            # A slice can fail in its own way, so such verdicts need confirming as well.
-            odd = [
-                line.commits[i]
-                for i, tally in self._tested(line, high)
-                if i > low and tally.verdict in (Verdict.DIFFERENT_FAILURE, Verdict.UNTESTABLE)
-            ]
+            untestable = [line.commits[i] for i, _ in self._tested(line, high - 1) if i > low]
             candidates = self._candidates(line, low, high, cleared)
             return Ambiguous(
-                rests_on=(*pair, *odd),
+                rests_on=(*pair, *untestable),
                 direction=direction,
                 candidates=candidates,
                 confidence=confidence,
@@ -176,7 +171,9 @@ class Search:
         return replace(deeper, direction=merge.direction) if deeper.candidates else None
 
     def _note_other_transitions(self, line: Line, conclusion: Conclusion) -> None:
-        tested = [pair for pair in self._tested(line, len(line.commits)) if pair[1].verdict.testable]
+        tested = [
+            pair for pair in self._tested(line, len(line.commits)) if pair[1].verdict.testable
+        ]
         changes = [(a, b) for a, b in pairwise(tested) if a[1].verdict is not b[1].verdict]
         for (i, one), (j, other) in changes if len(changes) > 1 else ():
             if not {line.commits[i], line.commits[j]} <= set(conclusion.rests_on):

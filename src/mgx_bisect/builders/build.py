@@ -1,0 +1,75 @@
+"""What is asked of a build, and what comes of it."""
+
+from dataclasses import dataclass, field
+from pathlib import Path
+
+from mgx_bisect.builders.toolchain import Toolchain
+from mgx_bisect.git import Patch
+from mgx_bisect.observations import Observation, Stage
+
+CORE = "migraphx"
+
+
+@dataclass(frozen=True)
+class Recipe:
+    """How to build MIGraphX: which CMake targets, and with what switches."""
+
+    targets: tuple[str, ...] = (CORE,)
+    optimize: bool = False
+    assertions: bool = False
+    defines: tuple[tuple[str, str], ...] = ()
+
+
+@dataclass(frozen=True)
+class ShellRecipe:
+    """How to build any other repository: one command in the source tree, or none."""
+
+    command: str | None = None
+    fingerprint: str = ""  # of what the command may depend on outside the tree
+    readable: tuple[Path, ...] = ()
+    env: tuple[tuple[str, str], ...] = ()
+
+
+@dataclass(frozen=True)
+class Order:
+    commit: str
+    recipe: Recipe | ShellRecipe
+    toolchain: Toolchain
+    patches: tuple[Patch, ...] = ()
+
+
+@dataclass(frozen=True)
+class Install:
+    """A MIGraphX that programs can be compiled and run against."""
+
+    prefix: Path  # holds bin/
+    libraries: tuple[Path, ...]  # the folders of its own libraries and Python module
+    compiler: tuple[str, ...]  # with the library's own flags
+    runtime: tuple[Path, ...] = ()  # the folders of other libraries that it needs
+    readable: tuple[Path, ...] = ()  # what a container must be given of the host
+
+
+@dataclass(frozen=True)
+class Build:
+    """A finished build, in a folder of its own that never changes."""
+
+    folder: Path
+    install: Install | None = None  # None for a shell recipe
+    exact: bool = True
+    facts: dict[str, str] = field(default_factory=dict)
+
+
+class BuildError(Exception):
+    """The commit, or the case against it, does not compile. The machine is not at fault."""
+
+    def __init__(
+        self, log: str, stage: Stage = Stage.BUILD, exit_code: int = 1, exact: bool = True
+    ) -> None:
+        super().__init__(log, stage, exit_code, exact)
+        self.log = log
+        self.stage = stage
+        self.exit_code = exit_code
+        self.exact = exact
+
+    def observation(self, commit: str) -> Observation:
+        return Observation(commit, self.stage, self.exit_code, self.log, exact=self.exact)

@@ -1,0 +1,170 @@
+"""MIGraphX's own build, with CMake and Ninja, in a folder that moves from commit to commit."""
+
+import json
+import os
+import re
+import shlex
+import shutil
+from dataclasses import dataclass
+from functools import cached_property
+from pathlib import Path
+from typing import Any
+
+from mgx_bisect.builders.build import CORE, BuildError, Order, Recipe
+from mgx_bisect.builders.steps import Steps, compile_jobs
+from mgx_bisect.errors import BrokenEnvironmentError
+from mgx_bisect.home import remove_tree
+
+_GENERATED = {".h", ".hpp", ".c", ".cc", ".cpp", ".hip", ".inc"}
+# What a target must leave behind. CMake can succeed without: it skips a Python that it cannot find.
+_PRODUCTS = {"driver": "bin/migraphx-driver", "migraphx_py": "lib/migraphx.*so"}
+
+
+@dataclass(frozen=True)
+class Object:
+    """One translation unit of the core library."""
+
+    name: str  # Ninja's name for the object file
+    source: Path
+
+
+def cmake_options(order: Order, recipe: Recipe) -> dict[str, str]:
+    def switch(on: bool) -> str:
+        return "On" if on else "Off"
+
+    flags = ("-O3" if recipe.optimize else "-O0") + ("" if recipe.assertions else " -DNDEBUG")
+    return {
+        "CMAKE_BUILD_TYPE": "Release",
+        "CMAKE_CXX_FLAGS_RELEASE": f"{flags} -w",  # upstream's warnings are many and slow
+        "CMAKE_SHARED_LINKER_FLAGS_RELEASE": "-s",
+        "CMAKE_EXPORT_COMPILE_COMMANDS": "On",
+        # Otherwise a kept binary would load whatever the build folder holds by then.
+        "CMAKE_SKIP_BUILD_RPATH": "On",
+        "MIGRAPHX_ENABLE_GPU": "Off",
+        "MIGRAPHX_ENABLE_PYTHON": switch("migraphx_py" in recipe.targets),
+        "BUILD_TESTING": switch(any(name.startswith("test_") for name in recipe.targets)),
+        "BUILD_DEV": "Off",
+        **dict(recipe.defines),
+    }
+
+
+class Project:
+    """One commit, checked out under `source` in the folder that `steps` works in."""
+
+    def __init__(self, steps: Steps, options: dict[str, str]) -> None:
+        self.steps = steps
+        self.source = steps.folder / "source"
+        self.build = steps.folder / "build"
+        self._options = options
+        self._stamp = self.build / "configured.json"
+
+    def configure(self) -> None:
+        for tool in ("cmake", "ninja", self.steps.sandbox.env.get("CXX", "c++").split()[0]):
+            if not self.steps.sandbox.has(tool):
+                raise BrokenEnvironmentError(f"{tool} was not found. Install it or put it on PATH.")
+        self.steps.task.progress("configuring")
+        if self._stamp.exists():
+            try:
+                self._configure_again()
+                return
+            except BuildError:
+                pass  # what another commit left here may be the cause
+        remove_tree(self.build)
+        self.build.mkdir()
+        self._run_cmake()
+        self._stamp.write_text(json.dumps([str(path) for path in self._generated()]))
+
+    def _configure_again(self) -> None:
+        """Configure so that nothing of the last commit lingers, yet nothing unchanged looks new."""
+        made = [path for path in map(Path, json.loads(self._stamp.read_text())) if path.exists()]
+        self._stamp.unlink()
+        before = {path: (path.read_bytes(), path.stat().st_mtime_ns) for path in made}
+        for path in [*made, *self._products()]:
+            path.unlink()
+        others = self._generated()
+        # A cached option would keep the default of the commit that first set it.
+        cache = (self.build / "CMakeCache.txt").read_text(errors="replace")
+        cached = re.findall(r"(?m)^(?!CMAKE_)([\w.+-]+):(?!INTERNAL|STATIC)\w+=", cache)
+        self._run_cmake(*(f"-U{name}" for name in cached))
+        made = sorted(self._generated() - others)
+        for path in made:
+            if path in before and path.read_bytes() == before[path][0]:
+                os.utime(path, ns=(before[path][1],) * 2)
+        self._stamp.write_text(json.dumps([str(path) for path in made]))
+
+    def _run_cmake(self, *arguments: str) -> None:
+        options = dict(self._options)
+        for launcher in self.steps.launcher:
+            options |= {f"CMAKE_{lang}_COMPILER_LAUNCHER": launcher for lang in ("C", "CXX")}
+        defines = (f"-D{name}={value}" for name, value in options.items())
+        where = ("-S", self.source, "-B", self.build)
+        self.steps.run("cmake", "-G", "Ninja", "-Wno-dev", *where, *arguments, *defines)
+
+    def _generated(self) -> set[Path]:
+        files = (path for path in self.build.rglob("*.*") if path.suffix in _GENERATED)
+        return {p for p in files if "CMakeFiles" not in p.relative_to(self.build).parts}
+
+    def _products(self) -> list[Path]:
+        return [*self.build.glob("lib/*.so*"), *self.build.glob("bin/*")]
+
+    def make(self, *targets: str) -> None:
+        jobs = str(compile_jobs(self.steps.task.sharers))
+        self.steps.run("ninja", "-j", jobs, *targets, cwd=self.build)
+
+    def ask_ninja(self, *arguments: str) -> str:
+        return self.steps.read("ninja", "-t", *arguments, cwd=self.build)
+
+    @cached_property
+    def _core(self) -> dict[Object, list[str]]:
+        core = {}
+        for entry in json.loads((self.build / "compile_commands.json").read_text()):
+            if f"CMakeFiles/{CORE}.dir/" in entry["command"]:
+                words = shlex.split(entry["command"])
+                core[Object(words[words.index("-o") + 1], Path(entry["file"]))] = words
+        if not core:
+            raise BuildError(f"$ cmake\nFirst error: this commit defines no library named {CORE}")
+        return core
+
+    @property
+    def objects(self) -> list[Object]:
+        return list(self._core)
+
+    def compiler(self) -> list[str]:
+        """The command that compiles the library, less what is particular to one of its files."""
+        words = next(iter(self._core.values()))
+        words = words[: words.index("-o")]
+        return [word for word in words if not word.startswith(("-W", f"-D{CORE}_EXPORTS"))]
+
+    def package(self, targets: tuple[str, ...], into: Path) -> dict[str, Any]:
+        """Build the targets, and move all that a case needs of them out of the build folder."""
+        self.make(*targets)
+        for target in targets:
+            default = f"bin/{target}" if target.startswith("test_") else "lib/*"
+            if not any(self.build.glob(product := _PRODUCTS.get(target, default))):
+                raise BuildError(
+                    f"$ ninja {target}\nFirst error: it ended without making {product}"
+                )
+        for path in self._products():
+            (into / path.parent.name).mkdir(exist_ok=True)
+            path.rename(into / path.parent.name / path.name)
+        # Later roots first, so that the one that the compiler would search first wins.
+        roots = [self.source / "test/include", *reversed(self._include_roots())]
+        for root in [*sorted(self.source.glob("src/targets/*/include")), *roots]:
+            if root.is_dir():
+                shutil.copytree(root, into / "include", dirs_exist_ok=True)
+        for root in self.build.glob("src/**/include"):
+            shutil.copytree(root, into / "include", dirs_exist_ok=True)
+        return {"compiler": self._portable_compiler()}
+
+    def _include_roots(self) -> list[Path]:
+        named = (Path(word.removeprefix("-I")) for word in self.compiler())
+        return [path for path in named if path.is_relative_to(self.steps.folder)]
+
+    def _portable_compiler(self) -> list[str]:
+        words: list[str] = []
+        for word in self.compiler():
+            if not Path(word.removeprefix("-I")).is_relative_to(self.steps.folder):
+                words.append(word)
+            elif words[-1] == "-isystem":
+                words.pop()
+        return words

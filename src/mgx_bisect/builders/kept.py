@@ -1,0 +1,113 @@
+"""Finished builds, kept by key within a size cap."""
+
+import json
+import os
+from collections.abc import Callable, Iterator, Mapping
+from contextlib import contextmanager, suppress
+from dataclasses import dataclass
+from pathlib import Path
+from typing import Any
+
+from mgx_bisect.builders.sandbox import Task
+from mgx_bisect.builders.slots import lock_of
+from mgx_bisect.errors import BrokenEnvironmentError
+from mgx_bisect.home import Home, lock, remove_tree, try_lock
+
+_DEFAULT_CAP_GB = 30
+_MANIFEST = "build.json"
+
+
+def folder_size(folder: Path) -> int:
+    size = 0
+    for parent, _, names in os.walk(folder):
+        for name in names:
+            with suppress(FileNotFoundError):
+                size += Path(parent, name).lstat().st_size
+    return size
+
+
+def size_cap() -> int:
+    chosen = os.environ.get("MGX_BISECT_CACHE_GB") or _DEFAULT_CAP_GB
+    try:
+        return int(float(chosen) * 1e9)
+    except (ValueError, OverflowError):
+        raise BrokenEnvironmentError(f"MGX_BISECT_CACHE_GB is '{chosen}', not a number.") from None
+
+
+@dataclass(frozen=True)
+class Entry:
+    folder: Path
+    manifest: Mapping[str, Any]
+    used: float
+
+
+class KeptBuilds:
+    def __init__(self, home: Home) -> None:
+        self._home = home
+        self._root = home.cache / "builds"
+
+    def find(self, key: str) -> Entry | None:
+        try:
+            path = self._root / key / _MANIFEST
+            return Entry(path.parent, json.loads(path.read_text()), path.stat().st_mtime)
+        except (FileNotFoundError, json.JSONDecodeError):
+            return None
+
+    def entries(self) -> list[Entry]:
+        """The least recently used first."""
+        found = (self.find(folder.name) for folder in self._root.glob("*"))
+        return sorted(filter(None, found), key=lambda entry: entry.used)
+
+    @contextmanager
+    def use(
+        self, key: str, make: Callable[[Path], Mapping[str, Any]], task: Task
+    ) -> Iterator[Entry]:
+        """The build with this key, which cannot be pruned meanwhile.
+
+        If there is none, `make` fills a folder and returns its manifest. The folder gets its name
+        only then, so a half-made build is never found. Two callers never make the same build.
+        """
+        with lock(self._home.lock_file(f"use-{key}"), shared=True, cancel=task.cancel):
+            with lock(self._home.lock_file(f"make-{key}"), cancel=task.cancel):
+                if not self.find(key):
+                    self._make(key, make)
+            (self._root / key / _MANIFEST).touch()
+            entry = self.find(key)
+            assert entry
+            yield entry
+
+    def _make(self, key: str, make: Callable[[Path], Mapping[str, Any]]) -> None:
+        self._home.require_space()
+        with self._home.scratch() as scratch:
+            draft = scratch / key
+            draft.mkdir()
+            manifest = {**make(draft), "bytes": folder_size(draft)}
+            (draft / _MANIFEST).write_text(json.dumps(manifest, default=str))
+            remove_tree(self._root / key)
+            self._root.mkdir(exist_ok=True)
+            draft.rename(self._root / key)
+        self.prune(size_cap())
+
+    def prune(self, cap: int) -> int:
+        """Remove the least recently used builds until the rest fit. Returns the bytes freed."""
+        entries = self.entries()
+        total = left = sum(int(entry.manifest["bytes"]) for entry in entries)
+        for entry in entries:
+            if left <= cap:
+                break
+            with try_lock(self._home.lock_file(f"use-{entry.folder.name}")) as unused:
+                if unused:
+                    (entry.folder / _MANIFEST).unlink(missing_ok=True)
+                    remove_tree(entry.folder)
+                    left -= int(entry.manifest["bytes"])
+        return total - left
+
+    def prune_slots(self) -> int:
+        """Remove the build folders that are idle. Returns the bytes freed."""
+        freed = 0
+        for slot in (self._home.cache / "slots").glob("*"):
+            with try_lock(lock_of(self._home, slot)) as idle, self._home.scratch() as scratch:
+                if idle:
+                    freed += folder_size(slot)
+                    slot.rename(scratch / "slot")
+        return freed

@@ -1,0 +1,64 @@
+"""What builds have shown of themselves: each object's inputs and compile time, and a case's slice.
+
+A profile only ever guides a search or seeds a slice, so a lost or outdated one costs time alone.
+"""
+
+import os
+import re
+from collections.abc import Collection
+from pathlib import Path
+
+from pydantic import BaseModel, ValidationError
+
+from mgx_bisect.bisect.hints import Unit
+from mgx_bisect.builders.cmake import Project
+from mgx_bisect.home import Home, write_atomically
+
+
+class Profile(BaseModel):
+    inputs: dict[str, list[str]] = {}  # by object, as paths in the repository
+    seconds: dict[str, float] = {}
+    slice: list[str] = []
+    operators: list[str] = []  # that the slice's program was seen to look up
+
+    @classmethod
+    def load(cls, home: Home, key: str) -> "Profile":
+        try:
+            return cls.model_validate_json(_path(home, key).read_bytes())
+        except (FileNotFoundError, ValidationError):
+            return cls()
+
+    def save(self, home: Home, key: str) -> None:
+        write_atomically(_path(home, key), self.model_dump_json())
+
+    def units(self) -> list[Unit]:
+        return [Unit(self.seconds.get(name, 0.0), paths) for name, paths in self.inputs.items()]
+
+    def learn(self, project: Project, only: Collection[str] = ()) -> None:
+        """Take in Ninja's records of the build just made, or of some of its objects."""
+        within = f"{project.source}{os.sep}"
+        known: dict[str, str] = {}
+
+        def add(name: str, paths: list[str]) -> None:
+            for path in set(paths) - known.keys():
+                known[path] = os.path.normpath(project.build / path)
+            inside = {known[p].removeprefix(within) for p in paths if known[p].startswith(within)}
+            self.inputs[name] = sorted(inside.union(self.inputs.get(name, ())))
+
+        for block in project.ask_ninja("deps", *only).split("\n\n"):
+            header, *paths = block.strip().splitlines() or [""]
+            if "#deps" in header:
+                add(header.partition(": #deps")[0], [path.strip() for path in paths])
+        if only:
+            words = re.findall(r"(?:\\ |[^\s\\])+", (project.build / "program.d").read_text())
+            add("program", [word.replace("\\ ", " ") for word in words])
+        for line in (project.build / ".ninja_log").read_text().splitlines()[1:]:
+            start, end, _, name, _ = line.split("\t")
+            if name in self.inputs:
+                # A cache hit is logged as quick, and says nothing of what a miss would cost.
+                took = (int(end) - int(start)) / 1000
+                self.seconds[name] = max(took, self.seconds.get(name, 0.0))
+
+
+def _path(home: Home, key: str) -> Path:
+    return home.cache / "profiles" / f"{key}.json"

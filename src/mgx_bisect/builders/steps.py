@@ -1,0 +1,142 @@
+"""Runs the steps of a build, and tells a broken commit from a broken machine."""
+
+import os
+import re
+import shlex
+from collections.abc import Sequence
+from dataclasses import dataclass, field, replace
+from pathlib import Path
+
+import psutil
+
+from mgx_bisect.builders.build import BuildError
+from mgx_bisect.builders.sandbox import Command, Execution, Sandbox, Task, run
+from mgx_bisect.errors import BrokenEnvironmentError
+from mgx_bisect.home import Home
+from mgx_bisect.observations import Stage
+
+# MIGraphX's heaviest translation units take about this much to compile.
+_BYTES_PER_JOB = 2 * 2**30
+_ERROR = re.compile(
+    r"^.*(?:\berror\b[:\s]|CMake Error|undefined (?:reference|symbol)|\*\*\*).*$", re.I | re.M
+)
+NO_SPACE = r"No space left on device|Disk quota exceeded"
+_MACHINE_FAULTS = (
+    (NO_SPACE, "The disk is full. Free some space, for instance with `mgx-bisect cache --prune`."),
+    (
+        r"Killed signal terminated program|unable to execute command: Killed|^Killed$|"
+        r"internal compiler error: Killed|terminated with signal 9|\] (?:Killed|Error 137)$|"
+        r"\[code=137\]|\d Killed  |virtual memory exhausted|out of memory allocating|"
+        r"LLVM ERROR: out of memory|Cannot allocate memory",
+        "The compiler was killed, most likely for want of memory. "
+        "Free some, or set MGX_BISECT_COMPILE_JOBS to a smaller number.",
+    ),
+    (
+        r"Could not resolve host|Couldn't resolve host|Temporary failure (?:in name|resolving)|"
+        r"Name or service not known|Failed to connect to|Network is unreachable|"
+        r"Connection (?:timed out|reset by peer)|Each download failed|Download failed|"
+        r"urlopen error|returned error: 5\d\d",
+        "A download failed. Check the network, then run the same command again.",
+    ),
+)
+
+
+def compile_jobs(sharers: int = 1) -> int:
+    if chosen := os.environ.get("MGX_BISECT_COMPILE_JOBS", "").strip():
+        if not chosen.isdecimal() or int(chosen) < 1:
+            raise BrokenEnvironmentError(f"MGX_BISECT_COMPILE_JOBS is '{chosen}', not a count.")
+        return int(chosen)
+    by_memory = psutil.virtual_memory().available // _BYTES_PER_JOB
+    return max(1, min(len(os.sched_getaffinity(0)), by_memory) // sharers)
+
+
+def first_error(log: str) -> str:
+    """The line that most likely says what went wrong."""
+    lines = log.strip().splitlines() or [""]
+    for i, line in enumerate(lines):
+        if len(line) < 2000 and not line.startswith("$ ") and _ERROR.match(line):
+            continued = line.endswith(":") and i + 1 < len(lines)
+            return f"{line.strip()} {lines[i + 1].strip()}" if continued else line.strip()
+    return lines[-1].strip()
+
+
+def check(
+    home: Home,
+    command: Command,
+    execution: Execution,
+    stage: Stage = Stage.BUILD,
+    exact: bool = True,
+) -> None:
+    """Raise if a step failed: `BuildError` for the commit's fault, and otherwise exit 3."""
+    if execution.exit_code == 0:
+        return
+    home.require_space()
+    shown = f"$ {shlex.join(command.argv)}"
+    output = execution.output + ("\nKilled" if execution.exit_code == 137 else "")
+    # A compiler quotes the source beside its errors, and the source may hold any of these words.
+    own_words = re.sub(r"(?m)^ *\d+ \|.*$", "", output)
+    for pattern, remedy in _MACHINE_FAULTS:
+        if fault := re.search(pattern, own_words, re.M):
+            raise BrokenEnvironmentError(f"{shown[:500]}\n{fault[0].strip()}\n{remedy}")
+    log = f"{shown}\nFirst error: {first_error(output)}\n\n{output}"
+    raise BuildError(log, stage, execution.exit_code, exact)
+
+
+@dataclass(frozen=True)
+class Steps:
+    """Runs compilers in one folder, through ccache where there is one."""
+
+    home: Home
+    sandbox: Sandbox
+    task: Task
+    folder: Path
+    readable: Sequence[Path] = ()
+    env: dict[str, str] = field(default_factory=dict)
+
+    @property
+    def launcher(self) -> list[str]:
+        return ["ccache"] if self.sandbox.has("ccache") else []
+
+    def command(self, argv: Sequence[str | Path]) -> Command:
+        ccache = self.home.cache / "ccache"
+        temporary = self.folder / "tmp"
+        for folder in (ccache, temporary):
+            folder.mkdir(exist_ok=True)
+        env = {
+            "HOME": str(temporary),
+            "TMPDIR": str(temporary),
+            "NINJA_STATUS": "[%f/%t] ",
+            "CCACHE_DIR": str(ccache),
+            "CCACHE_MAXSIZE": "10G",
+            "CCACHE_COMPILERCHECK": f"string:{self.sandbox.identity}",
+            # Paths are hashed relative to the folder, so that folders share their objects.
+            "CCACHE_BASEDIR": str(self.folder),
+            "CCACHE_NOHASHDIR": "1",
+            # The files of a checkout are always new, and are never written while they compile.
+            "CCACHE_SLOPPINESS": "include_file_mtime,include_file_ctime",
+            # With no sha to find, the version header stays the same from commit to commit.
+            "GIT_CEILING_DIRECTORIES": str(self.folder),
+            **self.env,
+        }
+        return Command([*map(str, argv)], self.folder, env, self.readable, [self.folder, ccache])
+
+    def attempt(self, command: Command) -> Execution:
+        return run(self.sandbox, command, self.task, self._show_progress)
+
+    def run(
+        self, *argv: str | Path, cwd: Path | None = None, stage: Stage = Stage.BUILD
+    ) -> Execution:
+        command = replace(self.command(argv), cwd=cwd or self.folder)
+        execution = self.attempt(command)
+        check(self.home, command, execution, stage)
+        return execution
+
+    def read(self, *argv: str | Path, cwd: Path | None = None) -> str:
+        """All that a command writes to stdout, which may be more than a log keeps."""
+        answer = self.folder / "tmp" / "answer"
+        self.run("sh", "-c", 'exec "$@" > "$0"', answer, *argv, cwd=cwd)
+        return answer.read_text(errors="replace")
+
+    def _show_progress(self, chunk: bytes) -> None:
+        if counts := re.findall(rb"^\[(\d+/\d+)\] ", chunk, re.M):
+            self.task.progress(f"compiling {counts[-1].decode()}")

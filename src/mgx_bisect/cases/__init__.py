@@ -1,0 +1,1 @@
+"""Load a case, replay it, judge the output."""

@@ -1,0 +1,146 @@
+"""A case: a folder with a `case.toml`."""
+
+import tomllib
+from collections.abc import Mapping
+from dataclasses import dataclass, replace
+from pathlib import Path
+from typing import Any
+
+from pydantic import BaseModel, ConfigDict, ValidationError
+
+from mgx_bisect.builders.toolchain import Target
+from mgx_bisect.cases.files import sha256
+from mgx_bisect.cases.form import Form
+from mgx_bisect.cases.kinds import KINDS
+from mgx_bisect.errors import BadInputError, explain_invalid, suggest
+from mgx_bisect.home import Home
+from mgx_bisect.text import digest
+
+FORMAT_VERSION = 1
+FILE_NAME = "case.toml"
+_LARGEST_FILE = 2**20
+
+
+class _Document(BaseModel):
+    model_config = ConfigDict(extra="forbid")
+
+    version: int = FORMAT_VERSION
+    description: str = ""
+    source: str = ""
+    host: dict[str, Any] | None = None
+    gpu: dict[str, Any] | None = None
+
+
+@dataclass(frozen=True)
+class Repro:
+    """One form of a case, ready to be replayed."""
+
+    name: str
+    folder: Path | None  # None for a command given on the command line
+    target: Target
+    form: Form
+
+    @property
+    def base(self) -> Path:
+        """What the form's relative paths start from."""
+        return self.folder or Path.cwd()
+
+    def changed(self, **values: object) -> "Repro":
+        """With some of the form's values replaced, and checked like the rest."""
+        merged = {**self.form.model_dump(exclude_unset=True), **values}
+        return replace(self, form=parse_form(merged, self.name))
+
+    def files(self, home: Home) -> dict[str, Path]:
+        located = {name: file.locate(self.base, home) for name, file in self.form.files.items()}
+        return {name: path for name, path in located.items() if path}
+
+    def own_paths(self) -> list[Path]:
+        """The files in the case's folder that a replay may read."""
+        paths = self.folder.rglob("*") if self.folder else ()
+        return sorted(
+            path
+            for path in paths
+            if path.is_file()
+            and path.name not in (FILE_NAME, "README.md")
+            and not any(part.startswith((".", "__pycache__")) for part in self._parts(path))
+        )
+
+    def _parts(self, path: Path) -> tuple[str, ...]:
+        return path.relative_to(self.base).parts
+
+    def fingerprint(self, home: Home) -> str:
+        """Of all that a replay's output depends on, as far as the case has a say."""
+        values = self.form.model_dump(exclude={*self.form.JUDGING, "files"}, exclude_defaults=True)
+        own = [(self._parts(path), sha256(path)) for path in self.own_paths()]
+        outside = {name: sha256(path) for name, path in self.files(home).items()}
+        source = self.form.source(self.base)
+        return digest(self.target, values, own, outside, source and sha256(source))
+
+
+@dataclass(frozen=True)
+class Case:
+    name: str
+    folder: Path
+    description: str
+    source: str
+    forms: Mapping[Target, Form]
+
+    def repro(self, target: Target | None = None) -> Repro:
+        """The form for a target or, given none, the cheapest."""
+        target = target or next(iter(self.forms))
+        if target not in self.forms:
+            raise BadInputError(
+                f"The case {self.name} has no {target} form.{suggest(target, self.forms)}"
+            )
+        return Repro(self.name, self.folder, target, self.forms[target])
+
+
+def parse_form(values: Mapping[str, Any], where: str) -> Form:
+    kind = values.get("kind")
+    if not isinstance(kind, str) or kind not in KINDS:
+        problem = f"'{kind}' is not a kind of case" if kind else "'kind' is missing"
+        hint = suggest(str(kind), KINDS) if kind else f" It is one of {', '.join(KINDS)}."
+        raise BadInputError(f"{where}: {problem}.{hint}")
+    try:
+        return KINDS[kind].model_validate(values)
+    except ValidationError as error:
+        problems = explain_invalid(error.errors(), KINDS[kind].model_fields)
+        raise BadInputError(f"{where}: {problems}") from error
+
+
+def read_toml(path: Path) -> dict[str, Any]:
+    if path.stat().st_size > _LARGEST_FILE:
+        raise BadInputError(f"{path} is larger than 1 MB, the limit for such a file.")
+    try:
+        return tomllib.loads(path.read_text(encoding="utf-8-sig"))
+    except UnicodeDecodeError as error:
+        raise BadInputError(f"{path} is not UTF-8 text. Save it as UTF-8.") from error
+    except tomllib.TOMLDecodeError as error:
+        escape = "\\" in str(error)
+        hint = " Put a regular expression or a Windows path in 'single quotes'." if escape else ""
+        raise BadInputError(f"{path} is not valid TOML: {error}.{hint}") from error
+
+
+def load(folder: Path) -> Case:
+    path = folder / FILE_NAME
+    values = read_toml(path)
+    if isinstance(version := values.get("version"), int) and version != FORMAT_VERSION:
+        raise BadInputError(
+            f"{path} has format version {version}, and this mgx-bisect reads {FORMAT_VERSION}."
+        )
+    try:
+        document = _Document.model_validate(values)
+    except ValidationError as error:
+        problems = explain_invalid(error.errors(), _Document.model_fields)
+        raise BadInputError(f"{path}: {problems}") from error
+    tables = {Target.HOST: document.host, Target.GPU: document.gpu}
+    forms = {t: parse_form(v, f"{path} [{t}]") for t, v in tables.items() if v is not None}
+    if not forms:
+        raise BadInputError(f"{path} needs a [host] table, a [gpu] table or both.")
+    for name in (name for form in forms.values() for name in form.own_files()):
+        if not (folder / name).is_file():
+            others = (p.name for p in folder.iterdir() if p.name != FILE_NAME)
+            raise BadInputError(f"{path} names {name}, which is missing.{suggest(name, others)}")
+    return Case(
+        folder.resolve().name, folder.resolve(), document.description, document.source, forms
+    )

@@ -1,0 +1,72 @@
+"""Files that a case needs, known by their hash wherever they are."""
+
+import hashlib
+import shutil
+import urllib.request
+from functools import lru_cache
+from pathlib import Path, PurePosixPath
+from urllib.parse import urlsplit
+
+from pydantic import BaseModel, ConfigDict
+
+from mgx_bisect.errors import BadInputError, BrokenEnvironmentError
+from mgx_bisect.home import Home
+
+
+def sha256(path: Path) -> str:
+    status = path.stat()
+    return _sha256(path, status.st_size, status.st_mtime_ns, status.st_ctime_ns)
+
+
+@lru_cache(4096)
+def _sha256(path: Path, *_stamp: int) -> str:
+    with path.open("rb") as file:
+        return hashlib.file_digest(file, "sha256").hexdigest()
+
+
+class File(BaseModel):
+    """A file outside the case's folder. With no path or URL, it is one that `--file` may supply."""
+
+    model_config = ConfigDict(extra="forbid", frozen=True)
+
+    path: str | None = None
+    url: str | None = None
+    sha256: str | None = None
+
+    def locate(self, folder: Path, home: Home) -> Path | None:
+        """Where the file is on this machine, downloaded if need be."""
+        if self.path:
+            path = (folder / Path(self.path).expanduser()).resolve()
+        elif self.url:
+            path = self._download(self.url, home)
+        else:
+            return None
+        if not path.is_file():
+            raise BadInputError(f"The case needs {path}, which is not a file.")
+        if self.sha256 and sha256(path) != self.sha256.lower():
+            raise BadInputError(
+                f"{path} has changed: its sha256 is {sha256(path)}, not {self.sha256}. "
+                "Restore the file, or correct the hash in case.toml."
+            )
+        return path
+
+    def _download(self, url: str, home: Home) -> Path:
+        if not (self.sha256 and self.sha256.isalnum() and url.startswith(("http://", "https://"))):
+            raise BadInputError(f"{url} must be an http or https URL, and needs its sha256.")
+        name = PurePosixPath(urlsplit(url).path).name or "file"
+        path = home.cache / "downloads" / self.sha256 / name
+        if not path.exists():
+            with home.scratch() as scratch:
+                try:
+                    with (
+                        urllib.request.urlopen(url, timeout=120) as source,
+                        (scratch / name).open("wb") as copy,
+                    ):
+                        shutil.copyfileobj(source, copy)
+                except OSError as error:
+                    raise BrokenEnvironmentError(f"Cannot download {url}: {error}") from error
+                if (found := sha256(scratch / name)) != self.sha256.lower():
+                    raise BadInputError(f"{url} has the sha256 {found}, not {self.sha256}.")
+                path.parent.mkdir(parents=True, exist_ok=True)
+                (scratch / name).rename(path)
+        return path

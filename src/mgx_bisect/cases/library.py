@@ -1,0 +1,30 @@
+"""Finds cases: those that ship with the tool, the user's own, and those given by path."""
+
+from pathlib import Path
+
+from mgx_bisect.cases.case import FILE_NAME, Case, load
+from mgx_bisect.errors import BadInputError, suggest
+from mgx_bisect.home import Home, packaged
+
+
+def folders_in(root: Path) -> dict[str, Path]:
+    found = (path.parent for path in sorted(root.glob(f"*/{FILE_NAME}")))
+    return {folder.name: folder for folder in found if not folder.name.startswith(".")}
+
+
+def stored(home: Home) -> dict[str, Path]:
+    """The folder of each stored case. One of the user's own hides a shipped one of its name."""
+    return folders_in(packaged("cases")) | folders_in(home.cases)
+
+
+def find(name: str, home: Home) -> Case:
+    path = Path(name).expanduser()
+    if name in stored(home):
+        return load(stored(home)[name])
+    if path.name == FILE_NAME and path.is_file():
+        return load(path.parent)
+    if (path / FILE_NAME).is_file():
+        return load(path)
+    if path.is_dir():
+        raise BadInputError(f"{name} is not a case: it has no {FILE_NAME}.")
+    raise BadInputError(f"There is no case named '{name}'.{suggest(path.name, stored(home))}")

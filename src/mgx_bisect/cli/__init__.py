@@ -1,0 +1,60 @@
+"""The command line: parses, calls, prints. Commands import what they need only when they run."""
+
+import signal
+import sys
+from collections.abc import Callable
+from typing import Annotated
+
+import typer
+
+from mgx_bisect.cli import build, cache, cases, demo, doctor, replay, report, run
+from mgx_bisect.cli.errors import reporting_errors
+
+app = typer.Typer(
+    help="Find the commit that broke MIGraphX, or any other repository.",
+    no_args_is_help=True,
+    rich_markup_mode=None,
+    pretty_exceptions_enable=False,
+    context_settings={"help_option_names": ["-h", "--help"]},
+)
+_COMMANDS: list[Callable[..., None]] = [
+    replay.replay,
+    build.build,
+    build.shell,
+    cases.cases,
+    report.runs,
+    report.report,
+    cache.cache,
+    doctor.doctor,
+    demo.demo,
+]
+app.command(cls=run.RunCommand)(reporting_errors(run.run))
+for _command in _COMMANDS:
+    app.command()(reporting_errors(_command))
+
+
+def _print_version(wanted: bool) -> None:
+    if wanted:
+        from importlib.metadata import version
+
+        print(f"mgx-bisect {version('mgx-bisect')}")
+        raise typer.Exit
+
+
+@app.callback()
+def _root(
+    version: Annotated[
+        bool, typer.Option("--version", callback=_print_version, help="Print the version.")
+    ] = False,
+) -> None:
+    pass
+
+
+def main() -> None:
+    # Being told to stop cleans up as Ctrl-C does. Under nohup, a hang-up stays ignored.
+    for number in (signal.SIGINT, signal.SIGTERM, signal.SIGHUP):
+        if number != signal.SIGHUP or signal.getsignal(number) != signal.SIG_IGN:
+            signal.signal(number, signal.default_int_handler)
+    for stream in (sys.stdout, sys.stderr):
+        stream.reconfigure(errors="replace")  # type: ignore[union-attr]
+    app(prog_name="mgx-bisect")

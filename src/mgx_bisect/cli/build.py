@@ -1,0 +1,104 @@
+"""`build` and `shell`."""
+
+import json
+import sys
+from collections.abc import Iterator
+from contextlib import ExitStack, contextmanager
+from functools import partial
+from pathlib import Path
+from typing import TYPE_CHECKING, Annotated, Any
+
+import typer
+from typer import Argument, Option
+
+from mgx_bisect.cli import options
+from mgx_bisect.errors import BadInputError
+
+if TYPE_CHECKING:
+    from mgx_bisect.builders.build import Build
+    from mgx_bisect.builders.sandbox import Sandbox
+
+Revision = Annotated[str, Argument(metavar="REV", help="The commit to build.")]
+Case = Annotated[str | None, Option(help="Build what this case needs. [default: the driver]")]
+
+
+@contextmanager
+def _built(arguments: dict[str, Any]) -> "Iterator[tuple[str, Build, Sandbox]]":
+    from mgx_bisect.builders.build import BuildError, Order, Recipe
+    from mgx_bisect.builders.sandbox import Task
+    from mgx_bisect.cli.view import watching
+    from mgx_bisect.git import Repository
+    from mgx_bisect.home import Home
+    from mgx_bisect.lab import LocalLab
+    from mgx_bisect.result import Settings
+    from mgx_bisect.revisions import Resolver
+    from mgx_bisect.runs import setup
+    from mgx_bisect.text import plain, short
+
+    home, settings = Home.find(), Settings.model_validate(arguments)
+    repro = setup.choose_repro(settings, home) if settings.case else setup.driver_repro(settings)
+    recipe, patches = repro.form.recipe(repro.base), setup.read_patches(settings)
+    if not isinstance(recipe, Recipe):
+        raise BadInputError(f"{repro.name} is built by its own command, not as MIGraphX is.")
+    with ExitStack() as held:
+        with watching() as view:
+            task = Task(progress=partial(view.working, ""))
+            lab = LocalLab(home, Repository.open(settings.repo, home))
+            commit, how = Resolver(lab.repository).resolve(arguments["revision"])
+            view.say(f"{arguments['revision']} is {short(commit)} ({how})")
+            order = Order(commit, recipe, setup.choose_toolchain(settings, repro), patches)
+            try:
+                made = held.enter_context(lab.build(order, task))
+            except BuildError as error:
+                headline = "\n".join(error.log.splitlines()[:2])
+                print(
+                    plain(f"{error.log[-4000:]}\n{short(commit)} does not build.\n{headline}"),
+                    file=sys.stderr,
+                )
+                if arguments.get("as_json"):
+                    print(json.dumps({"version": 1, "commit": commit, "error": headline}))
+                raise typer.Exit(1) from error
+        yield commit, made, lab.sandbox(order.toolchain, task)
+
+
+def build(
+    revision: Revision,
+    case: Case = None,
+    repo: options.Repo = None,
+    builder: options.Builder = None,
+    base_image: options.BaseImage = None,
+    target: options.Target = None,
+    rocm: options.Rocm = None,
+    gpu_arch: options.GpuArch = None,
+    patch: options.Patch = None,
+    as_json: options.Json = False,
+) -> None:
+    """Build one commit, keep the build, and print where it is."""
+    with _built(options.given(locals())) as (commit, made, _):
+        found = {"version": 1, "commit": commit, "prefix": str(made.folder)}
+        print(json.dumps(found) if as_json else made.folder)
+
+
+def shell(
+    revision: Revision,
+    case: Case = None,
+    repo: options.Repo = None,
+    builder: options.Builder = None,
+    base_image: options.BaseImage = None,
+    target: options.Target = None,
+    rocm: options.Rocm = None,
+    gpu: options.Gpu = None,
+    gpu_arch: options.GpuArch = None,
+    patch: options.Patch = None,
+) -> None:
+    """Open a shell in the current folder, with one commit's build on its paths."""
+    arguments = options.given(locals())
+    from mgx_bisect.builders.sandbox import Command
+    from mgx_bisect.cases.replay import environment
+    from mgx_bisect.home import Home
+
+    with _built(arguments) as (commit, made, sandbox), Home.find().scratch() as scratch:
+        assert made.install
+        env = environment(made.install, sandbox, scratch) | {"MGX_COMMIT": commit}
+        command = Command(["bash"], Path.cwd(), env, made.install.readable, [Path.cwd(), scratch])
+        raise typer.Exit(sandbox.interact(command))

@@ -1,0 +1,61 @@
+"""Options that several commands share."""
+
+from typing import Annotated, Any, Literal
+
+from typer import Option
+
+Repo = Annotated[
+    str | None,
+    Option(
+        metavar="PATH|URL",
+        help="The repository. A clone of yours is only read. [default: MIGraphX's]",
+    ),
+]
+Builder = Annotated[
+    Literal["docker", "local"] | None,
+    Option(
+        help="Build and run in containers, or on this host. "
+        "[default: docker for a case, local for a command]"
+    ),
+]
+BaseImage = Annotated[
+    str | None, Option(metavar="IMAGE", help="The image that the build image is made from.")
+]
+Target = Annotated[
+    Literal["host", "gpu"] | None, Option(help="The form of the case, and what to build for.")
+]
+Rocm = Annotated[str | None, Option(metavar="VERSION", help="The ROCm version to build with.")]
+Gpu = Annotated[str | None, Option(metavar="INDEX|ARCH", help="The GPU to replay on.")]
+GpuArch = Annotated[
+    str | None, Option(metavar="ARCH", help="Build kernels for this architecture, not the GPU's.")
+]
+Patch = Annotated[
+    list[str] | None, Option(metavar="FILE", help="Apply to each commit that accepts it.")
+]
+File = Annotated[
+    list[str] | None,
+    Option(metavar="NAME=PATH", help="Use this in place of one of the case's files."),
+]
+Expect = Annotated[
+    str | None,
+    Option(metavar="REGEX", help="The failure to look for. [default: the case's, else learned]"),
+]
+AnyFailure = Annotated[
+    bool, Option("--any-failure", help="Count every failure as bad, not only the same one.")
+]
+Timeout = Annotated[
+    float | None,
+    Option(metavar="SECONDS", help="The time limit of one run. [default: the case's, else 600]"),
+]
+Jobs = Annotated[int, Option("--jobs", "-j", min=1, max=64, help="Commits to probe at once.")]
+Scheduler = Annotated[
+    str | None, Option(metavar="ADDRESS", help="Probe on the workers of this Dask scheduler.")
+]
+Json = Annotated[
+    bool, Option("--json", help="Print one JSON object on stdout, and nothing else there.")
+]
+
+
+def given(arguments: dict[str, Any]) -> dict[str, Any]:
+    """A command's arguments without those left out, ready to be checked as `Settings`."""
+    return {name: value for name, value in arguments.items() if value is not None}

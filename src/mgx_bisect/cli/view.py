@@ -1,0 +1,98 @@
+"""Shows a run as it goes: live on a terminal, and as plain lines anywhere else. Uses stderr."""
+
+import threading
+import time
+from collections.abc import Iterator
+from contextlib import contextmanager, nullcontext
+
+from rich.console import Console, Group, RenderableType
+from rich.live import Live
+from rich.text import Text
+
+from mgx_bisect.observations import Observation, Tally, Verdict
+from mgx_bisect.reports.terminal import text, verdict_text
+from mgx_bisect.runs.watcher import Outlook, Watcher
+from mgx_bisect.text import count, duration, short
+
+_BAR = 40
+_SECONDS_BETWEEN_PLAIN_UPDATES = 30
+
+
+class View(Watcher):
+    def __init__(self, console: Console) -> None:
+        self._console = console
+        self._lock = threading.Lock()
+        self._busy: dict[str, tuple[str, float]] = {}
+        self._verdicts: dict[tuple[str, bool], Verdict] = {}
+        self._outlook: Outlook | None = None
+        self._last_line = time.monotonic()
+
+    def _print(self, line: Text) -> None:
+        self._last_line = time.monotonic()
+        self._console.print(line, soft_wrap=True)
+
+    def say(self, message: str) -> None:
+        self._print(text(message))
+
+    def working(self, commit: str, doing: str | None) -> None:
+        with self._lock:
+            began = self._busy.get(commit, ("", time.monotonic()))[1]
+            if doing is None:
+                self._busy.pop(commit, None)
+                return
+            self._busy[commit] = (doing, began)
+        quiet = time.monotonic() - self._last_line
+        if not self._console.is_terminal and quiet > _SECONDS_BETWEEN_PLAIN_UPDATES:
+            self._print(text(f"{short(commit)} {doing}".strip(), "dim"))
+
+    def observed(self, observation: Observation, tally: Tally, purpose: str) -> None:
+        """One line for a commit, and another only if a rerun changes its verdict."""
+        key = (observation.commit, observation.exact)
+        if self._verdicts.get(key) is tally.verdict:
+            return
+        self._verdicts[key] = tally.verdict
+        took = duration(observation.build_seconds + observation.run_seconds)
+        how = purpose if observation.exact else f"{purpose}, partial build"
+        reason = f"  {tally.reason[:160]}" if tally.reason and not tally.verdict.testable else ""
+        verdict = verdict_text(tally.verdict)
+        verdict.pad_right(18 - len(verdict))
+        line = text(f"{short(observation.commit)}  ") + verdict + text(f"{took:>7}  {how}", "dim")
+        self._print(line + text(reason))
+
+    def narrowed(self, outlook: Outlook) -> None:
+        changed = self._outlook is None or self._outlook.bracket != outlook.bracket
+        self._outlook = outlook
+        if changed and not self._console.is_terminal:
+            self._print(text(f"  {_left(outlook)}", "dim"))
+
+    def __rich__(self) -> RenderableType:
+        with self._lock:
+            busy = list(self._busy.items())
+        lines = [
+            text(f"{short(commit)}  {doing}  {duration(time.monotonic() - began)}".strip(), "cyan")
+            for commit, (doing, began) in busy
+        ]
+        if outlook := self._outlook:
+            low, high = (_BAR * position // max(outlook.span, 1) for position in outlook.bracket)
+            low = min(low, _BAR - 1)
+            doubt = max(high - low, 1)
+            bar = text("─" * low, "green") + text("█" * doubt, "yellow")
+            lines.append(
+                bar + text("─" * (_BAR - low - doubt), "red") + text(f"  {_left(outlook)}")
+            )
+        return Group(*lines)
+
+
+def _left(outlook: Outlook) -> str:
+    low, high = outlook.bracket
+    estimate = f", about {duration(outlook.seconds_left)} to go" if outlook.seconds_left else ""
+    return f"{high - low:,} of {count(outlook.span, 'commit')} left{estimate}"
+
+
+@contextmanager
+def watching() -> Iterator[View]:
+    console = Console(stderr=True, highlight=False)
+    view = View(console)
+    live = Live(view, console=console, transient=True, redirect_stdout=False)
+    with live if console.is_terminal else nullcontext():
+        yield view

@@ -1,0 +1,1 @@
+"""One result, in each of the forms that people and programs read."""

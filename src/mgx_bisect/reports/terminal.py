@@ -1,0 +1,106 @@
+"""A result for the terminal. Users' text goes in as `Text`, never as markup."""
+
+from rich.console import Console, Group, RenderableType
+from rich.panel import Panel
+from rich.table import Table
+from rich.text import Text
+
+from mgx_bisect.observations import Verdict
+from mgx_bisect.result import Evidence, Result
+from mgx_bisect.text import count, duration, plain, short
+
+_MOST_FILES = 15
+_SIDE_BY_SIDE_WIDTH = 120
+
+
+def text(content: object, style: str = "") -> Text:
+    return Text(plain(str(content)), style)
+
+
+def verdict_text(verdict: Verdict) -> Text:
+    return text(verdict, {Verdict.GOOD: "green", Verdict.BAD: "red"}.get(verdict, "yellow"))
+
+
+def table(*headers: str) -> Table:
+    made = Table(box=None, pad_edge=False, header_style="bold", show_header=any(headers))
+    for header in headers:
+        made.add_column(header, overflow="fold")
+    return made
+
+
+def show(result: Result, console: Console) -> None:
+    console.print()
+    console.print(
+        text(result.summary, "bold green" if result.culprit else "bold yellow"), soft_wrap=True
+    )
+    for label, value in [*_culprit(result), *_basis(result)]:
+        console.print(text(f"  {label:<11}", "dim") + text(value), soft_wrap=True)
+    if result.why_candidate:
+        console.print("\nCandidates:", style="bold")
+    for commit, why in result.why_candidate.items():
+        subject = result.commits[commit].subject if commit in result.commits else ""
+        console.print(
+            text(f"  {short(commit)} {subject} ") + text(f"[{why}]", "yellow"), soft_wrap=True
+        )
+    if result.evidence:
+        console.print(_evidence(result.evidence, console.width))
+    for section in result.sections:
+        console.print(text(f"\n{section.title}", "bold"))
+        console.print(text("\n".join(filter(None, [section.text, section.code]))), soft_wrap=True)
+    for note in result.notes:
+        console.print(text("Note: ", "yellow") + text(note), soft_wrap=True)
+    for label, value in [("Logs", result.logs), ("Repeat", result.repeat)]:
+        console.print(text(f"{label}: ", "dim") + text(value), soft_wrap=True)
+
+
+def _culprit(result: Result) -> list[tuple[str, str]]:
+    if not result.culprit:
+        return []
+    commit, files = result.commits[result.culprit], result.changed_files
+    more = [f"and {len(files) - _MOST_FILES} more"] if len(files) > _MOST_FILES else []
+    rows = [
+        ("Commit", result.culprit),
+        ("Subject", commit.subject),
+        ("Author", f"{commit.author}, {commit.date[:10]}"),
+        ("Link", commit.pull_request_url or commit.url or ""),
+        *(("" if i else "Changed", path) for i, path in enumerate([*files[:_MOST_FILES], *more])),
+    ]
+    return [row for row in rows if row[1]]
+
+
+def _basis(result: Result) -> list[tuple[str, str]]:
+    runs = count(sum(probe.runs for probe in result.probes), "run")
+    probes = f"{count(len(result.probes), 'commit')}, {runs}, {duration(result.seconds)}"
+    rows = [
+        ("Case", f"{result.case} ({result.target} form), run {result.run}"),
+        ("Failure", result.signature),
+        ("Probed", probes),
+    ]
+    if result.failure_rate is not None and result.failure_rate < 1:
+        rows.append(("Flaky", f"fails in {result.failure_rate:.0%} of runs where the bug is"))
+    if result.confidence is not None:
+        rows.append(("Confidence", f"{int(result.confidence * 1000) / 10}%"))
+    patches = sorted(
+        {probe.facts["patches"] for probe in result.probes if "patches" in probe.facts}
+    )
+    return rows + [("Patched", names) for names in patches]
+
+
+def _evidence(evidence: list[Evidence], width: int) -> RenderableType:
+    panels = [
+        Panel(
+            text(each.output or "(no output)"),
+            title=text(f"{each.label} {short(each.commit)}: ")
+            + verdict_text(each.verdict)
+            + text(f", {each.ending}"),
+            title_align="left",
+        )
+        for each in evidence
+    ]
+    if width < _SIDE_BY_SIDE_WIDTH:
+        return Group(*panels)
+    grid = Table.grid(expand=True)
+    for _ in panels:
+        grid.add_column(ratio=1)
+    grid.add_row(*panels)
+    return grid

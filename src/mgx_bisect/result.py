@@ -1,0 +1,130 @@
+"""What a run was asked and what it found, as stored and as printed by `--json`.
+
+Programs read this, and old results must keep opening: add fields, with defaults, and remove none.
+"""
+
+from pydantic import BaseModel, ConfigDict
+
+from mgx_bisect.bisect.answers import Direction, Status
+from mgx_bisect.observations import Verdict
+
+
+class Settings(BaseModel):
+    """The arguments of `run`. Each is named as its flag is."""
+
+    model_config = ConfigDict(frozen=True)
+
+    case: str | None = None
+    command: tuple[str, ...] = ()
+    build: str | None = None
+    repo: str | None = None
+    good: str | None = None
+    bad: str | None = None
+    since: str | None = None
+    skip: tuple[str, ...] = ()
+    builder: str | None = None
+    base_image: str | None = None
+    target: str | None = None
+    rocm: str | None = None
+    gpu: str | None = None
+    gpu_arch: str | None = None
+    patch: tuple[str, ...] = ()
+    file: tuple[str, ...] = ()
+    expect: str | None = None
+    metric: str | None = None
+    timeout: float | None = None
+    watch: tuple[str, ...] = ()
+    suspect: tuple[str, ...] = ()
+    confidence: float = 0.99
+    jobs: int = 1
+    scheduler: str | None = None
+    any_failure: bool = False
+    exhaustive: bool = False
+    descend: bool = False
+    quick: bool = False
+    fresh: bool = False
+
+
+class Revision(BaseModel):
+    given: str
+    commit: str
+    how: str
+
+
+class CommitInfo(BaseModel):
+    author: str
+    date: str
+    subject: str
+    url: str | None = None
+    pull_request: int | None = None
+    pull_request_url: str | None = None
+
+
+class Probe(BaseModel):
+    """All the runs at one commit."""
+
+    commit: str
+    verdict: Verdict
+    reason: str = ""
+    purpose: str = ""
+    runs: int = 1
+    fails: int = 0
+    value: float | None = None  # what a speed case measured
+    exact: bool = True  # False if only a slice or an incremental build was tested
+    reused: bool = False  # observed by an earlier run
+    build_seconds: float = 0.0  # spent in this run
+    run_seconds: float = 0.0
+    position: int | None = None  # from the good end; None for a commit off the line
+    bracket: tuple[int, int] | None = None  # the positions still in doubt after this probe
+    observation: int = 0  # the store's number for the run that best shows the verdict
+    facts: dict[str, str] = {}
+
+
+class Evidence(BaseModel):
+    label: str
+    commit: str
+    verdict: Verdict
+    ending: str
+    output: str  # an excerpt
+
+
+class Section(BaseModel):
+    """A further finding, such as what `explain` saw."""
+
+    title: str
+    text: str
+    code: str = ""  # to show verbatim, such as a diff
+
+
+class Result(BaseModel):
+    version: int = 1
+    run: int
+    status: Status
+    direction: Direction
+    culprit: str | None = None
+    parent: str | None = None
+    oldest_failing: str | None = None
+    candidates: list[str] = []
+    probes: list[Probe] = []
+    confidence: float | None = None
+    failure_rate: float | None = None
+    provisional: bool = False
+    summary: str  # the answer in one sentence
+    case: str
+    target: str  # the form that the answer rests on
+    signature: str = ""
+    notes: list[str] = []
+    revisions: dict[str, Revision] = {}  # "good", "bad" and "since", where there is one
+    span: int = 0  # the position of the bad end
+    commits: dict[str, CommitInfo] = {}  # each probe, and as many candidates as a report can show
+    why_candidate: dict[str, str] = {}  # why each candidate of an ambiguous result is left
+    changed_files: list[str] = []
+    evidence: list[Evidence] = []
+    sections: list[Section] = []
+    repository: str = ""
+    environment: dict[str, str] = {}
+    started: float = 0.0  # seconds since 1970
+    seconds: float = 0.0
+    logs: str = ""
+    repeat: str = ""  # the command line that repeats the run
+    settings: Settings = Settings()

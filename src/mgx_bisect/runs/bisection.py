@@ -1,0 +1,111 @@
+"""One search, carried out: the planner's probes go to the lab and the store, and to a watcher."""
+
+from dataclasses import dataclass, field
+from statistics import mean
+
+from mgx_bisect.bisect.answers import Conclusion, Found, Need, Question
+from mgx_bisect.bisect.graph import Line
+from mgx_bisect.bisect.loop import Request, drive
+from mgx_bisect.bisect.planner import Planner, Step
+from mgx_bisect.builders.sandbox import Task
+from mgx_bisect.observations import Observation
+from mgx_bisect.result import Settings
+from mgx_bisect.runs.advisor import Advisor
+from mgx_bisect.runs.experiment import Experiment
+from mgx_bisect.runs.watcher import Outlook, Watcher
+from mgx_bisect.text import count, short
+
+
+@dataclass
+class Visit:
+    """What this run did at one commit."""
+
+    purpose: str
+    observations: list[Observation] = field(default_factory=list)
+    bracket: tuple[int, int] | None = None
+
+
+class Bisection:
+    def __init__(
+        self, experiment: Experiment, question: Question, settings: Settings, watcher: Watcher
+    ) -> None:
+        self.experiment = experiment
+        self.question = question
+        self.line: Line = question.graph.line(question.far_end, question.bad)
+        self.visits: dict[str, Visit] = {}
+        self.advisor = Advisor(experiment, question)
+        self.planner = Planner(
+            question,
+            experiment.repro.form.oracle(settings.any_failure),
+            experiment.stored(list(question.graph.parents)),
+            guide=self.advisor.guide,
+            confirm=not settings.quick,
+        )
+        self._jobs = settings.jobs
+        self._watcher = watcher
+        self._unshown: list[tuple[Observation, str]] = []
+        self._bracket = (0, len(self.line.commits) - 1)
+        self._announced: str | None = None
+
+    def run(self) -> Conclusion:
+        if earlier := sum(commit in self.line.index for commit in self.planner.seen):
+            self._watcher.say(
+                f"Reusing what earlier runs saw at {count(earlier, 'commit')} (--fresh ignores it)."
+            )
+        return drive(self.planner, self._probe, self._jobs, self._on_step)
+
+    def _probe(self, request: Request) -> Observation:
+        def progress(doing: str) -> None:
+            self._watcher.working(request.commit, f"{request.purpose}: {doing}")
+
+        progress("starting")
+        try:
+            task = Task(request.cancel, progress, self._jobs)
+            observation = self.experiment.observe(request.commit, task, request.exact)
+        finally:
+            self._watcher.working(request.commit, None)
+        self._unshown.append((observation, request.purpose))
+        return observation
+
+    def _on_step(self, step: Step) -> None:
+        self._bracket = self.positions(step) or self._bracket
+        for observation, purpose in list(self._unshown):
+            seen = self.planner.seen.get(observation.commit, [])
+            if not self.planner.knows(observation):
+                continue
+            self._unshown.remove((observation, purpose))
+            visit = self.visits.setdefault(
+                observation.commit, Visit(purpose, bracket=self._bracket)
+            )
+            visit.observations.append(observation)
+            tally = self.planner.oracle.tally(seen or [observation])
+            self._watcher.observed(observation, tally, purpose)
+        span = len(self.line.commits) - 1
+        self._watcher.narrowed(Outlook(span, self._bracket, self._seconds_left(step.need)))
+        if step.need and step.conclusion:
+            self._announce(step.conclusion)
+
+    def _announce(self, conclusion: Conclusion) -> None:
+        answer = f"result: {conclusion.status}"
+        if isinstance(conclusion, Found):
+            commit = self.experiment.repository.commits([conclusion.culprit])[conclusion.culprit]
+            answer = f"culprit: {short(commit.sha)} {commit.subject}"
+        if answer != self._announced:
+            self._announced = answer
+            self._watcher.say(f"Provisional {answer}. Confirming it on full builds.")
+
+    def positions(self, step: Step) -> tuple[int, int] | None:
+        """Where on the line the answer lies, if this step says."""
+        pair = step.conclusion.rests_on[:2] if step.conclusion else step.need and step.need.bracket
+        positions = sorted(self.line.index[c] for c in pair or () if c in self.line.index)
+        return (positions[0], positions[1]) if len(positions) == 2 else None
+
+    def _seconds_left(self, need: Need | None) -> float | None:
+        firsts = [
+            each[0].build_seconds + each[0].run_seconds for each in self.planner.seen.values()
+        ]
+        if not (need and need.bits and firsts):
+            return None
+        # The first build is cold, and says little of those that follow it.
+        bits_per_round = (self._jobs + 1).bit_length() - 1
+        return (need.bits / bits_per_round + 1) * mean(firsts[1:][-4:] or firsts)

@@ -1,0 +1,219 @@
+"""Writes down what a search found, with the evidence."""
+
+import shlex
+import time
+from pathlib import Path
+
+from mgx_bisect.bisect import belief
+from mgx_bisect.bisect.answers import Conclusion, Direction, Found, NoGood, NotReproduced
+from mgx_bisect.git import Repository, without_credentials
+from mgx_bisect.observations import Observation, Tallies, Tally, Verdict
+from mgx_bisect.result import CommitInfo, Evidence, Probe, Result, Revision, Settings
+from mgx_bisect.revisions import pull_request_of
+from mgx_bisect.runs.bisection import Bisection, Visit
+from mgx_bisect.text import count, plain, short
+
+_EXCERPT_LINES = 30
+_MOST_DESCRIBED = 1000
+
+
+def describe(
+    bisection: Bisection,
+    conclusion: Conclusion,
+    run: int,
+    settings: Settings,
+    revisions: dict[str, Revision],
+    started: float,
+) -> Result:
+    experiment, planner = bisection.experiment, bisection.planner
+    repository, tallies = experiment.repository, planner.tallies()
+    probes = _probes(bisection, conclusion, tallies)
+    found = conclusion if isinstance(conclusion, Found) else None
+    provisional = not planner.is_exact(conclusion.rests_on)
+    fails, passes = belief.runs_at_failing_commits({p.commit: tallies[p.commit] for p in probes})
+    named = [probe.commit for probe in probes] + list(conclusion.candidates[:_MOST_DESCRIBED])
+    shown = [tallies[commit].shown for commit in conclusion.rests_on if commit in tallies]
+    result = Result(
+        run=run,
+        status=conclusion.status,
+        direction=conclusion.direction,
+        culprit=found.culprit if found else None,
+        parent=found.parent if found else None,
+        oldest_failing=conclusion.oldest_failing if isinstance(conclusion, NoGood) else None,
+        candidates=list(conclusion.candidates),
+        probes=probes,
+        confidence=conclusion.confidence,
+        failure_rate=fails / (fails + passes) if fails else None,
+        provisional=provisional,
+        summary=("Provisional: " if provisional else "") + _summary(conclusion),
+        case=experiment.repro.name,
+        target=experiment.repro.target,
+        signature=planner.oracle.describe(),
+        notes=[*conclusion.notes, *_notes(bisection, conclusion, tallies, provisional)],
+        revisions=revisions,
+        span=len(bisection.line.commits) - 1,
+        commits=commit_details(repository, named),
+        why_candidate={} if found else _why_candidates(bisection, conclusion, tallies),
+        changed_files=_changed_files(repository, found.culprit) if found else [],
+        evidence=_evidence(conclusion, tallies),
+        repository=repository.location,
+        environment={name: fact for each in shown if each for name, fact in each.facts.items()},
+        started=started,
+        seconds=time.time() - started,
+        logs=str(experiment.store.home.data / "runs" / str(run)),
+        repeat=repeat_command(settings, revisions),
+        settings=settings.model_copy(update={"repo": settings.repo and repository.location}),
+    )
+    _write_logs(Path(result.logs), probes, tallies)
+    return result
+
+
+def _summary(conclusion: Conclusion) -> str:
+    change = "fixed" if conclusion.direction is Direction.FIX else "broke"
+    if isinstance(conclusion, Found):
+        return f"{short(conclusion.culprit)} is the commit that {change} it."
+    if isinstance(conclusion, NoGood):
+        oldest = short(conclusion.oldest_failing)
+        return f"No good commit was found. The oldest seen to fail is {oldest}."
+    if isinstance(conclusion, NotReproduced):
+        return f"Not reproduced. {conclusion.why}"
+    candidates = count(len(conclusion.candidates), "commit")
+    return f"One of {candidates} {change} it. No probe could say which."
+
+
+def _notes(
+    bisection: Bisection, conclusion: Conclusion, tallies: Tallies, provisional: bool
+) -> list[str]:
+    notes = [bisection.experiment.repro.form.note]
+    if provisional:
+        notes.append("This rests on partial builds. Run it again without --quick to confirm it.")
+    untried = set(conclusion.candidates) - set(tallies) - bisection.question.skipped
+    if conclusion.status == "ambiguous" and untried and not bisection.question.exhaustive:
+        notes.append(f"--exhaustive would try the {count(len(untried), 'candidate')} not probed.")
+    shown = [tallies[commit].shown for commit in conclusion.rests_on[:2] if commit in tallies]
+    if len({each.facts.get("patches") for each in shown if each}) > 1:
+        notes.append("A patch applies on only one side of the change, and may be what differs.")
+    return list(filter(None, notes))
+
+
+def _probes(bisection: Bisection, conclusion: Conclusion, tallies: Tallies) -> list[Probe]:
+    """Those of earlier runs that bear on this one, and then this run's own in their order."""
+    graph = bisection.question.graph
+    in_range = graph.ancestors(bisection.question.bad) ^ graph.ancestors(bisection.question.far_end)
+    in_range |= {*bisection.line.commits, *conclusion.rests_on}
+    earlier = [c for c in tallies if c in in_range and c not in bisection.visits]
+    probes = []
+    for commit in [*earlier, *(commit for commit in bisection.visits if commit in tallies)]:
+        tally, visit = tallies[commit], bisection.visits.get(commit, Visit("earlier run"))
+        assert tally.shown
+        probe = Probe(
+            commit=commit,
+            verdict=tally.verdict,
+            reason=tally.reason,
+            purpose=visit.purpose,
+            runs=len(bisection.planner.seen[commit]),
+            fails=tally.fails,
+            value=tally.value,
+            exact=tally.shown.exact,
+            reused=not visit.observations,
+            build_seconds=sum(each.build_seconds for each in visit.observations),
+            run_seconds=sum(each.run_seconds for each in visit.observations),
+            position=bisection.line.index.get(commit),
+            bracket=visit.bracket,
+            observation=tally.shown.id,
+            facts=dict(tally.shown.facts),
+        )
+        probes.append(probe)
+    return probes
+
+
+def _why_candidates(
+    bisection: Bisection, conclusion: Conclusion, tallies: Tallies
+) -> dict[str, str]:
+    def why(commit: str) -> str:
+        if commit in bisection.question.skipped:
+            return "skipped by hand"
+        if commit not in tallies:
+            return "not probed"
+        tally = tallies[commit]
+        if tally.verdict.testable:
+            return f"{tally.verdict}, but no parent was seen to differ"
+        return f"{tally.verdict}: {tally.reason}"
+
+    return {commit: why(commit) for commit in conclusion.candidates}
+
+
+def commit_details(repository: Repository, shas: list[str]) -> dict[str, CommitInfo]:
+    web = repository.web_url
+    details = {}
+    for sha, commit in repository.commits(dict.fromkeys(shas)).items():
+        number = pull_request_of(commit.subject)
+        details[sha] = CommitInfo(
+            author=commit.author,
+            date=commit.date,
+            subject=commit.subject,
+            url=web and f"{web}/commit/{sha}",
+            pull_request=number,
+            pull_request_url=f"{web}/pull/{number}" if web and number else None,
+        )
+    return details
+
+
+def _changed_files(repository: Repository, commit: str) -> list[str]:
+    return [change.path for change in repository.changes([commit])[commit]]
+
+
+def excerpt(tally: Tally) -> str:
+    """The end of the output, or the part around the line that decided the verdict."""
+    assert tally.shown
+    lines = [line[:400] for line in plain(tally.shown.output).strip("\n").splitlines()]
+    telling = tally.reason.partition(": ")[2][:60] or tally.reason[:60]
+    at = next((i for i, line in enumerate(lines) if telling and telling in line), len(lines))
+    start = max(0, min(at - _EXCERPT_LINES // 2, len(lines) - _EXCERPT_LINES))
+    before, after = ["..."] * (start > 0), ["..."] * (start + _EXCERPT_LINES < len(lines))
+    return "\n".join([*before, *lines[start : start + _EXCERPT_LINES], *after])
+
+
+def _evidence(conclusion: Conclusion, tallies: Tallies) -> list[Evidence]:
+    """The failing side first."""
+    labels = {}
+    if isinstance(conclusion, Found):
+        labels = {conclusion.culprit: "culprit", conclusion.parent: "parent"}
+    evidence = [
+        Evidence(
+            label=labels.get(commit, "commit"),
+            commit=commit,
+            verdict=tally.verdict,
+            ending=tally.shown.ending,
+            output=excerpt(tally),
+        )
+        for commit in conclusion.rests_on[:2]
+        if (tally := tallies.get(commit)) and tally.shown
+    ]
+    return sorted(evidence, key=lambda each: each.verdict is Verdict.GOOD)
+
+
+def log_text(observation: Observation) -> str:
+    facts = "".join(f"{name}: {fact}\n" for name, fact in observation.facts.items())
+    header = f"commit: {observation.commit}\n{facts}{observation.stage}: {observation.ending}\n"
+    return f"{header}\n{plain(observation.output)}"
+
+
+def _write_logs(folder: Path, probes: list[Probe], tallies: Tallies) -> None:
+    folder.mkdir(parents=True, exist_ok=True)
+    for probe in probes:
+        if shown := tallies[probe.commit].shown:
+            path = folder / f"{short(probe.commit)}-{probe.verdict}.log"
+            path.write_text(log_text(shown), encoding="utf-8")
+
+
+def repeat_command(settings: Settings, revisions: dict[str, Revision]) -> str:
+    """With shas for the revisions, so that it means the same when branches have moved on."""
+    values = settings.model_dump(exclude_defaults=True, exclude={"case", "command", "fresh"})
+    values |= {name: revision.commit for name, revision in revisions.items()}
+    words = ["mgx-bisect", "run", *filter(None, [settings.case])]
+    for name, value in values.items():
+        flag = f"--{name.replace('_', '-')}"
+        for each in value if isinstance(value, tuple) else [value]:
+            words += [flag] if each is True else [flag, without_credentials(str(each))]
+    return shlex.join([*words, *(["--", *settings.command] if settings.command else [])])

@@ -1,0 +1,68 @@
+"""Tests cases once, with no search: at a commit, in an image, or under a prefix."""
+
+from collections.abc import Callable
+from contextlib import ExitStack
+from dataclasses import dataclass, replace
+from pathlib import Path
+
+from mgx_bisect.builders.build import BuildError, Install, Recipe
+from mgx_bisect.builders.installed import IMAGE_PREFIXES, find_install
+from mgx_bisect.builders.local import Host
+from mgx_bisect.builders.program import compiled
+from mgx_bisect.builders.sandbox import Sandbox, Task
+from mgx_bisect.cases.case import Repro
+from mgx_bisect.cases.replay import replay
+from mgx_bisect.errors import BadInputError
+from mgx_bisect.home import Home
+from mgx_bisect.observations import Observation, Tally, Verdict
+from mgx_bisect.store import Store
+from mgx_bisect.text import digest
+
+
+def settle(repro: Repro, observe: Callable[[], Observation], any_failure: bool = False) -> Tally:
+    """Observe until there is a verdict, which takes one run unless that run timed out."""
+    oracle, seen = repro.form.oracle(any_failure), [observe()]
+    while (tally := oracle.tally(seen)).verdict is Verdict.UNSETTLED:
+        seen.append(observe())
+    return tally
+
+
+@dataclass(frozen=True)
+class Installed:
+    """A MIGraphX that needs no build."""
+
+    store: Store
+    sandbox: Sandbox
+    install: Install
+    facts: dict[str, str]
+
+    @classmethod
+    def in_image(cls, name: str, home: Home, task: Task) -> "Installed":
+        from mgx_bisect.builders.container import Engine
+
+        image = Engine(home).image(name, task)
+        image.tidy()
+        install, facts = find_install(home, image, IMAGE_PREFIXES, f"the image {name}")
+        return cls(Store(home), image, install, {"image": name, **facts})
+
+    @classmethod
+    def under(cls, prefix: Path, home: Home) -> "Installed":
+        install, facts = find_install(home, Host(), [prefix.expanduser().resolve()], str(prefix))
+        return cls(Store(home), Host(), install, {"prefix": str(install.prefix), **facts})
+
+    def observe(self, repro: Repro, task: Task) -> Observation:
+        home, recipe = self.store.home, repro.form.recipe(repro.base)
+        if not isinstance(recipe, Recipe):
+            raise BadInputError(f"{repro.name} runs in a source tree, so it needs --at.")
+        identity = digest(self.sandbox.identity, self.facts)
+        try:
+            with ExitStack() as held:
+                program = None
+                if source := repro.form.source(repro.base):
+                    what = (self.install, identity, source, recipe.targets)
+                    program = held.enter_context(compiled(home, self.sandbox, *what, task))
+                observation = replay(home, self.sandbox, repro, self.install, program, "", task)
+        except BuildError as error:
+            observation = error.observation("")
+        observation = replace(observation, facts={**self.facts, **observation.facts})
+        return self.store.add(digest(identity, repro.fingerprint(home)), observation)

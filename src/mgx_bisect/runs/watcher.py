@@ -1,0 +1,28 @@
+"""What a run tells whoever is watching it. These methods may be called from any thread."""
+
+from dataclasses import dataclass
+
+from mgx_bisect.observations import Observation, Tally
+
+
+@dataclass(frozen=True)
+class Outlook:
+    span: int  # the position of the bad end, counted from the good end
+    bracket: tuple[int, int]  # the positions between which the answer lies
+    seconds_left: float | None
+
+
+class Watcher:
+    """Ignores everything. A view overrides what it shows."""
+
+    def say(self, text: str) -> None:
+        """Something that the user should know now."""
+
+    def working(self, commit: str, doing: str | None) -> None:
+        """What a probe is busy with, or None when it has ended. The commit may be empty."""
+
+    def observed(self, observation: Observation, tally: Tally, purpose: str) -> None:
+        """A run has ended, and this is now its commit's verdict."""
+
+    def narrowed(self, outlook: Outlook) -> None:
+        """The search has taken a step."""
