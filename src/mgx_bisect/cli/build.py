@@ -32,11 +32,11 @@ def _built(arguments: dict[str, Any]) -> "Iterator[tuple[str, Build, Sandbox]]":
     from mgx_bisect.lab import LocalLab
     from mgx_bisect.result import Settings
     from mgx_bisect.revisions import Resolver
-    from mgx_bisect.runs import setup
+    from mgx_bisect.runs import repros, setup
     from mgx_bisect.text import plain, short
 
     home, settings = Home.find(), Settings.model_validate(arguments)
-    repro = setup.choose_repro(settings, home) if settings.case else setup.driver_repro(settings)
+    repro = repros.choose_repro(settings, home) if settings.case else repros.driver_repro(settings)
     recipe, patches = repro.form.recipe(repro.base), setup.read_patches(settings)
     if not isinstance(recipe, Recipe):
         raise BadInputError(f"{repro.name} is built by its own command, not as MIGraphX is.")

@@ -48,8 +48,8 @@ def replay(
     from mgx_bisect.result import Settings
     from mgx_bisect.revisions import Resolver
     from mgx_bisect.runs.replays import Installed, settle
+    from mgx_bisect.runs.repros import choose_repro
     from mgx_bisect.runs.run import open_experiment
-    from mgx_bisect.runs.setup import choose_repro
     from mgx_bisect.text import short
 
     if sum(place is not None for place in (at, image, prefix)) != 1:

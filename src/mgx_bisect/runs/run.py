@@ -13,6 +13,7 @@ from mgx_bisect.runs import setup
 from mgx_bisect.runs.bisection import Bisection
 from mgx_bisect.runs.experiment import Experiment
 from mgx_bisect.runs.outcome import describe
+from mgx_bisect.runs.repros import choose_repro
 from mgx_bisect.runs.watcher import Watcher
 from mgx_bisect.store import Store
 from mgx_bisect.text import short
@@ -24,7 +25,7 @@ def open_experiment(
     settings: Settings, home: Home, watcher: Watcher, lab: LabFactory = LocalLab
 ) -> Experiment:
     """Checks the case and opens the repository. Nothing is built yet."""
-    repro = setup.choose_repro(settings, home)
+    repro = choose_repro(settings, home)
     patches, toolchain = setup.read_patches(settings), setup.choose_toolchain(settings, repro)
     watcher.working("", "opening the repository (the first clone takes a while)")
     repository = Repository.open(settings.repo or ("." if settings.command else None), home)
