@@ -7,6 +7,7 @@ from typer import Argument, Option
 from typer.core import TyperCommand
 
 from mgx_bisect.cli import options
+from mgx_bisect.cli.labs import open_lab
 
 if TYPE_CHECKING:
     from mgx_bisect.result import Result, Settings
@@ -100,8 +101,8 @@ def _run(settings: "Settings") -> "Result":
     from mgx_bisect.home import Home
     from mgx_bisect.runs import run
 
-    with watching() as view:
-        return run.run(settings, Home.find(), view)
+    with open_lab(settings.scheduler) as lab, watching() as view:
+        return run.run(settings, Home.find(), view, lab)
 
 
 def finish(result: "Result", as_json: bool) -> None:
@@ -124,8 +125,8 @@ def _forecast(settings: "Settings") -> "Forecast":
     from mgx_bisect.runs.forecast import forecast
     from mgx_bisect.runs.run import ask, open_experiment
 
-    with watching() as view:
-        experiment = open_experiment(settings, Home.find(), view)
+    with open_lab(settings.scheduler) as lab, watching() as view:
+        experiment = open_experiment(settings, Home.find(), view, lab)
         return forecast(experiment, *ask(experiment, settings, view), settings)
 
 
