@@ -14,6 +14,7 @@ from mgx_bisect.errors import BadInputError, BrokenEnvironmentError
 from mgx_bisect.home import Home, lock
 from mgx_bisect.observations import Observation, Stage
 from mgx_bisect.result import Result
+from mgx_bisect.standing import Board, Branch, Change, Head, Release, Sweep, Track, together
 
 # The store's format version is the number of these that have been applied. Only ever append.
 _MIGRATIONS = [
@@ -27,6 +28,17 @@ _MIGRATIONS = [
     CREATE TABLE runs (
         id INTEGER PRIMARY KEY, started REAL NOT NULL, name TEXT NOT NULL, owner TEXT NOT NULL,
         status TEXT, culprit TEXT, result TEXT
+    );
+    CREATE TABLE sweeps (id INTEGER PRIMARY KEY, sweep TEXT NOT NULL);
+    CREATE TABLE tracks (key TEXT PRIMARY KEY, track TEXT NOT NULL);
+    CREATE TABLE heads (
+        repository TEXT NOT NULL, branch TEXT NOT NULL, time REAL NOT NULL, head TEXT NOT NULL,
+        PRIMARY KEY (repository, branch, time)
+    );
+    CREATE TABLE releases (repository TEXT PRIMARY KEY, releases TEXT NOT NULL);
+    CREATE TABLE changes (id INTEGER PRIMARY KEY, sweep INTEGER NOT NULL, change TEXT NOT NULL);
+    CREATE TABLE undelivered (
+        change INTEGER NOT NULL, channel TEXT NOT NULL, PRIMARY KEY (change, channel)
     );
     """,
 ]
@@ -151,3 +163,77 @@ class Store:
             raise BadInputError(f"Run {run} is {known[run]}, so it has no result.")
         latest = f" The latest is {max(known)}." if known else ""
         raise BadInputError(f"There is no run {run}.{latest}")
+
+    def last_sweep(self) -> Sweep | None:
+        rows = self._query("SELECT sweep FROM sweeps ORDER BY id DESC LIMIT 1")
+        return Sweep.model_validate_json(rows[0][0]) if rows else None
+
+    def save_sweep(self, sweep: Sweep) -> None:
+        self._query("REPLACE INTO sweeps VALUES (?, ?)", sweep.number, sweep.model_dump_json())
+
+    def heads(self, repository: str, branch: str) -> list[Head]:
+        sql = "SELECT head FROM heads WHERE repository = ? AND branch = ? ORDER BY time"
+        return [Head.model_validate_json(row[0]) for row in self._query(sql, repository, branch)]
+
+    def add_head(self, repository: str, branch: str, head: Head) -> None:
+        sql = "INSERT OR IGNORE INTO heads VALUES (?, ?, ?, ?)"
+        self._query(sql, repository, branch, head.time, head.model_dump_json())
+
+    def releases(self, repository: str) -> list[Release]:
+        rows = self._query("SELECT releases FROM releases WHERE repository = ?", repository)
+        return [Release(**each) for (text,) in rows for each in json.loads(text)]
+
+    def save_releases(self, repository: str, releases: Sequence[Release]) -> None:
+        text = json.dumps([release.model_dump() for release in releases])
+        self._query("REPLACE INTO releases VALUES (?, ?)", repository, text)
+
+    def tracks(self) -> list[Track]:
+        return [Track.model_validate_json(t) for (t,) in self._query("SELECT track FROM tracks")]
+
+    def save_track(
+        self, track: Track, changes: Sequence[Change] = (), channels: Sequence[str] = ()
+    ) -> None:
+        """A new state, the latest sweep's changes that led to it and their notifications, as one.
+
+        Were any of them kept without the rest, a change would be lost or be told twice.
+        """
+        add_change = "INSERT INTO changes SELECT NULL, max(id), ? FROM sweeps"
+        with self._lock, self._errors(), self._db as db:
+            db.execute("REPLACE INTO tracks VALUES (?, ?)", (track.key, track.model_dump_json()))
+            for change in changes:
+                number = db.execute(add_change, (change.model_dump_json(),)).lastrowid
+                db.executemany(
+                    "INSERT INTO undelivered VALUES (?, ?)", [(number, to) for to in channels]
+                )
+
+    def _changes(self, where: str, *values: object) -> list[Change]:
+        rows = self._query(f"SELECT id, change FROM changes WHERE {where} ORDER BY id", *values)
+        return [
+            Change.model_validate_json(text).model_copy(update={"id": number})
+            for number, text in rows
+        ]
+
+    def undelivered(self, channel: str) -> list[Change]:
+        return self._changes("id IN (SELECT change FROM undelivered WHERE channel = ?)", channel)
+
+    def mark_delivered(self, channel: str, changes: Sequence[Change]) -> None:
+        sql = "DELETE FROM undelivered WHERE channel = ? AND change IN"
+        numbers = json.dumps([change.id for change in changes])
+        self._query(f"{sql} (SELECT value FROM json_each(?))", channel, numbers)
+
+    def board(self) -> Board:
+        """Where every case stands, and what the latest sweep found."""
+        if not (sweep := self.last_sweep()):
+            return Board()
+        tracks = [track for track in self.tracks() if not track.retired]
+        branches = [
+            Branch.of(
+                [track for track in tracks if (track.repository, track.branch) == place],
+                self.heads(*place),
+                self.releases(place[0]),
+                sweep.number,
+            )
+            for place in sorted({(track.repository, track.branch) for track in tracks})
+        ]
+        changes = [Change.of(group) for group in together(self._changes("sweep = ?", sweep.number))]
+        return Board(sweep=sweep, changes=changes, branches=branches)
