@@ -4,7 +4,8 @@ import os
 import re
 import shutil
 import tempfile
-from collections.abc import Iterable, Mapping, Sequence
+from collections.abc import Iterable, Iterator, Mapping, Sequence
+from contextlib import contextmanager
 from dataclasses import dataclass
 from functools import cached_property
 from pathlib import Path
@@ -115,8 +116,16 @@ class Repository:
             raise BadInputError(f"{location} is not a git repository: {error}") from error
         return cls(Path(found), str(path))
 
-    def _clone(self) -> None:
+    @contextmanager
+    def _writing(self) -> Iterator[None]:
+        """Be the only writer, so that any lock of git's own was left by one that was killed."""
         with lock(self.git_dir.with_suffix(".lock")):
+            for stale in [*self.git_dir.glob("*.lock"), *self.git_dir.glob("refs/**/*.lock")]:
+                stale.unlink()
+            yield
+
+    def _clone(self) -> None:
+        with self._writing():
             if self.git_dir.exists():
                 return
             draft = self.git_dir.with_suffix(".draft")
@@ -132,9 +141,7 @@ class Repository:
         if not self.url:
             return
         refspecs = refspecs or ("+refs/heads/*:refs/heads/*", "+refs/tags/*:refs/tags/*")
-        with lock(self.git_dir.with_suffix(".lock")):
-            for stale in [*self.git_dir.glob("*.lock"), *self.git_dir.glob("refs/**/*.lock")]:
-                stale.unlink()
+        with self._writing():
             fetch = ("-c", "gc.autoDetach=false", "fetch", "--quiet", "--prune", "--", self.url)
             _download(self.location, "--git-dir", self.git_dir, *fetch, *refspecs)
 
@@ -229,6 +236,33 @@ class Repository:
         """Have a partial clone download a commit's files, which it does when they are read."""
         if self._partial:
             self._git("archive", "--output", os.devnull, commit)
+
+    def pack(self, commit: str, known: Iterable[str]) -> bytes:
+        """One commit and its files, with no history, less the files of the `known` commits."""
+        self.fetch_files(commit)
+        trees = [f"{commit}^{{tree}}", *(f"^{each}^{{tree}}" for each in known if self.find(each))]
+        objects = self._git("rev-list", "--objects", "--no-object-names", *trees, "--")
+        wanted = "".join(f"{name}\n" for name in (commit, *objects.split()))
+        return _run(
+            "--git-dir", self.git_dir, "pack-objects", "-q", "--stdout", stdin=wanted.encode()
+        )
+
+    def unpack(self, commit: str, pack: bytes) -> None:
+        """Take in what `pack` made on another host. Git names each object by its own hash."""
+        with self._writing():
+            hashing = f"--object-format={'sha1' if len(commit) == 40 else 'sha256'}"
+            _run("init", "--quiet", "--bare", "--template=", hashing, self.git_dir)
+            self._git("unpack-objects", "-q", stdin=pack)
+            with (self.git_dir / "shallow").open("a") as shallow:
+                shallow.write(f"{commit}\n")
+            self._git("rev-list", "--objects", "--quiet", commit, "--")
+            # The ref comes last, so a commit that has one is whole.
+            self._git("update-ref", f"refs/received/{commit}", commit)
+
+    def received(self) -> list[str]:
+        """The commits that `unpack` has taken in, the latest first."""
+        refs = [ref for ref in self.git_dir.glob("refs/received/*") if not ref.suffix]
+        return [ref.name for ref in sorted(refs, key=lambda ref: -ref.stat().st_mtime)]
 
 
 def reach(location: str | None, home: Home) -> str:
