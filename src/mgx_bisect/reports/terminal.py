@@ -1,13 +1,17 @@
 """A result for the terminal. Users' text goes in as `Text`, never as markup."""
 
+from io import StringIO
+
 from rich.console import Console, Group, RenderableType
 from rich.panel import Panel
 from rich.table import Table
 from rich.text import Text
 
 from mgx_bisect.observations import Verdict
+from mgx_bisect.reports.privacy import Censor
+from mgx_bisect.reports.wording import basis
 from mgx_bisect.result import Evidence, Result
-from mgx_bisect.text import count, duration, plain, short
+from mgx_bisect.text import plain, short
 
 _MOST_FILES = 15
 _SIDE_BY_SIDE_WIDTH = 120
@@ -29,11 +33,12 @@ def table(*headers: str) -> Table:
 
 
 def show(result: Result, console: Console) -> None:
+    result = Censor().model(result)
     console.print()
     console.print(
         text(result.summary, "bold green" if result.culprit else "bold yellow"), soft_wrap=True
     )
-    for label, value in [*_culprit(result), *_basis(result)]:
+    for label, value in [*_culprit(result), *basis(result)]:
         console.print(text(f"  {label:<11}", "dim") + text(value), soft_wrap=True)
     if result.why_candidate:
         console.print("\nCandidates:", style="bold")
@@ -68,24 +73,6 @@ def _culprit(result: Result) -> list[tuple[str, str]]:
     return [row for row in rows if row[1]]
 
 
-def _basis(result: Result) -> list[tuple[str, str]]:
-    runs = count(sum(probe.runs for probe in result.probes), "run")
-    probes = f"{count(len(result.probes), 'commit')}, {runs}, {duration(result.seconds)}"
-    rows = [
-        ("Case", f"{result.case} ({result.target} form), run {result.run}"),
-        ("Failure", result.signature),
-        ("Probed", probes),
-    ]
-    if result.failure_rate is not None and result.failure_rate < 1:
-        rows.append(("Flaky", f"fails in {result.failure_rate:.0%} of runs where the bug is"))
-    if result.confidence is not None:
-        rows.append(("Confidence", f"{int(result.confidence * 1000) / 10}%"))
-    patches = sorted(
-        {probe.facts["patches"] for probe in result.probes if "patches" in probe.facts}
-    )
-    return rows + [("Patched", names) for names in patches]
-
-
 def _evidence(evidence: list[Evidence], width: int) -> RenderableType:
     panels = [
         Panel(
@@ -104,3 +91,10 @@ def _evidence(evidence: list[Evidence], width: int) -> RenderableType:
         grid.add_column(ratio=1)
     grid.add_row(*panels)
     return grid
+
+
+def render(result: Result) -> str:
+    """The same as plain text, for a file."""
+    console = Console(file=(page := StringIO()), width=100, color_system=None, highlight=False)
+    show(result, console)
+    return page.getvalue().lstrip("\n")

@@ -1,0 +1,65 @@
+"""The sweeps' dashboard: a folder with an index, and the page of each run that it links to."""
+
+import json
+from collections import Counter
+from importlib.metadata import version
+from pathlib import Path
+
+from mgx_bisect.home import write_atomically
+from mgx_bisect.reports import pages, run_page, timeline
+from mgx_bisect.reports.privacy import Censor
+from mgx_bisect.standing import Board, Branch, Kind, State
+from mgx_bisect.store import Store
+from mgx_bisect.text import digest
+
+
+def write_dashboard(store: Store) -> Path:
+    """Returns the index. The folder that holds it can be moved or uploaded whole."""
+    board, folder = store.board(), store.home.data / "dashboard"
+    _write_runs(_linked_runs(board), store, folder / "runs")
+    write_atomically(folder / "index.html", render(board))
+    return folder / "index.html"
+
+
+def render(board: Board) -> str:
+    censor, kinds = Censor(), list(Kind)
+    news = censor.model(board.model_copy(update={"branches": []}))
+    branches = [_censored(branch, censor) for branch in board.branches]
+    states = Counter(case.state for branch in branches for case in branch.cases)
+    return pages.fill(
+        "dashboard.html",
+        sweep=news.sweep,
+        changes=sorted(news.changes, key=lambda c: (not c.regression, c.past, kinds.index(c.kind))),
+        branches=branches,
+        states={state: states[state] for state in State if states[state]},
+        timeline=timeline,
+    )
+
+
+def _censored(branch: Branch, censor: Censor) -> Branch:
+    """Histories are passed over: they are most of the data, and hold no text."""
+    bare = [case.model_copy(update={"history": []}) for case in branch.cases]
+    shown = censor.model(branch.model_copy(update={"cases": bare}))
+    for case, original in zip(shown.cases, branch.cases, strict=True):
+        case.history = original.history
+    return shown
+
+
+def _linked_runs(board: Board) -> set[int]:
+    cases = [case for branch in board.branches for case in branch.cases]
+    runs = {case.run for case in cases} | {each.run for case in cases for each in case.history}
+    runs |= {case.run for change in board.changes for case in change.cases}
+    return {run for run in runs if run}
+
+
+def _write_runs(runs: set[int], store: Store, folder: Path) -> None:
+    """Only the pages that are missing, or whose result has changed, as `explain` changes it."""
+    ledger, tool = folder / ".written-1.json", version("mgx-bisect")
+    before = json.loads(ledger.read_text()) if ledger.exists() else {}
+    now = {}
+    for run in runs:
+        result, page = store.result(run), folder / f"{run}.html"
+        now[page.name] = digest(tool, result.model_dump_json())
+        if before.get(page.name) != now[page.name] or not page.exists():
+            write_atomically(page, run_page.render(result, store, "../index.html"))
+    write_atomically(ledger, json.dumps(now))

@@ -1,0 +1,88 @@
+"""Takes out of a report what must not travel with it: credentials, and where a model is kept."""
+
+import os
+import re
+from pathlib import PurePosixPath
+from typing import Any, TypeVar
+
+from pydantic import BaseModel
+
+from mgx_bisect.git import without_credentials
+from mgx_bisect.result import Result
+from mgx_bisect.text import plain
+
+Model = TypeVar("Model", bound=BaseModel)
+
+_HIDDEN = "REDACTED"
+_SECRET = r"(?:token|secret|password|passwd|api[_-]?key|(?:access|secret|private)[_-]key|webhook)"
+# A value ends at a quote, so that a command line keeps its quoting.
+_VALUE = r"""[^\s'"&;]"""
+_CREDENTIALS = re.compile(
+    rf"""(?P<kept>
+        (?i:{_SECRET})=['"]?
+      | --(?i:[\w-]{{0,30}}{_SECRET})\ ['"]?
+      | (?i:authorization):\ (?:\w+\ )?
+      | [?&](?i:x-amz-|x-goog-)?(?i:signature|credential|sig)=
+      | hooks\.slack\.com/
+    )(?!\$){_VALUE}{{6,}}
+    | \b(?:gh[pousr]_|github_pat_|hf_|glpat-|xox[abprs]-)(?=[\w-]{{0,80}}[A-Z0-9])[\w-]{{20,}}
+    | \b(?:AKIA|ASIA)[A-Z0-9]{{16}}\b""",
+    re.VERBOSE,
+)
+_SECRET_VARIABLE = re.compile(rf"{_SECRET}(?:_URL)?$", re.IGNORECASE)
+_SHORTEST_SECRET = 8  # a shorter value, such as "1" or "true", would match ordinary text
+# These make a line read in another order than it runs.
+_REORDERING = re.compile("[\u202a-\u202e\u2066-\u2069]")
+_SHA = re.compile("[0-9a-f]{40}")
+
+
+class Censor:
+    """Makes text fit to show. Given a result, it also names that run's `--file`s by their hash."""
+
+    def __init__(self, result: Result | None = None) -> None:
+        self._secrets = [
+            value
+            for name, value in os.environ.items()
+            if _SECRET_VARIABLE.search(name) and len(value) >= _SHORTEST_SECRET
+        ]
+        self._files = _files(result) if result else []
+
+    def text(self, text: str) -> str:
+        if _SHA.fullmatch(text):
+            return text
+        text = _REORDERING.sub("", plain(text))
+        for secret in self._secrets:
+            text = text.replace(secret, _HIDDEN)
+        for pattern, label in self._files:
+            text = pattern.sub(label, text)
+        text = without_credentials(text)
+        return _CREDENTIALS.sub(lambda found: (found["kept"] or "") + _HIDDEN, text)
+
+    def model(self, model: Model) -> Model:
+        return model.model_copy(update={name: self._within(value) for name, value in model})
+
+    def _within(self, value: Any) -> Any:
+        if isinstance(value, BaseModel):
+            return self.model(value)
+        if isinstance(value, dict):
+            return {self._within(key): self._within(each) for key, each in value.items()}
+        if isinstance(value, list | tuple):
+            return type(value)(map(self._within, value))
+        return self.text(value) if type(value) is str else value
+
+
+def _files(result: Result) -> list[tuple[re.Pattern[str], str]]:
+    """For each `--file`: its path as given or as a log prints it, and what to show instead."""
+    found = []
+    for name, _, path in (each.partition("=") for each in result.settings.file):
+        label = result.environment.get(f"file {name}", "a file")[:19].replace(" ", ":")
+        leaf = re.escape(PurePosixPath(path).name)
+        given = rf"(?<={re.escape(name)}=){re.escape(path)}|" if path else ""
+        whole = rf"{re.escape(path)}|" if "/" in path else ""
+        printed = rf"""(?<![^\s'"=(])[^\s'"=(]*/{leaf}"""
+        found.append((re.compile(rf"(?:{given}{whole}{printed})(?![\w/-])"), label))
+    return found
+
+
+def shareable(result: Result) -> Result:
+    return Censor(result).model(result)

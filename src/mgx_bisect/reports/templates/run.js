@@ -1,0 +1,14 @@
+// The page is whole without this: it only opens a log that is linked to, and copies the command.
+function openLog(hash) {
+  const log = document.getElementById(hash.slice(1));
+  if (log instanceof HTMLDetailsElement) log.open = true;
+}
+openLog(location.hash);
+addEventListener("click", (event) => openLog(event.target.closest("a")?.hash ?? ""));
+
+const copy = document.querySelector(".command button");
+copy.hidden = !navigator.clipboard;
+copy.addEventListener("click", async () => {
+  await navigator.clipboard.writeText(copy.previousElementSibling.textContent);
+  copy.textContent = "Copied";
+});

@@ -1,0 +1,70 @@
+"""Where things go in the dashboard's picture of cases against commits."""
+
+from dataclasses import dataclass
+
+from mgx_bisect.standing import Branch, Head, Outcome, Stretch
+
+# More than a row has pixels to show. A case that changes every night would else slow the page.
+_MOST_BARS = 100
+_LISTED = 10
+_WINDOWS = (30, 100, 365)
+# A tag's label takes about this share of a phone's width.
+LABEL_WIDTH = 0.24
+_LANES = 3
+
+
+@dataclass(frozen=True)
+class Bar:
+    stretch: Stretch
+    look: str  # an outcome, or "different"
+
+
+@dataclass(frozen=True)
+class History:
+    bars: list[Bar]  # the latest stretches
+    listed: list[Bar]  # the newest first: the very latest, and any that was bisected
+    undrawn: tuple[int, int] | None  # the first and the last head of those before the bars
+
+
+@dataclass(frozen=True)
+class Axis:
+    """The labels over the latest `window` heads. Each `x` is a share of the width."""
+
+    window: int
+    heads: list[tuple[float, Head]]
+    tags: list[tuple[float, int, str]]  # with the lane that keeps a label clear of the next
+
+
+def history(stretches: list[Stretch]) -> History:
+    bars: list[Bar] = []
+    for stretch in stretches:
+        # Each new failure takes the other of two looks, so that its start shows.
+        again = stretch.outcome is Outcome.FAILING and bars and bars[-1].look == Outcome.FAILING
+        bars.append(Bar(stretch, "different" if again else stretch.outcome.value))
+    listed = [bar for i, bar in enumerate(reversed(bars)) if i < _LISTED or bar.stretch.run]
+    older = stretches[:-_MOST_BARS]
+    return History(bars[-_MOST_BARS:], listed, (older[0].first, older[-1].last) if older else None)
+
+
+def windows(branches: list[Branch]) -> list[int]:
+    """The numbers of latest heads that a reader can choose to see. The last one is all of them."""
+    most = max([1, *(len(branch.heads) for branch in branches)])
+    return [*(window for window in _WINDOWS if window < most), most]
+
+
+def axis(branch: Branch, window: int) -> Axis:
+    shown = branch.heads[-window:]
+    if not shown:
+        return Axis(window, [], [])
+    picked = sorted({0, len(shown) // 2, len(shown) - 1})
+    heads = [((i + 0.5) / len(shown), shown[i]) for i in picked]
+    tags, free_to = [], [2.0] * _LANES
+    for release in reversed(branch.releases):
+        x = 1 - (len(branch.heads) - release.position) / len(shown)
+        # A label ends at its line, unless that would put it off the left edge.
+        end = x if x > LABEL_WIDTH else x + LABEL_WIDTH
+        lane = next((lane for lane in range(_LANES) if end <= free_to[lane]), None)
+        if x >= 0 and lane is not None:
+            free_to[lane] = end - LABEL_WIDTH
+            tags.append((x, lane, release.tag))
+    return Axis(window, heads, tags)

@@ -1,0 +1,109 @@
+"""What every form of a report says, in the same words."""
+
+from datetime import UTC, datetime
+
+from mgx_bisect.bisect.answers import Direction, Status
+from mgx_bisect.observations import Verdict
+from mgx_bisect.result import Probe, Result
+from mgx_bisect.text import count, duration, short
+
+VERDICTS = {
+    Verdict.GOOD: "passes",
+    Verdict.BAD: "fails",
+    Verdict.DIFFERENT_FAILURE: "fails differently",
+    Verdict.BUILD_FAILED: "does not build",
+    Verdict.DOES_NOT_COMPILE: "repro does not compile",
+    Verdict.UNTESTABLE: "untestable",
+    Verdict.SKIPPED: "skipped",
+    Verdict.UNSETTLED: "unsettled",
+}
+
+
+def headline(result: Result) -> str:
+    """The answer, up to where the case's name follows."""
+    change = "fixed" if result.direction is Direction.FIX else "broke"
+    if result.culprit:
+        return f"{short(result.culprit)} {change}"
+    if result.status is Status.AMBIGUOUS:
+        return f"One of {count(len(result.candidates), 'commit')} {change}"
+    if result.status is Status.NO_GOOD:
+        return "No good commit was found for"
+    return "Could not reproduce"
+
+
+def is_flaky(result: Result) -> bool:
+    return result.failure_rate is not None and result.failure_rate < 1
+
+
+def confidence(share: float) -> str:
+    """Rounded down, so that it never claims certainty that it lacks."""
+    return f"{int(share * 1000) / 10}%"
+
+
+def basis(result: Result) -> list[tuple[str, str]]:
+    """What the answer rests on, as labels and values."""
+    runs = count(sum(probe.runs for probe in result.probes), "run")
+    probes = f"{count(len(result.probes), 'commit')}, {runs}, {duration(result.seconds)}"
+    rows = [
+        ("Case", f"{result.case} ({result.target} form), run {result.run}"),
+        ("Failure", result.signature),
+        ("Probed", probes),
+    ]
+    if is_flaky(result):
+        rows.append(("Flaky", f"fails in {result.failure_rate:.0%} of runs where the bug is"))
+    if result.confidence is not None:
+        rows.append(("Confidence", confidence(result.confidence)))
+    patches = {probe.facts["patches"] for probe in result.probes if "patches" in probe.facts}
+    return [row for row in rows if row[1]] + [("Patched", names) for names in sorted(patches)]
+
+
+def environment(result: Result) -> list[tuple[str, str]]:
+    ends = [
+        (name, end.commit if end.given == end.commit else f"{end.commit} ({end.given})")
+        for name, end in result.revisions.items()
+    ]
+    rows = [("repository", result.repository), *ends, *result.environment.items()]
+    return [row for row in rows if row[1]]
+
+
+def runs_of(probe: Probe) -> str:
+    """How often a probe ran, and what it measured."""
+    runs = count(probe.runs, "run")
+    if probe.value is not None:
+        return f"{number(probe.value)}, {runs}"
+    return f"{probe.fails} of {runs} failed" if 0 < probe.fails < probe.runs else runs
+
+
+def number(value: float) -> str:
+    return f"{value:,.0f}" if 1000 <= abs(value) < 1e15 else f"{value:.4g}"
+
+
+def moment(seconds: float) -> str:
+    return f"{datetime.fromtimestamp(seconds, UTC):%Y-%m-%d %H:%M} UTC"
+
+
+def clip(text: str, most: int) -> str:
+    return text if len(text) <= most else f"{text[: most - 1]}…"
+
+
+def abridge(output: str, most: int, telling: str = "") -> str:
+    """About `most` characters of an output: both ends, and the part around a line that matters."""
+    if len(output) <= most:
+        return output
+    part = most // 3
+    spans = [(0, part), (len(output) - part, len(output))]
+    if telling and (at := output.find(telling)) >= 0:
+        spans.append((max(at - part // 2, 0), at + max(part // 2, len(telling))))
+    pieces, reached = [], 0
+    for start, end in sorted(spans):
+        if start > reached:
+            pieces.append(f"\n[... {count(start - reached, 'character')} left out ...]\n")
+        pieces.append(output[max(start, reached) : end])
+        reached = max(reached, end)
+    return "".join(pieces)
+
+
+def telling_text(result: Result, commit: str) -> str:
+    """A piece of the line that decided a commit's verdict. A reason may begin with the ending."""
+    reason = next((probe.reason for probe in result.probes if probe.commit == commit), "")
+    return (reason.partition(": ")[2].strip() or reason)[:60]
