@@ -35,7 +35,11 @@ CASES = {
         "check_shapes.hpp:220: same_dims: pointwise: Dimensions do not match",
         ("src/fuse_pointwise.cpp", "src/fuse_reduce.cpp"),
     ),
-    "concat-nhwc": ("concat_nhwc", "what():  Not standard shape", ("src/eliminate_contiguous.cpp",)),
+    "concat-nhwc": (
+        "concat_nhwc",
+        "what():  Not standard shape",
+        ("src/eliminate_contiguous.cpp",),
+    ),
     "stride-error": (
         "output_strides",
         "Non-standard strides for parameter",
@@ -59,7 +63,9 @@ class History:
     def __init__(self, repository):
         graph = repository.graph("develop", "rocm-6.1.0")
         head = repository.find("develop")
-        self.commits = graph.line(graph.merge_base(head, repository.find("rocm-6.1.0")), head).commits
+        self.commits = graph.line(
+            graph.merge_base(head, repository.find("rocm-6.1.0")), head
+        ).commits
         changes = repository.changes(self.commits)
         self.changed = [{change.path for change in changes[commit]} for commit in self.commits]
         self.versions = {}

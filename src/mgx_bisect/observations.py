@@ -5,6 +5,8 @@ from collections.abc import Mapping, Sequence
 from dataclasses import dataclass, field
 from enum import StrEnum
 
+CANNOT_TEST = range(125, 128)  # exit codes: "skip this commit", not executable, not found
+
 
 class Stage(StrEnum):
     """How far a probe got. An observation of either of the first two is a failure of that step."""

@@ -136,7 +136,8 @@ class Ends:
                 continue
             commit = chains[side][i]
             if self.tallies[commit].verdict is not wanted:
-                commit = self._first_testable(chains[side], i, f"near the {name}")
+                tried = max(j for j in (0, *strides(i)) if j < i)
+                commit = self._first_testable(chains[side][tried : i + 1], f"near the {name}")
             if wanted is Verdict.BAD:
                 self._insist(commit, f"near the {name}")
             if self.tallies[commit].verdict is wanted:
@@ -151,9 +152,9 @@ class Ends:
     def _without_skipped(self, chain: Sequence[str]) -> list[str]:
         return [chain[0], *(commit for commit in chain[1:] if commit not in self.question.skipped)]
 
-    def _first_testable(self, chain: Sequence[str], testable: int, purpose: str) -> str:
-        """Where the untestable stretch at the start of a chain ends."""
-        untestable = max([0, *list(strides(testable))[:-1]])
+    def _first_testable(self, chain: Sequence[str], purpose: str) -> str:
+        """Where the untestable stretch ends, in a chain that starts in it and ends outside it."""
+        untestable, testable = 0, len(chain) - 1
         while testable - untestable > 1:
             middle = (testable + untestable) // 2
             if self.verdict(chain[middle], purpose).testable:
@@ -174,7 +175,7 @@ class Ends:
             oldest = commit if verdict is Verdict.BAD else oldest
         if oldest != chain[-1]:
             beyond = chain[chain.index(oldest) :][::-1]
-            oldest = self._first_testable(beyond, len(beyond) - 1, purpose)
+            oldest = self._first_testable(beyond, purpose)
             if passing := [c for c in beyond if self._passed(c)]:
                 return passing[-1]
             self.notes.append(f"The commits tried before {short(oldest)} are untestable.")

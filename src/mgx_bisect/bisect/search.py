@@ -19,6 +19,9 @@ from mgx_bisect.text import short
 # A build that rests on a lucky pass is wasted, so passes are rerun until the chance of luck is this
 # multiple of a rerun's share of a probe. Chosen with benchmarks/flaky.py.
 _DOUBT_PER_RERUN_SHARE = 3.0
+# Real runs are less independent than the model's, and a few more reruns cost far less than a
+# wrong culprit, so the last pass is rerun until the doubt is this many times below what was asked.
+_MARGIN = 3
 
 
 class Search:
@@ -118,7 +121,7 @@ class Search:
             )
             if chosen or busy:
                 raise need(chosen, "bisect", bracket.bits)
-        if doubt > 1 - self._question.confidence:
+        if doubt > (1 - self._question.confidence) / _MARGIN:
             raise need([pair[0]], "rerun")
         return low, high, 1 - doubt
 

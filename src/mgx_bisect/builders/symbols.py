@@ -40,19 +40,19 @@ class SourceIndex:
         # A member's definition names its class. A scope that is a namespace need not be named.
         member = re.compile(rf"\b{re.escape('::'.join([*scopes[-1:], name]))}\s*[(<]")
         free = re.compile(rf"(?:^|[\s&*>]){re.escape(name)}\s*[(<=]")
-        types = set(re.findall(r"\w+", demangled.partition("(")[2]))
+        types = set(re.findall(r"\w+", demangled.partition("(")[2])) - {"const", "std"}
 
         def likelihood(each: Object) -> int:
-            stem = each.source.stem
-            definitions = self._definitions[each]
-            score = 4 * (stem in scopes or stem == name)
-            if name in definitions and (
-                found := (member.search(definitions) if scopes else None)
-                or free.search(definitions)
-            ):
-                signature = definitions[found.start() :].partition(")")[0]
-                score += (8 if scopes and found.re is member else 2) + (stem in types)
-                score += len(types & set(re.findall(r"\w+", signature)) - {"const", "std"})
+            stem, heads = each.source.stem, self._definitions[each]
+            # A macro may hide a definition, so a mere mention is a last resort.
+            score = 5 * (stem in scopes or stem == name) + (name in self._texts[each])
+            if name not in heads:
+                return score
+            members = list(member.finditer(heads)) if scopes else []
+            if found := members or list(free.finditer(heads)):
+                signatures = (heads[match.start() :].partition(")")[0] for match in found)
+                score += max(len(types.intersection(re.findall(r"\w+", s))) for s in signatures)
+                score += (10 if members else 2) + (stem in types)
             return score
 
         scores = {each: likelihood(each) for each in self._texts}

@@ -8,14 +8,21 @@ from mgx_bisect.bisect.answers import Conclusion, Question
 from mgx_bisect.bisect.ends import Ends
 from mgx_bisect.builders.steps import first_error
 from mgx_bisect.cases.signature import Signature, learn
-from mgx_bisect.observations import Observation, Observations, Stage, Tallies, Tally, Verdict
+from mgx_bisect.observations import (
+    CANNOT_TEST,
+    Observation,
+    Observations,
+    Stage,
+    Tallies,
+    Tally,
+    Verdict,
+)
 from mgx_bisect.text import plain
 
 # Failures needed at the bad end to see what varies, and whether the failure is flaky.
 _FAILURES_TO_LEARN = 3
 # If another commit then fails differently, what varies may just not have varied yet.
 _FAILURES_TO_BE_SURE = 12
-_CANNOT_TEST = range(125, 128)
 
 
 @dataclass(frozen=True)
@@ -119,7 +126,7 @@ class Judge:
             return Verdict.BUILD_FAILED if build else Verdict.DOES_NOT_COMPILE, reason
         if excuse := observation.void or _line_with(self.rules.untestable, output):
             return Verdict.UNTESTABLE, excuse
-        if observation.exit_code in _CANNOT_TEST:
+        if observation.exit_code in CANNOT_TEST:
             return Verdict.UNTESTABLE, f"{observation.ending}: {_complaint(output)}".rstrip(": ")
         failed = observation.exit_code != 0 or _line_with(self.rules.failure, output)
         if (failed or not self._trust_exit) and (expected := _line_with(self.rules.expect, output)):

@@ -8,7 +8,7 @@ from mgx_bisect.bisect.graph import Line
 from mgx_bisect.bisect.loop import Request, drive
 from mgx_bisect.bisect.planner import Planner, Step
 from mgx_bisect.builders.sandbox import Task
-from mgx_bisect.observations import Observation
+from mgx_bisect.observations import CANNOT_TEST, Observation, Stage
 from mgx_bisect.result import Settings
 from mgx_bisect.runs.advisor import Advisor
 from mgx_bisect.runs.experiment import Experiment
@@ -52,7 +52,18 @@ class Bisection:
             self._watcher.say(
                 f"Reusing what earlier runs saw at {count(earlier, 'commit')} (--fresh ignores it)."
             )
-        return drive(self.planner, self._probe, self._jobs, self._on_step)
+        conclusion = drive(self.planner, self._probe, self._jobs, self._on_step)
+        self._forget_if_nothing_ran()
+        return conclusion
+
+    def _forget_if_nothing_ran(self) -> None:
+        """Where nothing ran at all, the likely cause is a missing tool that the user will install.
+
+        That would not change the store's key, so the next run is made to look again.
+        """
+        seen = (each for observations in self.planner.seen.values() for each in observations)
+        if all(each.stage is not Stage.RUN or each.exit_code in CANNOT_TEST for each in seen):
+            self.experiment.store.start_afresh(self.experiment.subject)
 
     def _probe(self, request: Request) -> Observation:
         def progress(doing: str) -> None:

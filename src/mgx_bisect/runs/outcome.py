@@ -6,11 +6,13 @@ from pathlib import Path
 
 from mgx_bisect.bisect import belief
 from mgx_bisect.bisect.answers import Conclusion, Direction, Found, NoGood, NotReproduced
-from mgx_bisect.git import Repository, without_credentials
+from mgx_bisect.cases import library
+from mgx_bisect.git import Repository
 from mgx_bisect.observations import Observation, Tallies, Tally, Verdict
 from mgx_bisect.result import CommitInfo, Evidence, Probe, Result, Revision, Settings
 from mgx_bisect.revisions import pull_request_of
 from mgx_bisect.runs.bisection import Bisection, Visit
+from mgx_bisect.runs.experiment import Experiment
 from mgx_bisect.text import count, plain, short
 
 _EXCERPT_LINES = 30
@@ -27,6 +29,7 @@ def describe(
 ) -> Result:
     experiment, planner = bisection.experiment, bisection.planner
     repository, tallies = experiment.repository, planner.tallies()
+    settings = _from_anywhere(settings, experiment)
     probes = _probes(bisection, conclusion, tallies)
     found = conclusion if isinstance(conclusion, Found) else None
     provisional = not planner.is_exact(conclusion.rests_on)
@@ -62,10 +65,27 @@ def describe(
         seconds=time.time() - started,
         logs=str(experiment.store.home.data / "runs" / str(run)),
         repeat=repeat_command(settings, revisions),
-        settings=settings.model_copy(update={"repo": settings.repo and repository.location}),
+        settings=settings,
     )
     _write_logs(Path(result.logs), probes, tallies)
     return result
+
+
+def _from_anywhere(settings: Settings, experiment: Experiment) -> Settings:
+    """The same settings with absolute paths, and with no credentials."""
+
+    def absolute(path: str) -> str:
+        return str(Path(path).expanduser().resolve())
+
+    case, files = settings.case, (each.partition("=") for each in settings.file)
+    by_path = case and case not in library.stored(experiment.store.home) and Path(case).exists()
+    values = {
+        "case": absolute(case) if case and by_path else case,
+        "repo": experiment.repository.location if settings.repo or settings.command else None,
+        "patch": tuple(map(absolute, settings.patch)),
+        "file": tuple(f"{name}={absolute(path)}" for name, _, path in files),
+    }
+    return settings.model_copy(update=values)
 
 
 def _summary(conclusion: Conclusion) -> str:
@@ -93,6 +113,11 @@ def _notes(
     shown = [tallies[commit].shown for commit in conclusion.rests_on[:2] if commit in tallies]
     if len({each.facts.get("patches") for each in shown if each}) > 1:
         notes.append("A patch applies on only one side of the change, and may be what differs.")
+    if bisection.experiment.repro.folder is None and any(e and e.exit_code == 127 for e in shown):
+        notes.append(
+            "The command runs in a copy of each commit, without your untracked files. "
+            "Give such a file by its absolute path."
+        )
     return list(filter(None, notes))
 
 
@@ -215,5 +240,5 @@ def repeat_command(settings: Settings, revisions: dict[str, Revision]) -> str:
     for name, value in values.items():
         flag = f"--{name.replace('_', '-')}"
         for each in value if isinstance(value, tuple) else [value]:
-            words += [flag] if each is True else [flag, without_credentials(str(each))]
+            words += [flag] if each is True else [flag, str(each)]
     return shlex.join([*words, *(["--", *settings.command] if settings.command else [])])
