@@ -19,3 +19,116 @@ RUN mkdir -p /usr/include/half /usr/local/lib/cmake/msgpackc-cxx \
         '  target_compile_definitions(msgpackc-cxx INTERFACE MSGPACK_NO_BOOST)' \
         'endif()' > /usr/local/lib/cmake/msgpackc-cxx/msgpackc-cxx-config.cmake
 ENV CC=clang CXX=clang++
+
+# Each stage below is a layer: the tool passes the image so far as BASE_IMAGE.
+
+# Behind a proxy that inspects TLS, downloads need the authorities that SSL_CERT_FILE names.
+FROM ${BASE_IMAGE} AS trust
+USER root
+COPY authorities.crt /etc/ssl/authorities.crt
+RUN mkdir -p /etc/apt/apt.conf.d \
+    && echo 'Acquire::https::CaInfo "/etc/ssl/authorities.crt";' > /etc/apt/apt.conf.d/99authorities
+ENV SSL_CERT_FILE=/etc/ssl/authorities.crt PIP_CERT=/etc/ssl/authorities.crt \
+    CURL_CA_BUNDLE=/etc/ssl/authorities.crt GIT_SSL_CAINFO=/etc/ssl/authorities.crt
+
+# For the Python module without the GPU target. 3.10 is the newest Python that every supported commit
+# looks for, and Debian 13 lacks it, so it comes from conda-forge. Only the interpreter goes on PATH:
+# CMake would take the rest of that prefix for the system's libraries.
+FROM ${BASE_IMAGE} AS python
+RUN apt-get update && DEBIAN_FRONTEND=noninteractive apt-get install -y --no-install-recommends \
+        pybind11-dev python3-pip \
+    && rm -rf /var/lib/apt/lists/* \
+    && python3 -m pip install --no-cache-dir --target /tmp/installer 'py-rattler>=0.15,<1' \
+    && PYTHONPATH=/tmp/installer python3 -c "import asyncio, os, rattler; \
+found = asyncio.run(rattler.solve(['conda-forge'], ['python 3.10.*', 'pip'], \
+virtual_packages=rattler.VirtualPackage.detect())); \
+asyncio.run(rattler.install(found, '/opt/python', show_progress=False)); os._exit(0)" \
+    && rm -rf /tmp/installer /root/.cache \
+    && for name in python python3 python3.10; do ln -s /opt/python/bin/python3.10 /usr/local/bin/$name; done \
+    && printf '#!/bin/sh\nexec /opt/python/bin/python3.10-config "$@"\n' > /usr/local/bin/python3.10-config \
+    && chmod +x /usr/local/bin/python3.10-config \
+    && ln -s /opt/python/lib/libpython3.10.so.1.0 /usr/local/lib/ && ldconfig
+
+# What a GPU build needs besides ROCm. CMake 4 refuses the projects that older commits pin, and
+# hipBLASLt's package needs 3.25.
+FROM ${BASE_IMAGE} AS tools
+USER root
+RUN apt-get update && DEBIAN_FRONTEND=noninteractive apt-get install -y --no-install-recommends \
+        build-essential ca-certificates ccache curl git gnupg libatomic1 libnuma-dev libquadmath0 \
+        libssl-dev pkg-config python3 python3-dev python3-pip python3-venv zlib1g-dev \
+    && rm -rf /var/lib/apt/lists/* \
+    && /usr/bin/python3 -m venv /opt/tools \
+    && /opt/tools/bin/pip install --no-cache-dir 'cget>=0.2' 'cmake>=3.28,<4' 'ninja>=1.11' \
+    && mkdir /opt/tools/path \
+    && for name in cget cmake ctest ninja; do ln -s ../bin/$name /opt/tools/path/; done
+ENV PATH=/opt/tools/path:${PATH}
+
+# AMD's packages up to ROCm 7.2. The priority keeps Ubuntu's own, older, packages of those names out.
+FROM ${BASE_IMAGE} AS rocm-packages
+ARG ROCM_VERSION
+ARG ROCM_SOURCE=https://repo.radeon.com/rocm/apt
+ARG ROCM_KEY=https://repo.radeon.com/rocm/rocm.gpg.key
+RUN . /etc/os-release && mkdir -p /etc/apt/keyrings \
+    && curl -fsSL -o /tmp/key "$ROCM_KEY" && gpg --dearmor < /tmp/key > /etc/apt/keyrings/rocm.gpg \
+    && echo "deb [arch=amd64 signed-by=/etc/apt/keyrings/rocm.gpg] $ROCM_SOURCE/$ROCM_VERSION $VERSION_CODENAME main" \
+        > /etc/apt/sources.list.d/rocm.list \
+    && printf 'Package: *\nPin: release o=repo.radeon.com\nPin-Priority: 600\n' > /etc/apt/preferences.d/rocm \
+    && apt-get update && DEBIAN_FRONTEND=noninteractive apt-get install -y \
+        half hip-dev hipblas-dev hipblaslt-dev miopen-hip-dev rocblas-dev rocm-cmake rocm-dev \
+        rocm-device-libs roctracer-dev \
+    && rm -rf /var/lib/apt/lists/* \
+    && { [ -e /opt/rocm ] || ln -s /opt/rocm-* /opt/rocm; }
+# MIOpen's package may name a librt.so, which glibc 2.34 and later do not have.
+RUN sed -i 's|;/usr/lib/x86_64-linux-gnu/librt.so||g' /opt/rocm/lib/cmake/miopen/miopen-targets.cmake
+
+# TheRock's packages, which carry the version and the architecture in their names.
+FROM ${BASE_IMAGE} AS rocm-therock
+ARG ROCM_VERSION
+ARG GPU_ARCH
+ARG ROCM_SOURCE
+ARG ROCM_KEY
+RUN . /etc/os-release && mkdir -p /etc/apt/keyrings \
+    && curl -fsSL -o /tmp/key "$ROCM_KEY" && gpg --dearmor < /tmp/key > /etc/apt/keyrings/rocm.gpg \
+    && echo "deb [arch=amd64 signed-by=/etc/apt/keyrings/rocm.gpg] $ROCM_SOURCE/$ID$(echo "$VERSION_ID" | tr -d .) stable main" \
+        > /etc/apt/sources.list.d/rocm.list \
+    && apt-get update && DEBIAN_FRONTEND=noninteractive apt-get install -y \
+        "amdrocm-runtime-dev$ROCM_VERSION" "amdrocm-hipblas-common-dev$ROCM_VERSION" \
+        $(for part in blas dnn; do \
+            echo "amdrocm-$part-dev$ROCM_VERSION amdrocm-$part-host$ROCM_VERSION amdrocm-$part$ROCM_VERSION-$GPU_ARCH"; \
+        done) \
+    && rm -rf /var/lib/apt/lists/* \
+    && for part in amdgcn bin include lib libexec llvm share; do \
+        [ -e "/opt/rocm/$part" ] || ln -sfn "core-$ROCM_VERSION/$part" "/opt/rocm/$part"; \
+    done
+
+# Makes the ROCm under /opt/rocm the toolchain, however it got there.
+FROM ${BASE_IMAGE} AS rocm
+ARG ROCM_VERSION
+RUN { [ -e /opt/rocm/llvm/bin ] || ln -sfn lib/llvm /opt/rocm/llvm; } \
+    && printf '/opt/rocm/lib\n/opt/rocm/llvm/lib\n' > /etc/ld.so.conf.d/rocm.conf && ldconfig \
+    && /opt/rocm/llvm/bin/clang++ --version
+ENV MGX_ROCM=${ROCM_VERSION} ROCM_PATH=/opt/rocm PATH=${PATH}:/opt/rocm/bin \
+    CC=/opt/rocm/llvm/bin/clang CXX=/opt/rocm/llvm/bin/clang++
+
+# The Python packages that a case asks for. torch must be AMD's build for this ROCm, which the
+# default index lacks. Up to 7.2 AMD lists plain files, and the lighter ones use ROCm's own libraries.
+FROM ${BASE_IMAGE} AS packages
+USER root
+ARG TORCH
+ARG TORCH_FILES
+ARG TORCH_INDEX
+ARG TORCH_ROCM
+ENV PIP_BREAK_SYSTEM_PACKAGES=1 PIP_NO_CACHE_DIR=1 PIP_ROOT_USER_ACTION=ignore
+RUN python3 -m pip --version || { apt-get -o Acquire::Check-Valid-Until=false update \
+    && DEBIAN_FRONTEND=noninteractive apt-get install -y --no-install-recommends python3-pip; }
+RUN has_torch() { python3 -c 'import torch; assert torch.version.hip, "not a ROCm build"'; }; \
+    if [ -z "$TORCH" ] || has_torch 2> /dev/null; then true; \
+    elif [ -n "$TORCH_INDEX" ]; then \
+        python3 -m pip install --upgrade --index-url "$TORCH_INDEX" "$TORCH" "$TORCH_ROCM" && has_torch; \
+    else \
+        python3 -m pip download --no-deps --no-index --find-links "$TORCH_FILES" -d /tmp/torch "$TORCH" \
+        && python3 -m pip install --find-links "$TORCH_FILES" /tmp/torch/*.whl && rm -r /tmp/torch \
+        && { has_torch || { apt-get update && apt-get install -y rocm-libs && ldconfig && has_torch; }; }; \
+    fi
+COPY requirements.txt /tmp/requirements.txt
+RUN python3 -m pip install -r /tmp/requirements.txt

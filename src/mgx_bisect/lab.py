@@ -10,6 +10,8 @@ from pathlib import Path
 from typing import Protocol
 
 from mgx_bisect.builders.build import CORE, Build, BuildError, Order, Recipe, ShellRecipe
+from mgx_bisect.builders.devices import find_gpus, suitable
+from mgx_bisect.builders.health import Bench, grants_groups
 from mgx_bisect.builders.kept import KeptBuilds
 from mgx_bisect.builders.migraphx import MigraphxBuilder, profile_key
 from mgx_bisect.builders.profile import Profile
@@ -17,7 +19,7 @@ from mgx_bisect.builders.program import compiled
 from mgx_bisect.builders.sandbox import Sandbox, Task
 from mgx_bisect.builders.shell import ShellBuilder
 from mgx_bisect.builders.slices import MISSING_OPERATOR, NoSliceError
-from mgx_bisect.builders.toolchain import Target, Toolchain
+from mgx_bisect.builders.toolchain import Builder, Target, Toolchain
 from mgx_bisect.cases.case import Repro
 from mgx_bisect.cases.replay import execute, replay
 from mgx_bisect.git import Repository
@@ -30,6 +32,7 @@ class Job:
     repro: Repro
     order: Order
     exact: bool = True  # False allows short cuts: a slice, or another commit's leftovers
+    gpu: int | None = None  # which to replay on, if not any of the toolchain's architecture
 
     @property
     def sliced_program(self) -> Path | None:
@@ -50,6 +53,15 @@ class Lab(Protocol):
     def profile(self, job: Job) -> Profile:
         """What earlier builds for such a job have shown."""
 
+    def architectures(self) -> list[str]:
+        """Of each GPU on offer."""
+
+    def device(self, job: Job) -> str:
+        """Raises unless a GPU can replay the job. The result changes whenever its driver does."""
+
+    def measuring_host(self, toolchain: Toolchain) -> str:
+        """Which machine takes measurements, whose numbers mean nothing beside another's."""
+
 
 class LocalLab:
     """This machine."""
@@ -60,6 +72,7 @@ class LocalLab:
         self._sandboxes: dict[Toolchain, Sandbox] = {}
         self._opening = threading.Lock()
         self._failed: dict[str, BuildError] = {}  # so that cases share a failed build too
+        self._healthy: set[Toolchain] = set()
         home.tidy()
 
     def sandbox(self, toolchain: Toolchain, task: Task) -> Sandbox:
@@ -76,10 +89,28 @@ class LocalLab:
         profiles = [Profile.load(self.home, key) for key in keys]
         return profiles[0] if profiles[0].inputs else profiles[1]
 
+    def architectures(self) -> list[str]:
+        return [gpu.arch for gpu in find_gpus()]
+
+    def device(self, job: Job) -> str:
+        toolchain = job.order.toolchain
+        return suitable(toolchain.arch, job.gpu, toolchain.builder is Builder.DOCKER)[0].driver
+
+    def measuring_host(self, toolchain: Toolchain) -> str:
+        return ""
+
+    def bench(self, job: Job, task: Task) -> Bench:
+        """Where a job for the GPU is replayed."""
+        sandbox = self.sandbox(job.order.toolchain, task)
+        gpus = suitable(job.order.toolchain.arch, job.gpu, grants_groups(sandbox))
+        return Bench(self.home, sandbox, gpus)
+
     def builder(self, order: Order, task: Task) -> MigraphxBuilder:
         assert isinstance(order.recipe, Recipe)
-        sandbox = self.sandbox(order.toolchain, task)
-        return MigraphxBuilder(self.home, self.repository, sandbox, order, order.recipe)
+        sandbox = self.sandbox(order.toolchain.for_building, task)
+        return MigraphxBuilder(
+            self.home, self.repository, sandbox, order, order.recipe, self._failed
+        )
 
     @contextmanager
     def build(self, order: Order, task: Task) -> Iterator[Build]:
@@ -97,13 +128,20 @@ class LocalLab:
             yield build
 
     def observe(self, job: Job, task: Task) -> Observation:
+        toolchain = job.order.toolchain
+        if toolchain.target is Target.GPU and toolchain not in self._healthy:
+            # A first build takes an hour, so see before it that this ROCm can use the GPU.
+            self.bench(job, task).require_health(task)
+            self._healthy.add(toolchain)
         began = time.monotonic()
         try:
             observation = self._observe(job, task)
         except BuildError as error:
             observation = error.observation(job.order.commit)
-        toolchain = job.order.toolchain
         facts = {**toolchain.facts(), "toolchain": self.identity(toolchain, task)[:19]}
+        if toolchain.target is Target.GPU:
+            rocm = self.sandbox(toolchain, task).env["MGX_ROCM"]
+            facts |= {"rocm": rocm, "driver": self.device(job)}
         built = time.monotonic() - began - observation.run_seconds
         return replace(observation, build_seconds=built, facts={**facts, **observation.facts})
 
@@ -135,7 +173,7 @@ class LocalLab:
                 job,
                 build,
                 task,
-                lambda: replay(self.home, sandbox, job.repro, install, program, commit, task),
+                lambda place: replay(self.home, place, job.repro, install, program, commit, task),
             )
 
     def _on_slice(
@@ -166,14 +204,17 @@ class LocalLab:
                 job,
                 build,
                 task,
-                lambda: execute(self.home, sandbox, job.repro, command, None, scratch, task),
+                lambda place: execute(self.home, place, job.repro, command, None, scratch, task),
             )
 
     def _seen(
-        self, job: Job, build: Build, task: Task, run: Callable[[], Observation]
+        self, job: Job, build: Build, task: Task, run: Callable[[Sandbox], Observation]
     ) -> Observation:
         with self._machine(task, alone=job.repro.form.EXCLUSIVE):
-            observation = run()
+            if job.order.toolchain.target is Target.GPU:
+                observation = self.bench(job, task).observe(run, job.repro.form.expect, task)
+            else:
+                observation = run(self.sandbox(job.order.toolchain, task))
         return replace(observation, exact=build.exact, facts={**build.facts, **observation.facts})
 
     @contextmanager

@@ -36,6 +36,7 @@ class Order:
     recipe: Recipe | ShellRecipe
     toolchain: Toolchain
     patches: tuple[Patch, ...] = ()
+    pins: tuple[str, ...] = ()  # lines of requirements.txt, in place of those of the same name
 
 
 @dataclass(frozen=True)

@@ -12,12 +12,18 @@ from typing import Any
 
 from mgx_bisect.builders.build import CORE, BuildError, Order, Recipe
 from mgx_bisect.builders.steps import Steps, compile_jobs
+from mgx_bisect.builders.toolchain import Target
 from mgx_bisect.errors import BrokenEnvironmentError
 from mgx_bisect.home import remove_tree
 
 _GENERATED = {".h", ".hpp", ".c", ".cc", ".cpp", ".hip", ".inc"}
 # What a target must leave behind. CMake can succeed without: it skips a Python that it cannot find.
-_PRODUCTS = {"driver": "bin/migraphx-driver", "migraphx_py": "lib/migraphx.*so"}
+_PRODUCTS = {
+    "driver": "bin/migraphx-driver",
+    "migraphx_py": "lib/migraphx.*so",
+    "migraphx_gpu": "lib/libmigraphx_gpu.so",
+    "migraphx-hiprtc-driver": "bin/migraphx-hiprtc-driver",
+}
 
 
 @dataclass(frozen=True)
@@ -32,7 +38,13 @@ def cmake_options(order: Order, recipe: Recipe) -> dict[str, str]:
     def switch(on: bool) -> str:
         return "On" if on else "Off"
 
-    flags = ("-O3" if recipe.optimize else "-O0") + ("" if recipe.assertions else " -DNDEBUG")
+    on_gpu = order.toolchain.target is Target.GPU
+    # The GPU target is built as a release is: optimised, and compiling its kernels with hipRTC.
+    gpu = dict.fromkeys(("GPU_TARGETS", "AMDGPU_TARGETS"), str(order.toolchain.arch))
+    gpu |= {"MIGRAPHX_ENABLE_MLIR": "On", "MIGRAPHX_USE_HIPRTC": "On"}
+    flags = ("-O3" if recipe.optimize or on_gpu else "-O0") + (
+        "" if recipe.assertions else " -DNDEBUG"
+    )
     return {
         "CMAKE_BUILD_TYPE": "Release",
         "CMAKE_CXX_FLAGS_RELEASE": f"{flags} -w",  # upstream's warnings are many and slow
@@ -40,10 +52,11 @@ def cmake_options(order: Order, recipe: Recipe) -> dict[str, str]:
         "CMAKE_EXPORT_COMPILE_COMMANDS": "On",
         # Otherwise a kept binary would load whatever the build folder holds by then.
         "CMAKE_SKIP_BUILD_RPATH": "On",
-        "MIGRAPHX_ENABLE_GPU": "Off",
-        "MIGRAPHX_ENABLE_PYTHON": switch("migraphx_py" in recipe.targets),
+        "MIGRAPHX_ENABLE_GPU": switch(on_gpu),
+        "MIGRAPHX_ENABLE_PYTHON": switch(on_gpu or "migraphx_py" in recipe.targets),
         "BUILD_TESTING": switch(any(name.startswith("test_") for name in recipe.targets)),
         "BUILD_DEV": "Off",
+        **(gpu if on_gpu else {}),
         **dict(recipe.defines),
     }
 

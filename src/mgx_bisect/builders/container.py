@@ -2,14 +2,16 @@
 
 import io
 import os
+import re
 import shutil
 import subprocess
 import sys
+import tarfile
 import threading
 from collections import deque
 from collections.abc import Callable, Iterator, Mapping, Sequence
 from contextlib import ExitStack, contextmanager, suppress
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 from functools import cached_property
 from typing import Any
 
@@ -19,12 +21,13 @@ import requests
 from docker.types import LogConfig, Mount, Ulimit
 
 from mgx_bisect.builders.sandbox import Command, Process, Task, run
-from mgx_bisect.errors import BadInputError, BrokenEnvironmentError, CancelledError
+from mgx_bisect.errors import BrokenEnvironmentError, CancelledError
 from mgx_bisect.home import Home, lock, packaged
-from mgx_bisect.text import digest
+from mgx_bisect.text import digest, plain
 
 _HOME_LABEL = "mgx-bisect.home"
 _OWNER_LABEL = "mgx-bisect.owner"
+_COMPLAINT = re.compile(r"^(?:E: |Err:|ERROR|curl: |\w*Error\b).*", re.M)
 
 
 @contextmanager
@@ -47,8 +50,8 @@ class Engine:
         self.version = str(info["ServerVersion"])
         self.memory = int(info["MemTotal"])
         # Under a rootless engine, the container's root is the user who runs this tool.
-        rootless = any("rootless" in option for option in info.get("SecurityOptions") or ())
-        self.user = "0:0" if rootless else f"{os.getuid()}:{os.getgid()}"
+        self.rootless = any("rootless" in option for option in info.get("SecurityOptions") or ())
+        self.user = "0:0" if self.rootless else f"{os.getuid()}:{os.getgid()}"
 
     def tidy(self) -> None:
         """Remove this home's containers whose owner was killed before it could."""
@@ -66,7 +69,7 @@ class Engine:
                 if error.status_code not in (404, 409):  # gone, or on its way
                     raise
 
-    def _lacks(self, name: str, task: Task) -> bool:
+    def lacks(self, name: str, task: Task) -> bool:
         with suppress(docker.errors.ImageNotFound):
             self.api.inspect_image(name)
             return False
@@ -78,51 +81,37 @@ class Engine:
         """An image by name, pulled if the engine lacks it."""
         remedy = f"Check the name {name} and the network, or name an image that the engine has."
         with _engine_errors(remedy):
-            if self._lacks(name, task):
+            if self.lacks(name, task):
                 task.progress(f"pulling {name}")
                 _follow(self.api.pull(name, stream=True, decode=True), task, f"Pulling {name}")
             details = self.api.inspect_image(name)
         variables = (entry.partition("=") for entry in details["Config"].get("Env") or ())
-        return Image(self, details["Id"], {key: value for key, _, value in variables})
-
-    def build(self, stage: str, base: str, arguments: Mapping[str, str], task: Task) -> "Image":
-        """A stage of the Dockerfile, built once for each base image and set of arguments."""
-        dockerfile = _stage(packaged("Dockerfile").read_text(), stage)
-        base_id = self.image(base, task).identity
-        tag = f"mgx-bisect:{stage}-{digest(dockerfile, base_id, arguments)[:12]}"
-        with lock(self.home.lock_file(tag), cancel=task.cancel), _engine_errors():
-            if self._lacks(tag, task):
-                events = self.api.build(
-                    fileobj=io.BytesIO(dockerfile.encode()),
-                    tag=tag,
-                    buildargs={**arguments, "BASE_IMAGE": base},
-                    network_mode=os.environ.get("MGX_BISECT_NETWORK"),
-                    rm=True,
-                    forcerm=True,
-                    decode=True,
-                )
-                _follow(events, task, f"Building the image {tag} from {base}")
-        return self.image(tag, task)
+        return Image(self, name, details["Id"], {key: value for key, _, value in variables})
 
 
-def _stage(dockerfile: str, name: str) -> str:
-    """The Dockerfile with only the stages that this one needs. Without BuildKit, an engine would
-    build every stage before it too."""
-    preamble, *texts = dockerfile.split("\nFROM ")
+def _stage(name: str) -> str:
+    """One stage of the Dockerfile. Without BuildKit, an engine would build all before it too."""
+    preamble, *texts = packaged("Dockerfile").read_text().split("\nFROM ")
     stages = {text.split()[2]: text for text in texts}
-    if name not in stages:
-        raise BadInputError(f"The Dockerfile has no stage named {name}.")
-    needed = []
-    while name in stages:
-        needed.append(stages[name])
-        name = stages[name].split()[0]
-    lines = "\nFROM ".join([preamble, *reversed(needed)]).splitlines()
+    lines = f"{preamble}\nFROM {stages[name]}".splitlines()
     return "\n".join(line for line in lines if line and not line.startswith("#")) + "\n"
+
+
+def _context(files: Mapping[str, bytes]) -> io.BytesIO:
+    archive = io.BytesIO()
+    with tarfile.open(fileobj=archive, mode="w") as tar:
+        for name, content in files.items():
+            entry = tarfile.TarInfo(name)
+            entry.size = len(content)
+            tar.addfile(entry, io.BytesIO(content))
+    archive.seek(0)
+    return archive
 
 
 def _follow(events: Iterator[dict[str, Any]], task: Task, doing: str) -> None:
     """Read a pull's or a build's progress, in which the engine also reports errors."""
     last: deque[str] = deque(maxlen=15)
+    first_error: list[str] = []
     for event in events:
         if task.cancel.is_set():
             raise CancelledError
@@ -130,9 +119,12 @@ def _follow(events: Iterator[dict[str, Any]], task: Task, doing: str) -> None:
             last.append(line)
             if line.startswith("Step"):
                 task.progress(f"building the image, {line.partition(' :')[0].lower()}")
+                first_error = []
+            elif not first_error and (found := _COMPLAINT.search(plain(line))):
+                first_error = [f"First error: {found[0]}"]
         if "error" in event:
             raise BrokenEnvironmentError(
-                "\n".join([f"{doing} failed:", *last, event["error"]])
+                "\n".join([f"{doing} failed:", *last, event["error"], *first_error])
                 + "\nCheck the network and the engine's disk. If containers cannot reach the "
                 "packages, set MGX_BISECT_NETWORK=host."
             )
@@ -143,10 +135,38 @@ class Image:
     """A sandbox that runs each command in a new container."""
 
     engine: Engine
+    name: str
     identity: str
     env: Mapping[str, str]
     devices: Sequence[str] = ()
     groups: Sequence[int] = ()
+    overrides: Mapping[str, str] = field(default_factory=dict)  # of the image's environment
+
+    def layer(
+        self,
+        stage: str,
+        arguments: Mapping[str, str],
+        task: Task,
+        files: Mapping[str, bytes] | None = None,
+    ) -> "Image":
+        """A stage of the Dockerfile on top of this image, built once for each set of inputs."""
+        engine, dockerfile = self.engine, _stage(stage)
+        key = digest(dockerfile, self.identity, arguments, *(files or {}).items())
+        tag = f"mgx-bisect:{stage}-{key[:12]}"
+        with lock(engine.home.lock_file(tag), cancel=task.cancel), _engine_errors():
+            if engine.lacks(tag, task):
+                events = engine.api.build(
+                    fileobj=_context({"Dockerfile": dockerfile.encode(), **(files or {})}),
+                    custom_context=True,
+                    tag=tag,
+                    buildargs={**arguments, "BASE_IMAGE": self.name},
+                    network_mode=os.environ.get("MGX_BISECT_NETWORK"),
+                    rm=True,
+                    forcerm=True,
+                    decode=True,
+                )
+                _follow(events, task, f"Building the image {tag} from {self.name}")
+        return engine.image(tag, task)
 
     @cached_property
     def _programs(self) -> dict[str, bool]:
@@ -194,7 +214,7 @@ class Image:
             entrypoint=[""],
             user=self.engine.user,
             working_dir=str(command.cwd),
-            environment={"LC_ALL": "C.UTF-8", **command.env},
+            environment={"LC_ALL": "C.UTF-8", **self.overrides, **command.env},
             labels={_HOME_LABEL: str(self.engine.home.cache), _OWNER_LABEL: owner},
             host_config=settings,
             **terminal,

@@ -5,6 +5,7 @@ from collections.abc import Sequence
 from pathlib import Path
 
 from mgx_bisect.builders.build import Install
+from mgx_bisect.builders.rocm import release
 from mgx_bisect.builders.sandbox import Command, Sandbox, Task, run
 from mgx_bisect.errors import BadInputError
 from mgx_bisect.home import Home
@@ -36,13 +37,24 @@ done
 """
 
 
+def _ask(home: Home, sandbox: Sandbox, script: str, *arguments: Path) -> str:
+    with home.scratch() as folder:
+        survey = Command(["sh", "-c", script, "sh", *map(str, arguments)], folder, {}, [folder])
+        return run(sandbox, survey, Task()).output
+
+
+def installed_rocm(home: Home, sandbox: Sandbox, root: Path = IMAGE_PREFIXES[0]) -> str | None:
+    """The version of the ROCm under a folder."""
+    stamps = _ask(home, sandbox, 'cat "$1"/.info/version "$1"/core-*/.info/version', root)
+    found = re.search(r"(?m)^\d+\.\d+(\.\d+)?", stamps)
+    return release(found[0]) if found else None
+
+
 def find_install(
     home: Home, sandbox: Sandbox, prefixes: Sequence[Path], where: str
 ) -> tuple[Install, dict[str, str]]:
     """The first MIGraphX under these prefixes, and facts that tell it from any other."""
-    with home.scratch() as folder:
-        survey = Command(["sh", "-c", _SURVEY, "sh", *map(str, prefixes)], folder, {}, [folder])
-        report = run(sandbox, survey, Task()).output
+    report = _ask(home, sandbox, _SURVEY, *prefixes)
 
     def values(name: str) -> list[str]:
         return re.findall(rf"(?m)^{name} (.+)$", report)

@@ -3,18 +3,23 @@
 import hashlib
 from collections.abc import Collection, Iterator
 from contextlib import contextmanager
-from dataclasses import dataclass
+from dataclasses import dataclass, field
+from functools import partial
 from pathlib import Path
 from typing import Any
 
-from mgx_bisect.builders.build import Build, Install, Order, Recipe
+from mgx_bisect.builders import gpu
+from mgx_bisect.builders.build import Build, BuildError, Install, Order, Recipe
 from mgx_bisect.builders.cmake import Project, cmake_options
+from mgx_bisect.builders.dependencies import Dependencies
 from mgx_bisect.builders.kept import Entry, KeptBuilds
+from mgx_bisect.builders.pins import read_pins
 from mgx_bisect.builders.profile import Profile
 from mgx_bisect.builders.sandbox import Sandbox, Task
 from mgx_bisect.builders.slices import Slicer
 from mgx_bisect.builders.slots import any_slot
 from mgx_bisect.builders.steps import Steps
+from mgx_bisect.builders.toolchain import Target
 from mgx_bisect.git import Checkout, Repository
 from mgx_bisect.home import Home
 from mgx_bisect.text import digest
@@ -37,7 +42,8 @@ def open_build(entry: Entry) -> Build:
     """A kept build of either kind. A slice has no compiler: its program is already linked."""
     compiler = entry.manifest.get("compiler")
     flags = (*compiler, f"-I{entry.folder / 'include'}") if compiler else ()
-    install = Install(entry.folder, (entry.folder / "lib",), flags, readable=(entry.folder,))
+    runtime = tuple(map(Path, entry.manifest.get("runtime", ())))
+    install = Install(entry.folder, (entry.folder / "lib",), flags, runtime, (entry.folder,))
     return Build(entry.folder, install, exact=bool(compiler), facts=entry.manifest["facts"])
 
 
@@ -48,13 +54,25 @@ class MigraphxBuilder:
     sandbox: Sandbox
     order: Order
     recipe: Recipe
+    failed: dict[str, BuildError] = field(default_factory=dict)  # dependencies, by their keys
+
+    @property
+    def _on_gpu(self) -> bool:
+        return self.order.toolchain.target is Target.GPU
+
+    @property
+    def _targets(self) -> tuple[str, ...]:
+        if not self._on_gpu:
+            return self.recipe.targets
+        return tuple(sorted({*gpu.TARGETS, *self.recipe.targets}))
 
     @property
     def key(self) -> str:
         """Of all that affects the whole build. The sha does not: only the files that it names."""
         tree = self.repository.tree(self.order.commit)
         patches = [patch.diff for patch in self.order.patches]
-        return digest(tree, patches, self._options, self.recipe.targets, self.sandbox.identity)
+        how = (self._options, self._targets, self.sandbox.identity, *self.order.pins)
+        return digest(tree, patches, *how)
 
     @property
     def _options(self) -> dict[str, str]:
@@ -63,13 +81,17 @@ class MigraphxBuilder:
     @contextmanager
     def whole(self, task: Task) -> Iterator[Build]:
         def make(into: Path) -> dict[str, Any]:
-            with self._configured(task) as (project, manifest):
-                manifest |= project.package(self.recipe.targets, into)
+            with self._configured(task) as (project, manifest, dependencies):
+                manifest |= project.package(self._targets, into)
                 key = profile_key(self.repository, self.order, None)
                 profile = Profile.load(self.home, key)
+                if self._on_gpu:
+                    gpu.require_mlir(project, self._options)
+                    gpu.complete(manifest, project, into)
+                    gpu.learn(profile, project, dependencies)
                 profile.learn(project)
                 profile.save(self.home, key)
-            return manifest | {"what": " ".join(self.recipe.targets)}
+            return manifest | {"what": " ".join(self._targets)}
 
         with KeptBuilds(self.home).use(self.key, make, task) as entry:
             yield open_build(entry)
@@ -84,7 +106,7 @@ class MigraphxBuilder:
         profile = Profile.load(self.home, key)
 
         def make(into: Path) -> dict[str, Any]:
-            with self._configured(task, program.parent) as (project, manifest):
+            with self._configured(task, program.parent) as (project, manifest, _):
                 slicer = Slicer(project)
                 # An operator that was needed at another commit may not exist at this one.
                 wanted = {*operators, *filter(slicer.knows, profile.operators)}
@@ -99,14 +121,27 @@ class MigraphxBuilder:
             yield open_build(entry)
 
     @contextmanager
-    def _configured(self, task: Task, *readable: Path) -> Iterator[tuple[Project, dict[str, Any]]]:
+    def _configured(
+        self, task: Task, *readable: Path
+    ) -> Iterator[tuple[Project, dict[str, Any], list[Entry]]]:
         family = digest(self.repository.git_dir, self._options, self.sandbox.identity)[:12]
         with any_slot(self.home, self.sandbox, family) as slot:
             task.progress("checking out")
             checkout = Checkout(self.repository, slot)
             applied = checkout.switch(self.order.commit, self.order.patches)
             checkout.clean()
-            project = Project(Steps(self.home, self.sandbox, task, slot, readable), self._options)
+            steps = Steps(self.home, self.sandbox, task, slot, readable)
+            options, dependencies = self._options, []
+            if self._on_gpu:
+                pins = read_pins(partial(_read, checkout.tree), self.order.pins)
+                provider = Dependencies(steps, checkout.tree, self.failed)
+                dependencies = provider.provide(pins, slot / gpu.PREFIX)
+                options = gpu.search_options(steps) | options
+            project = Project(steps, options)
             project.configure()
             facts = {"patches": ", ".join(applied)} if applied else {}
-            yield project, {"commit": self.order.commit, "facts": facts}
+            yield project, {"commit": self.order.commit, "facts": facts}, dependencies
+
+
+def _read(tree: Path, name: str) -> str | None:
+    return (tree / name).read_text(errors="replace") if (tree / name).is_file() else None

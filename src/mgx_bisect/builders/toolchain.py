@@ -1,14 +1,10 @@
-"""What a commit is built with, and the sandbox that has it."""
+"""What a commit is built with. This is plain data: it names an architecture, but no device."""
 
-import os
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from enum import StrEnum
 
-from mgx_bisect.builders.local import Host
 from mgx_bisect.builders.sandbox import Sandbox, Task
 from mgx_bisect.home import Home
-
-DEFAULT_BASE_IMAGE = "debian:13"
 
 
 class Builder(StrEnum):
@@ -26,18 +22,35 @@ class Toolchain:
     builder: Builder = Builder.DOCKER
     target: Target = Target.HOST
     base_image: str | None = None
+    rocm: str | None = None  # None for the one that the base image or the host has
+    arch: str | None = None  # what kernels are built for
+    python: bool = False  # whether the Python module is wanted
+    requirements: tuple[str, ...] = ()  # the Python packages that a replay needs
+
+    @property
+    def for_building(self) -> "Toolchain":
+        """Without what only a replay needs, so that cases share their builds."""
+        return replace(self, requirements=())
 
     def open(self, home: Home, task: Task) -> Sandbox:
         """The sandbox, with its image built if this is the first use."""
+        rocm = self.target is Target.GPU
         if self.builder is Builder.LOCAL:
-            return Host()
-        from mgx_bisect.builders.container import Engine
+            from mgx_bisect.builders import hosts
 
-        engine = Engine(home)
-        engine.tidy()
-        base = self.base_image or os.environ.get("MGX_BISECT_BASE_IMAGE") or DEFAULT_BASE_IMAGE
-        return engine.build("host", base, {}, task)
+            host = (
+                hosts.rocm_host(self.rocm, self.python) if rocm else hosts.plain_host(self.python)
+            )
+            return hosts.with_packages(host, self.requirements, rocm)
+        from mgx_bisect.builders import images
+
+        if rocm:
+            image = images.rocm_image(home, self.base_image, self.rocm, self.arch, task)
+        else:
+            image = images.host_image(home, self.base_image, self.python, task)
+        return images.with_packages(image, self.requirements, self.arch, task)
 
     def facts(self) -> dict[str, str]:
         """What is recorded with each observation."""
-        return {"builder": self.builder, "target": self.target}
+        arch = {"architecture": self.arch} if self.arch else {}
+        return {"builder": self.builder, "target": self.target, **arch}

@@ -10,6 +10,7 @@ from mgx_bisect.builders.build import Install
 from mgx_bisect.builders.sandbox import Command, Execution, Sandbox, Task, run
 from mgx_bisect.builders.slices import MISSING_OPERATOR
 from mgx_bisect.builders.steps import NO_SPACE
+from mgx_bisect.builders.toolchain import Target
 from mgx_bisect.cases.case import Repro
 from mgx_bisect.cases.files import sha256
 from mgx_bisect.cases.form import Place
@@ -19,6 +20,8 @@ from mgx_bisect.observations import Observation, Stage
 from mgx_bisect.text import digest
 
 _LARGEST_ATTACHMENT = 256 * 2**20
+# These are in the home folder by default, which is not fresh for a command on the user's own host.
+_GPU_CACHES = ("MIOPEN_USER_DB_PATH", "MIOPEN_CUSTOM_CACHE_DIR", "AMD_COMGR_CACHE_DIR")
 _LOADED = re.compile(r"calling init: (.*/(?:libmigraphx[^/]*|migraphx\.[^/]*so))$")
 
 
@@ -36,6 +39,7 @@ def environment(install: Install, sandbox: Sandbox, home: Path) -> dict[str, str
         "PATH": search_path("PATH", install.prefix / "bin"),
         "LD_LIBRARY_PATH": search_path("LD_LIBRARY_PATH", *install.libraries, *install.runtime),
         "PYTHONPATH": search_path("PYTHONPATH", *install.libraries),
+        "USER": "mgx-bisect",  # torch asks who runs it, and an image does not know the user's id
         "MGX_PREFIX": str(install.prefix),
         **dict.fromkeys(("HOME", "TMPDIR", "XDG_CACHE_HOME", "XDG_CONFIG_HOME"), str(home)),
     }
@@ -85,6 +89,8 @@ def execute(
     form, files = repro.form, repro.files(home)
     env = {f"MGX_FILE_{name.upper()}": str(path) for name, path in files.items()}
     env |= {"MGX_CASE": str(repro.base), "MGX_RESULT": str(scratch / "result")}
+    if repro.target is Target.GPU:
+        env |= {name: str(scratch / name.lower()) for name in _GPU_CACHES}
     command = replace(
         base,
         argv=form.argv(Place(repro.base, program, files)),

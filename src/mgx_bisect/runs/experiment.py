@@ -2,16 +2,19 @@
 
 import os
 import re
-from collections.abc import Sequence
+from collections.abc import Iterator, Sequence
+from contextlib import contextmanager
 from dataclasses import dataclass, replace
 from functools import cached_property
 
 from mgx_bisect.builders.build import Order, ShellRecipe
+from mgx_bisect.builders.devices import NoGpuError
+from mgx_bisect.builders.rocm import rocm_of
 from mgx_bisect.builders.sandbox import Task
-from mgx_bisect.builders.toolchain import Builder, Toolchain
-from mgx_bisect.cases.case import Repro
+from mgx_bisect.builders.toolchain import Builder, Target, Toolchain
+from mgx_bisect.cases.case import Repro, load
 from mgx_bisect.cases.replay import sieve
-from mgx_bisect.errors import BadInputError, CancelledError
+from mgx_bisect.errors import BadInputError, BrokenEnvironmentError, CancelledError
 from mgx_bisect.git import Patch, Repository
 from mgx_bisect.lab import Job, Lab
 from mgx_bisect.observations import Observation
@@ -26,6 +29,18 @@ _INCIDENTAL_VARIABLES = re.compile(
 )
 
 
+@contextmanager
+def pointing_to_host(repro: Repro) -> Iterator[None]:
+    """Where the GPU is at fault and the case can do without one, say so."""
+    try:
+        yield
+    except NoGpuError as error:
+        if repro.folder and Target.HOST in load(repro.folder).forms:
+            way_on = f"{repro.name} also has a form that needs no GPU: pass --target host."
+            raise BrokenEnvironmentError(f"{error}\n{way_on}") from error
+        raise
+
+
 @dataclass(frozen=True)
 class Experiment:
     store: Store
@@ -34,45 +49,75 @@ class Experiment:
     repro: Repro
     toolchain: Toolchain
     patches: tuple[Patch, ...] = ()
+    gpu: int | None = None
+    follows: bool = False  # whether each commit gets the ROCm that its own Dockerfile names
+    pins: tuple[str, ...] = ()
+
+    def holding(self, rocm: str) -> "Experiment":
+        return replace(self, toolchain=replace(self.toolchain, rocm=rocm), follows=False)
+
+    def following(self) -> "Experiment":
+        return replace(self, toolchain=replace(self.toolchain, rocm=None), follows=True)
+
+    def toolchain_at(self, commit: str) -> Toolchain:
+        if not self.follows:
+            return self.toolchain
+        return replace(self.toolchain, rocm=rocm_of(self.repository, commit))
 
     def prepare(self, task: Task) -> None:
         """Get the toolchain ready, so that a broken environment shows before any build."""
         self.store.home.require_space()
-        self.lab.identity(self.toolchain, task)
+        self._device()
+        if not self.follows:
+            self.lab.identity(self.toolchain, task)
+
+    def _device(self) -> list[str]:
+        if self.toolchain.target is Target.HOST:
+            return []
+        order = Order("", self.repro.form.recipe(self.repro.base), self.toolchain)
+        with pointing_to_host(self.repro):
+            return [self.lab.device(Job(self.repro, order, gpu=self.gpu))]
+
+    def _inherited(self) -> dict[str, str]:
+        """What the commands get of the user's environment, and may depend on."""
+        recipe = self.repro.form.recipe(self.repro.base)
+        inherits = isinstance(recipe, ShellRecipe) and self.toolchain.builder is Builder.LOCAL
+        env = os.environ.items() if inherits else ()
+        return {name: value for name, value in env if not _INCIDENTAL_VARIABLES.fullmatch(name)}
 
     def _conditions(self) -> str:
         """All that an observation depends on, other than the commit and the toolchain."""
         recipe = self.repro.form.recipe(self.repro.base)
-        inherits = isinstance(recipe, ShellRecipe) and self.toolchain.builder is Builder.LOCAL
-        env = os.environ.items() if inherits else ()
-        inherited = {
-            name: value for name, value in env if not _INCIDENTAL_VARIABLES.fullmatch(name)
-        }
         inputs = recipe.fingerprint if isinstance(recipe, ShellRecipe) else recipe
         patches = [patch.diff for patch in self.patches]
-        return digest(self.repro.fingerprint(self.store.home), inputs, patches, inherited)
+        case = self.repro.fingerprint(self.store.home)
+        return digest(case, inputs, patches, self._inherited(), *self.pins)
 
     @cached_property
     def subject(self) -> str:
         """The store's key for this experiment."""
-        identity = self.lab.identity(self.toolchain, Task())
-        return digest(self._conditions(), identity, self.toolchain.facts())
+        identity = "" if self.follows else self.lab.identity(self.toolchain, Task())
+        host = self.lab.measuring_host(self.toolchain) if self.repro.form.EXCLUSIVE else ""
+        return digest(self._conditions(), identity, self.toolchain.facts(), host, self._device())
 
     @cached_property
     def _fingerprint(self) -> str:
         return self.repro.fingerprint(self.store.home)
 
     def job(self, commit: str, exact: bool = True) -> Job:
-        return Job(self.repro, replace(self._order, commit=commit), exact)
+        order = replace(self._order, commit=commit, toolchain=self.toolchain_at(commit))
+        return Job(self.repro, order, exact, self.gpu)
 
     @cached_property
     def _order(self) -> Order:
         recipe = self.repro.form.recipe(self.repro.base)
         if isinstance(recipe, ShellRecipe):
-            # Such a build may depend on anything that the run does, so it is kept no longer.
-            lifetime = digest(self.subject, self.store.fresh_start(self.subject))
+            # A bare command's build may depend on anything that its run does, so it is kept no
+            # longer. Stored cases with one build command share the build.
+            scope = (recipe.fingerprint, self._inherited()) if self.repro.folder else self.subject
+            lifetime = digest(scope, self.store.fresh_start(self.subject))
             recipe = replace(recipe, fingerprint=lifetime)
-        return Order("", recipe, self.toolchain, self.patches)
+        return Order("", recipe, self.toolchain, self.patches, self.pins)
 
     def stored(self, commits: Sequence[str]) -> list[Observation]:
         """What was observed before, and would be again under the present limit and patterns."""
@@ -81,11 +126,22 @@ class Experiment:
             each
             for each in self.store.observations(self.subject, commits)
             if each.sieve in kept and (each.run_seconds >= limit) == each.timed_out
+            if not self.follows or self._is_current(each)
         ]
+
+    def _is_current(self, observation: Observation) -> bool:
+        """With no one toolchain in the key, each observation must show that its own is the same."""
+        toolchain = self.toolchain_at(observation.commit)
+        try:
+            identity = self.lab.identity(toolchain, Task(may_build=False))
+        except BrokenEnvironmentError:
+            return False
+        return identity.startswith(observation.facts["toolchain"])
 
     def observe(self, commit: str, task: Task, exact: bool = True) -> Observation:
         subject, fingerprint = self.subject, self._fingerprint
-        observation = self.lab.observe(self.job(commit, exact), task)
+        with pointing_to_host(self.repro):
+            observation = replace(self.lab.observe(self.job(commit, exact), task), commit=commit)
         if task.cancel.is_set():
             raise CancelledError
         if self.repro.fingerprint(self.store.home) != fingerprint:

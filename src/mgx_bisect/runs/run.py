@@ -1,10 +1,13 @@
 """`mgx-bisect run`, as a function."""
 
 import time
-from collections.abc import Callable
+from collections.abc import Callable, Sequence
 
 from mgx_bisect.bisect.answers import Question
+from mgx_bisect.builders.rocm import rocm_of
 from mgx_bisect.builders.sandbox import Task
+from mgx_bisect.builders.toolchain import Target
+from mgx_bisect.cases.case import Repro
 from mgx_bisect.git import Repository
 from mgx_bisect.home import Home
 from mgx_bisect.lab import Lab, LocalLab
@@ -26,11 +29,39 @@ def open_experiment(
 ) -> Experiment:
     """Checks the case and opens the repository. Nothing is built yet."""
     repro = choose_repro(settings, home)
-    patches, toolchain = setup.read_patches(settings), setup.choose_toolchain(settings, repro)
+    setup.read_patches(settings), setup.choose_toolchain(settings, repro)  # fail before a clone
     watcher.working("", "opening the repository (the first clone takes a while)")
     repository = Repository.open(settings.repo or ("." if settings.command else None), home)
     watcher.working("", None)
-    return Experiment(Store(home), repository, lab(home, repository), repro, toolchain, patches)
+    return make_experiment(settings, repro, repository, lab(home, repository), Store(home))
+
+
+def ready_experiment(
+    settings: Settings,
+    repro: Repro,
+    repository: Repository,
+    lab: Lab,
+    commits: Sequence[str],
+    store: Store,
+    watcher: Watcher | None = None,
+) -> Experiment:
+    """Prepared to observe these commits: on the ROCm that they share, else each on its own."""
+    experiment = make_experiment(settings, repro, repository, lab, store)
+    if experiment.follows and len(named := {rocm_of(repository, c) for c in commits}) == 1:
+        experiment = experiment.holding(*named)
+    prepare(experiment, settings, watcher or Watcher())
+    return experiment
+
+
+def make_experiment(
+    settings: Settings, repro: Repro, repository: Repository, lab: Lab, store: Store
+) -> Experiment:
+    toolchain = setup.choose_toolchain(settings, repro)
+    if repro.target is Target.GPU:
+        toolchain = setup.for_offered_gpu(toolchain, settings, lab.architectures())
+    gpu, follows = setup.gpu_index(settings), setup.leaves_rocm_open(toolchain)
+    patches = setup.read_patches(settings)
+    return Experiment(store, repository, lab, repro, toolchain, patches, gpu, follows)
 
 
 def ask(

@@ -1,9 +1,16 @@
 """Checks what the user asked for and turns it into an experiment and a question. Builds nothing."""
 
+from collections.abc import Sequence
+from dataclasses import replace
 from pathlib import Path
 
+from packaging.requirements import InvalidRequirement, Requirement
+
 from mgx_bisect.bisect.answers import Question
-from mgx_bisect.builders.toolchain import Builder, Toolchain
+from mgx_bisect.builders.build import Recipe
+from mgx_bisect.builders.devices import ARCHITECTURE, NoGpuError
+from mgx_bisect.builders.rocm import release, stream_of
+from mgx_bisect.builders.toolchain import Builder, Target, Toolchain
 from mgx_bisect.cases.case import Repro
 from mgx_bisect.errors import BadInputError
 from mgx_bisect.git import Patch, Repository
@@ -15,7 +22,61 @@ from mgx_bisect.text import short
 def choose_toolchain(settings: Settings, repro: Repro) -> Toolchain:
     """A bare command runs on the host unless told otherwise, as it would under `git bisect run`."""
     default = Builder.LOCAL if settings.command and not settings.base_image else Builder.DOCKER
-    return Toolchain(Builder(settings.builder or default), repro.target, settings.base_image)
+    recipe, on_gpu = repro.form.recipe(repro.base), repro.target is Target.GPU
+    requirements = requirements_of(repro)
+    module = isinstance(recipe, Recipe) and (on_gpu or "migraphx_py" in recipe.targets)
+    python = module or bool(requirements)
+    rocm, arch = settings.rocm and release(settings.rocm), _named_architecture(settings)
+    builder = Builder(settings.builder or default)
+    if rocm and builder is Builder.DOCKER and not settings.base_image:
+        stream_of(rocm)
+    if not on_gpu:
+        return Toolchain(
+            builder, Target.HOST, settings.base_image, None, None, python, requirements
+        )
+    return Toolchain(builder, Target.GPU, settings.base_image, rocm, arch, python, requirements)
+
+
+def requirements_of(repro: Repro) -> tuple[str, ...]:
+    for text in repro.form.pip_requirements():
+        try:
+            Requirement(text)
+        except InvalidRequirement as error:
+            raise BadInputError(
+                f"{repro.name}: '{text}' is not a Python requirement such as onnx>=1.16."
+            ) from error
+    return tuple(sorted(repro.form.pip_requirements()))
+
+
+def gpu_index(settings: Settings) -> int | None:
+    return int(settings.gpu) if settings.gpu and settings.gpu.strip().isdecimal() else None
+
+
+def _named_architecture(settings: Settings) -> str | None:
+    gpu = settings.gpu if gpu_index(settings) is None else None
+    for flag, text in (("--gpu takes an index or", gpu), ("--gpu-arch takes", settings.gpu_arch)):
+        if text is not None and not ARCHITECTURE.fullmatch(text.strip().lower()):
+            raise BadInputError(f"{flag} an architecture such as gfx942, not '{text}'.")
+    names = [text.strip().lower() for text in (settings.gpu_arch, gpu) if text]
+    if len({name.partition(":")[0] for name in names}) > 1:
+        raise NoGpuError(
+            f"Kernels for {names[0]} cannot run on a {names[1]}. Leave out --gpu-arch."
+        )
+    return names[0] if names else None
+
+
+def for_offered_gpu(toolchain: Toolchain, settings: Settings, offered: Sequence[str]) -> Toolchain:
+    """With the architecture of the GPU that will run it, unless one was named or there is none."""
+    index = gpu_index(settings) or 0
+    if toolchain.target is Target.HOST or toolchain.arch or index >= len(offered):
+        return toolchain
+    return replace(toolchain, arch=offered[index])
+
+
+def leaves_rocm_open(toolchain: Toolchain) -> bool:
+    """Whether the ROCm is for the commits to say: none was named, and none comes with the place."""
+    in_container = toolchain.target is Target.GPU and toolchain.builder is Builder.DOCKER
+    return in_container and not (toolchain.rocm or toolchain.base_image)
 
 
 def read_patches(settings: Settings) -> tuple[Patch, ...]:

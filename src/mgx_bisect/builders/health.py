@@ -1,0 +1,132 @@
+"""Lends a GPU to one replay, and tells a fault of the commit from a fault of the device."""
+
+import os
+import re
+from collections.abc import Callable, Sequence
+from dataclasses import dataclass, replace
+from pathlib import Path
+
+from mgx_bisect.builders.devices import OVERRIDE, Gpu, NoGpuError, host_variables, reserve
+from mgx_bisect.builders.hosts import EquippedHost
+from mgx_bisect.builders.local import Host
+from mgx_bisect.builders.sandbox import Command, Execution, Sandbox, Task, run
+from mgx_bisect.home import Home, write_atomically
+from mgx_bisect.observations import Observation
+
+_UNUSABLE = re.compile(
+    r"^.*(?:: No device\b|Failed to get device properties|Error setting device|No devices found|"
+    r"no ROCm-capable device|No (?:HIP|CUDA) GPUs are available|Unable to open /dev/kfd|"
+    r"ROCk module is NOT loaded|but MIGraphX was built for targets|hipErrorNoBinaryForGpu|"
+    r"no kernel image is available|invalid device function).*$",
+    re.M,
+)
+_FAULT = re.compile(
+    r"Memory access fault by GPU|HW Exception by GPU|HSA_STATUS_ERROR|GPU core dump"
+)
+_PATIENCE = 60
+_CANNOT_CHECK = 127
+# Fills device memory, which runs a kernel, and reads it back. It needs no MIGraphX and no compiler.
+_CHECK = f"""
+import ctypes as c, ctypes.util, os, sys
+own = os.environ.get("ROCM_PATH", "/opt/rocm") + "/lib/libamdhip64.so"
+name = own if os.path.exists(own) else ctypes.util.find_library("amdhip64")
+if not name:
+    print("libamdhip64.so was not found")
+    sys.exit({_CANNOT_CHECK})
+hip = c.CDLL(name)
+hip.hipGetErrorString.restype = c.c_char_p
+def call(function, *arguments):
+    status = getattr(hip, function)(*arguments)
+    if status:
+        sys.exit(function + ": " + hip.hipGetErrorString(status).decode())
+size, memory, copy = c.c_size_t(2**20), c.c_void_p(), c.create_string_buffer(2**20)
+call("hipMalloc", c.byref(memory), size)
+call("hipMemset", memory, 90, size)
+call("hipDeviceSynchronize")
+call("hipMemcpy", copy, memory, size, 2)
+if set(copy.raw) != {{90}}:
+    sys.exit("its memory did not keep what was written")
+"""
+
+
+def attach(sandbox: Sandbox, gpu: Gpu) -> Sandbox:
+    """The sandbox, with this GPU and no other."""
+    env = {OVERRIDE: os.environ[OVERRIDE]} if OVERRIDE in os.environ else {}
+    if isinstance(sandbox, Host):
+        return EquippedHost(sandbox, env | host_variables(gpu))
+    from mgx_bisect.builders.container import Image
+
+    assert isinstance(sandbox, Image)
+    devices = [f"{path}:{inside}:rw" for path, inside in gpu.files.items()]
+    return replace(sandbox, devices=devices, groups=gpu.groups, overrides=env)
+
+
+def grants_groups(sandbox: Sandbox) -> bool:
+    """Whether the host's groups can be given to it. A rootless engine has none to give."""
+    from mgx_bisect.builders.container import Image
+
+    return isinstance(sandbox, Image) and not sandbox.engine.rootless
+
+
+@dataclass(frozen=True)
+class Bench:
+    """A sandbox, and the GPUs that it may use."""
+
+    home: Home
+    sandbox: Sandbox
+    gpus: Sequence[Gpu]
+
+    def require_health(self, task: Task) -> None:
+        with reserve(self.gpus, task) as gpu:
+            self._vouch(gpu, "before the first build", task)
+
+    def observe(
+        self, replay: Callable[[Sandbox], Observation], expect: str | None, task: Task
+    ) -> Observation:
+        """Raises `BrokenEnvironmentError` if the run says more of the GPU than of the commit."""
+        with reserve(self.gpus, task) as gpu:
+            # The mark outlives a run that is killed, and a device that has failed its check.
+            if self._doubt(gpu).exists():
+                self.sandbox.tidy()
+                self._vouch(gpu, "after an earlier run", task, strict=False)
+            write_atomically(self._doubt(gpu), "")
+            observation = replay(attach(self.sandbox, gpu))
+            faulted = observation.timed_out or bool(_FAULT.search(observation.output))
+            if faulted or observation.exit_code:
+                _require_usable(gpu, observation.output, expect)
+                self._vouch(gpu, f"after a run ended ({observation.ending})", task, faulted)
+            self._doubt(gpu).unlink(missing_ok=True)
+        facts = {"architecture": gpu.arch, "driver": gpu.driver, "gpu": str(gpu.index)}
+        return replace(observation, facts={**observation.facts, **facts})
+
+    def _doubt(self, gpu: Gpu) -> Path:
+        return self.home.cache / "gpus" / f"renderD{gpu.minor}.unchecked"
+
+    def _vouch(self, gpu: Gpu, when: str, task: Task, strict: bool = True) -> None:
+        """Unless `strict`, an image that lacks the means to check gets the benefit of the doubt."""
+        task.progress("checking the GPU")
+        check = self._check(gpu, task)
+        if check.exit_code and (strict or check.exit_code != _CANNOT_CHECK):
+            last = check.output.strip().rpartition("\n")[2]
+            cause = f"no answer in {_PATIENCE} s" if check.timed_out else last
+            raise NoGpuError(
+                f"{gpu} failed its health check {when}: {cause}\nNo commit was marked. "
+                "See `dmesg`, and reset the GPU or reboot. If it has never passed, this ROCm "
+                f"may not support the GPU or its driver ({gpu.driver}): choose another with --rocm."
+            )
+
+    def _check(self, gpu: Gpu, task: Task) -> Execution:
+        with self.home.scratch() as folder:
+            env = {"HOME": str(folder)}
+            command = Command(["python3", "-c", _CHECK], folder, env, (), [folder], _PATIENCE)
+            return run(attach(self.sandbox, gpu), command, task)
+
+
+def _require_usable(gpu: Gpu, output: str, expect: str | None) -> None:
+    found = _UNUSABLE.search(output)
+    if found and not (expect and re.search(expect, found[0])):
+        raise NoGpuError(
+            f"{gpu} could not be used: {found[0].strip()[:300]}\nNo commit was marked. Check that "
+            f"this ROCm supports the GPU and its driver ({gpu.driver}), or choose another with "
+            "--rocm. `mgx-bisect doctor --gpu` tests the whole path."
+        )

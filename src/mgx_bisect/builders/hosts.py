@@ -1,0 +1,151 @@
+"""Finds on this host what a toolchain needs. Nothing is installed: what is missing is an error."""
+
+import os
+import shlex
+import sys
+import sysconfig
+from collections.abc import Callable, Mapping, Sequence
+from dataclasses import replace
+from functools import cached_property
+from importlib import metadata
+from pathlib import Path
+
+from packaging.requirements import Requirement
+
+from mgx_bisect.builders.local import Host
+from mgx_bisect.builders.rocm import release
+from mgx_bisect.builders.sandbox import Command, Process
+from mgx_bisect.errors import BrokenEnvironmentError
+from mgx_bisect.text import digest
+
+_BINDING = ("ROCM_PATH", "ROCR_VISIBLE_DEVICES", "HIP_VISIBLE_DEVICES")
+_SYSTEM_PYBIND11 = ("/usr/include/pybind11", "/usr/local/include/pybind11")
+
+
+class EquippedHost(Host):
+    """The host, with more in its environment and in what tells it from another."""
+
+    def __init__(self, base: Host, env: Mapping[str, str], *traits: object) -> None:
+        self._base, self._env, self._traits = base, env, traits
+
+    @cached_property
+    def env(self) -> Mapping[str, str]:
+        return {**self._base.env, **self._env}
+
+    @cached_property
+    def identity(self) -> str:
+        return digest(self._base.identity, self._env.get("CXX"), self._traits)
+
+    def start(self, command: Command, output: Callable[[bytes], None]) -> Process:
+        return super().start(self._bound(command), output)
+
+    def interact(self, command: Command) -> int:
+        return super().interact(self._bound(command))
+
+    def _bound(self, command: Command) -> Command:
+        """Even a command that inherits the user's environment gets this ROCm and this GPU."""
+        chosen = {name: self.env[name] for name in _BINDING if name in self.env}
+        return replace(command, env={**chosen, **command.env})
+
+
+def _joined(*paths: str | Path | None) -> str:
+    return os.pathsep.join(str(path) for path in paths if path)
+
+
+def _with_python(host: Host) -> Host:
+    """The running interpreter is `python3`. MIGraphX finds it by a script beside the real one."""
+    path = _joined(
+        Path(sys.executable).parent, host.env["PATH"], sysconfig.get_config_var("BINDIR")
+    )
+    host = EquippedHost(host, {"PATH": path}, sys.version)
+    version = sysconfig.get_python_version()
+    if not host.has(f"python{version}-config"):
+        raise BrokenEnvironmentError(
+            f"The Python module needs python{version}-config, which was not found. "
+            f"Install Python's headers (python{version}-dev), or pass --builder docker."
+        )
+    return host
+
+
+def plain_host(python: bool) -> Host:
+    if not python:
+        return Host()
+    host = _with_python(Host())
+    try:
+        pybind11 = metadata.distribution("pybind11")
+    except metadata.PackageNotFoundError:
+        if any(Path(folder).is_dir() for folder in _SYSTEM_PYBIND11):
+            return host
+        raise _missing(["pybind11"]) from None
+    prefixes = _joined(str(pybind11.locate_file("pybind11")), host.env.get("CMAKE_PREFIX_PATH"))
+    return EquippedHost(host, {"CMAKE_PREFIX_PATH": prefixes}, pybind11.version)
+
+
+def installed_rocms() -> dict[str, Path]:
+    """By version. The default one comes first, and then those installed beside it."""
+    default = Path(os.environ.get("ROCM_PATH") or "/opt/rocm")
+    found: dict[str, Path] = {}
+    for root in [default, *sorted(default.glob("core-*")), *sorted(default.parent.glob("rocm-*"))]:
+        if (stamp := root / ".info/version").is_file():
+            found.setdefault(release(stamp.read_text()), root)
+    return found
+
+
+def rocm_host(wanted: str | None, python: bool) -> Host:
+    rocms = installed_rocms()
+    version = wanted or next(iter(rocms), "")
+    if version not in rocms:
+        raise BrokenEnvironmentError(
+            f"This host has {'ROCm ' + ', '.join(rocms) + ' but not' if rocms else 'no ROCm'} "
+            f"{wanted or 'under /opt/rocm'}. Install it, set ROCM_PATH, or pass --builder docker."
+        )
+    root = rocms[version]
+    clang = next((p for p in (root / "llvm/bin", root / "lib/llvm/bin") if p.is_dir()), root)
+    if not (clang / "clang++").is_file():
+        raise BrokenEnvironmentError(
+            f"The ROCm under {root} has no compiler. Install its development packages, "
+            "or pass --builder docker."
+        )
+    host = _with_python(Host()) if python else Host()
+    env = {
+        "MGX_ROCM": version,
+        "ROCM_PATH": str(root),
+        "CC": str(clang / "clang"),
+        "CXX": str(clang / "clang++"),
+        "LD_LIBRARY_PATH": _joined(root / "lib", host.env.get("LD_LIBRARY_PATH")),
+    }
+    return EquippedHost(host, env, version, (clang / "clang++").stat().st_mtime)
+
+
+def with_packages(host: Host, requirements: Sequence[str], rocm: bool) -> Host:
+    """Checks that the running interpreter has these packages."""
+    if not requirements:
+        return host
+    versions = {text: _version(text) for text in requirements}
+    if lacking := [text for text, version in versions.items() if not version]:
+        raise _missing(lacking)
+    for text, version in versions.items():
+        if rocm and Requirement(text).name.lower() == "torch" and "rocm" not in version:
+            raise BrokenEnvironmentError(
+                f"torch {version} is not a build for ROCm. Install AMD's, or pass --builder docker."
+            )
+    return EquippedHost(host, {}, versions)
+
+
+def _version(text: str) -> str:
+    """The installed version that meets a requirement, or nothing."""
+    requirement = Requirement(text)
+    if requirement.marker and not requirement.marker.evaluate():
+        return "not needed"
+    try:
+        version = metadata.version(requirement.name)
+    except metadata.PackageNotFoundError:
+        return ""
+    return version if requirement.specifier.contains(version, prereleases=True) else ""
+
+
+def _missing(requirements: Sequence[str]) -> BrokenEnvironmentError:
+    command = shlex.join([sys.executable, "-m", "pip", "install", *requirements])
+    return BrokenEnvironmentError(
+        f"This Python lacks {', '.join(requirements)}. Run `{command}`, or pass --builder docker."
+    )

@@ -1,0 +1,80 @@
+"""ROCm's releases: how they are named, where each is published, and which one a commit asks for."""
+
+import re
+from dataclasses import dataclass
+
+from mgx_bisect.errors import BadInputError
+from mgx_bisect.git import Repository
+from mgx_bisect.text import short
+
+# The first is how a Dockerfile names AMD's packages up to 7.2, and the second TheRock's.
+_NAMED = re.compile(r"""rocm/apt/(\d[\d.]*)|^ARG +ROCM_VERSION=["']?(\d[\d.]*)""", re.M)
+
+
+@dataclass(frozen=True)
+class Stream:
+    """Releases that are packaged alike, from `first` to `last` by major and minor number."""
+
+    first: tuple[int, int]
+    last: tuple[int, int]
+    base_image: str
+    wheels: str
+    source: str = ""  # of TheRock's packages. The Dockerfile knows where the older ones are.
+    key: str = ""
+
+    @property
+    def therock(self) -> bool:
+        return bool(self.source)
+
+
+_STREAMS = (
+    Stream((5, 3), (7, 2), "ubuntu:22.04", "https://repo.radeon.com/rocm/manylinux"),
+    # 7.13 is a preview, but upstream's first Dockerfile for TheRock names it.
+    Stream(
+        (7, 13),
+        (7, 99),
+        "ubuntu:24.04",
+        "https://repo.amd.com/rocm/whl-multi-arch/",
+        "https://repo.amd.com/rocm/packages-multi-arch",
+        "https://repo.amd.com/rocm/packages-multi-arch/gpg/rocm.gpg",
+    ),
+    Stream(
+        (10, 0),
+        (99, 99),
+        "ubuntu:24.04",
+        "https://stable.repo.amd.com/rocm/whl-next/",
+        "https://stable.repo.amd.com/rocm/core/packages",
+        "https://stable.repo.amd.com/rocm/gpg/packages.gpg",
+    ),
+)
+
+
+def numbers(version: str) -> tuple[int, ...]:
+    return tuple(map(int, version.split(".")))
+
+
+def stream_of(version: str) -> Stream:
+    for stream in _STREAMS:
+        if stream.first <= numbers(version)[:2] <= stream.last:
+            return stream
+    raise BadInputError(
+        f"There are no packages of ROCm {version} to install. They exist for 5.3 to 7.2, 7.13 and "
+        "later 7.x, and from 10.0. For another, give an image that has it as --base-image."
+    )
+
+
+def release(text: str) -> str:
+    """A version as AMD's package sources spell it: 6.4 for 6.4.0, and no third part for TheRock."""
+    found = re.fullmatch(r"(?:rocm|therock)?[ -]?v?(\d+\.\d+)(\.\d+)?(?:-\w+)?", text.strip(), re.I)
+    if not found:
+        raise BadInputError(f"'{text}' is not a ROCm version such as 6.4.2 or 7.14.")
+    short_form = found[2] in (None, ".0") or numbers(found[1]) >= (7, 9)
+    return found[1] if short_form else found[1] + found[2]
+
+
+def rocm_of(repository: Repository, commit: str) -> str:
+    """The version that upstream built this commit with."""
+    for name in ("Dockerfile", "hip-clang.docker"):
+        if found := _NAMED.search(repository.read(commit, name) or ""):
+            return release((found[1] or found[2]).rstrip("."))
+    raise BadInputError(f"The Dockerfile of {short(commit)} names no ROCm version. Give --rocm.")
