@@ -9,6 +9,7 @@ from collections.abc import Iterable, Sequence
 from datetime import datetime
 from enum import StrEnum
 from itertools import accumulate
+from typing import ClassVar
 
 from pydantic import BaseModel
 
@@ -210,6 +211,7 @@ class Sweep(BaseModel):
     number: int
     started: float
     ended: float | None = None  # None while it runs, or if it was killed
+    announced: bool = False  # until it is, the next sweep takes over its number and its changes
     out_of_time: bool = False
     problems: list[Problem] = []
     undelivered: int = 0  # notifications that the next sweep will try again
@@ -241,11 +243,13 @@ class Footing(BaseModel):
     origin: Origin
     fails: int = 0  # runs since it began to fail
     passes: int = 0
-    streak: int = 0  # passes since a flaky case last failed
+    streak: int = 0  # of a flaky case: its latest passes in a row or, if negative, its failures
 
 
 class Track(Subject):
     """All that is remembered of a case on a branch from one sweep to the next."""
+
+    NAMING: ClassVar[set[str]] = {"repository", "branch", "case", "target", "arch"}
 
     repository: str
     branch: str
@@ -258,6 +262,7 @@ class Track(Subject):
     origin: Origin = Origin(since=0)
     footing: Footing | None = None
     failed_at: str | None = None  # the last commit where it was seen to fail
+    passed_at: str | None = None
     news: State | None = None  # shown in place of the plain state, until the next sweep
     news_of: int = 0  # that sweep's number
     marks: list[Mark] = []
@@ -268,7 +273,7 @@ class Track(Subject):
 
     @property
     def key(self) -> str:
-        return self.model_dump_json(include={"repository", "branch", "case", "target", "arch"})
+        return self.model_dump_json(include=self.NAMING)
 
     def standing(self, times: Sequence[float], sweep: int) -> Standing:
         """For display, given the times of the branch's heads and the latest sweep's number."""

@@ -1,0 +1,83 @@
+"""`schedule`."""
+
+import os
+import sys
+from pathlib import Path
+from typing import Annotated, Any, Literal
+
+import typer
+from typer import Argument, Option
+
+from mgx_bisect.errors import BadInputError
+
+# What a timer would lack of the present environment. None of these holds a secret.
+_VARIABLES = (
+    *("PATH", "DOCKER_HOST", "DOCKER_CONTEXT", "XDG_DATA_HOME", "XDG_CACHE_HOME"),
+    *("MGX_BISECT_HOME", "MGX_BISECT_BASE_IMAGE", "MGX_BISECT_CACHE_GB", "MGX_BISECT_COMPILE_JOBS"),
+)
+
+
+def schedule(
+    context: typer.Context,
+    kind: Annotated[
+        Literal["systemd", "cron", "github"], Argument(help="What is to start the sweep.")
+    ] = "systemd",
+    flags: Annotated[
+        list[str] | None, Argument(metavar="[-- SWEEP FLAGS...]", help="Passed on to `sweep`.")
+    ] = None,
+    config: Annotated[Path | None, Option(metavar="FILE", help="The sweep's settings.")] = None,
+    at: Annotated[str, Option(metavar="HH:MM", help="When, every day. UTC on GitHub.")] = "02:00",
+    name: Annotated[str, Option(help="Tells one schedule from another.")] = "mgx-bisect-sweep",
+    install: Annotated[
+        bool, Option("--install", help="Install the timer or the cron line for this user.")
+    ] = False,
+) -> None:
+    """Print or install a systemd user timer or a cron line, or print a GitHub Actions workflow."""
+    import platformdirs
+
+    from mgx_bisect.home import Home
+    from mgx_bisect.sweep import schedule as forms
+
+    if install and kind == "github":
+        raise BadInputError("A workflow is not installed. Save it under .github/workflows/.")
+    arguments = [*(["--config", str(config)] if config else []), *(flags or ())]
+    _check(context, arguments)
+    plan = forms.Schedule(
+        name,
+        *forms.time_of_day(at),
+        program=[sys.executable, "-m", "mgx_bisect"],
+        arguments=arguments,
+        folder=Path.cwd(),
+        env={each: os.environ[each] for each in _VARIABLES if os.environ.get(each)},
+        log=Home.find().data / f"{name}.log",
+    )
+    if kind == "github":
+        print(forms.workflow(plan), end="")
+    elif kind == "cron" and install:
+        forms.install_cron_line(plan)
+        print(f"Added to your crontab. The sweep's output goes to {plan.log}.")
+    elif kind == "cron":
+        plan.log.parent.mkdir(parents=True, exist_ok=True)
+        print(forms.cron_line(plan), end="")
+    elif install:
+        forms.install_units(plan, folder := platformdirs.user_config_path() / "systemd" / "user")
+        print(f"Installed and started {folder / name}.timer.")
+        print("To have it fire while you are logged out, run: loginctl enable-linger")
+    else:
+        print("\n".join(f"# {file}\n{text}" for file, text in forms.units(plan).items()), end="")
+
+
+def _check(context: typer.Context, arguments: list[str]) -> None:
+    """Find a mistake now, rather than at night."""
+    from mgx_bisect.cli import options
+    from mgx_bisect.sweep.settings import WEBHOOK_VARIABLE, load
+
+    root: Any = context.find_root()
+    parsed = root.command.get_command(root, "sweep").make_context("sweep", list(arguments), root)
+    given = options.given({name: v for name, v in parsed.params.items() if v != ()})
+    if "webhook" in given:
+        raise BadInputError(
+            "A schedule is not a safe place for a webhook's URL. "
+            f"Put it in the settings file or, on GitHub, in the secret {WEBHOOK_VARIABLE}."
+        )
+    load(Path(given["config"]) if "config" in given else None, given)

@@ -1,0 +1,20 @@
+"""`status`."""
+
+from mgx_bisect.cli import options
+
+
+def status(as_json: options.Json = False) -> None:
+    """Show where each swept case stands, and what the last sweep found."""
+    from mgx_bisect.home import Home
+    from mgx_bisect.reports.privacy import Censor
+    from mgx_bisect.store import Store
+
+    board = Censor().model(Store(Home.find()).board())
+    if as_json:
+        print(board.model_dump_json(indent=2))
+        return
+    from rich.console import Console
+
+    from mgx_bisect.sweep import terminal
+
+    terminal.show(board, Console(highlight=False))

@@ -1,0 +1,95 @@
+"""Tells a webhook and a command of each change. Neither, nor what it answers, is ever shown."""
+
+import html
+import http.client
+import json
+import os
+import subprocess
+import urllib.error
+import urllib.request
+from collections.abc import Callable
+from functools import partial
+
+from mgx_bisect.reports.privacy import Censor
+from mgx_bisect.runs.watcher import Watcher
+from mgx_bisect.standing import Change, together
+from mgx_bisect.store import Store
+from mgx_bisect.sweep.settings import SweepSettings
+
+_WEBHOOK_SECONDS = 20
+_COMMAND_SECONDS = 120
+_LONGEST_MESSAGE = 3000
+
+
+class _UndeliveredError(Exception):
+    pass
+
+
+def channels(settings: SweepSettings) -> dict[str, Callable[[Change], None]]:
+    ways = {"webhook": (_post, settings.webhook), "command": (_run, settings.on_change)}
+    return {name: partial(send, to.get_secret_value()) for name, (send, to) in ways.items() if to}
+
+
+def deliver(store: Store, settings: SweepSettings, watcher: Watcher) -> int:
+    """Send what is waiting, the oldest first. Returns how many notifications still wait."""
+    waiting = 0
+    for name, send in channels(settings).items():
+        for group in together(store.undelivered(name)):
+            try:
+                send(Censor().model(Change.of(group)))
+            except _UndeliveredError as error:
+                # Later ones wait too, or a fix would be announced before its break.
+                waiting += len(together(store.undelivered(name)))
+                watcher.say(f"The {name} failed: {error}. The next sweep will try again.")
+                break
+            store.mark_delivered(name, group)
+    return waiting
+
+
+def message(change: Change) -> str:
+    lines = [("Regression. " if change.regression else "") + change.summary]
+    if commit := change.commit:
+        lines += [
+            f"{change.culprit} by {commit.author}",
+            commit.pull_request_url or commit.url or "",
+        ]
+    first = change.cases[0]
+    lines += [first.reason, f"Details: mgx-bisect report {first.run}" if first.run else ""]
+    return "\n".join(filter(None, lines))[:_LONGEST_MESSAGE]
+
+
+class _NoRedirects(urllib.request.HTTPRedirectHandler):
+    """A redirected POST becomes a GET, which would succeed and deliver nothing."""
+
+    def redirect_request(self, *_: object, **__: object) -> None:
+        return None
+
+
+def _post(url: str, change: Change) -> None:
+    # Slack reads <...> as links and mentions, so a commit's subject could page a whole channel.
+    body = json.dumps({"text": html.escape(message(change), quote=False), "mrkdwn": False})
+    headers = {"Content-Type": "application/json", "X-Mgx-Bisect-Change": str(change.id)}
+    try:
+        request = urllib.request.Request(url, body.encode(), headers)
+        urllib.request.build_opener(_NoRedirects).open(request, timeout=_WEBHOOK_SECONDS).close()
+    except urllib.error.HTTPError as error:
+        raise _UndeliveredError(f"it answered HTTP {error.code}") from None
+    except (OSError, ValueError, http.client.HTTPException) as error:
+        cause = getattr(error, "reason", error)
+        raise _UndeliveredError(getattr(cause, "strerror", None) or type(cause).__name__) from None
+
+
+def _run(command: str, change: Change) -> None:
+    try:
+        done = subprocess.run(
+            ["sh", "-c", command],
+            input=json.dumps({"version": 1, **change.model_dump(mode="json")}).encode() + b"\n",
+            env=os.environ | {"MGX_MESSAGE": message(change)},
+            stdout=subprocess.DEVNULL,
+            stderr=subprocess.DEVNULL,
+            timeout=_COMMAND_SECONDS,
+        )
+    except subprocess.TimeoutExpired:
+        raise _UndeliveredError(f"it took more than {_COMMAND_SECONDS} s") from None
+    if done.returncode:
+        raise _UndeliveredError(f"it ended with exit {done.returncode}")

@@ -1,0 +1,127 @@
+"""What counts as bad in a sweep's searches, where it may be any failure or not building at all."""
+
+import re
+from collections.abc import Sequence
+from dataclasses import dataclass, replace
+
+from mgx_bisect.bisect.answers import Conclusion, Question
+from mgx_bisect.bisect.planner import Oracle
+from mgx_bisect.cases.form import Form
+from mgx_bisect.cases.judge import Judge
+from mgx_bisect.cases.signature import Signature, learn
+from mgx_bisect.observations import Observation, Observations, Tallies, Tally, Verdict
+from mgx_bisect.standing import Outcome
+from mgx_bisect.sweep.sharing import FAILED_BUILDS_TO_BELIEVE
+from mgx_bisect.text import plain
+
+_NUMBER = re.compile(r"(?:- )?\b\d\w*(?: [-+.] \d\w*)*")
+
+
+def any_failure(form: Form) -> Oracle:
+    """With no bad end to learn from, what the case expects is a failure whatever the exit code."""
+    oracle = form.oracle(any_failure=True)
+    if type(oracle) is Judge:
+        return Judge(replace(oracle.rules, trust_exit=False), any_failure=True)
+    return oracle
+
+
+def outcome_of(tally: Tally, observations: Sequence[Observation]) -> Outcome | None:
+    """None if it takes another run to say."""
+    if tally.verdict is Verdict.UNSETTLED:
+        return None
+    if tally.verdict is Verdict.BUILD_FAILED:
+        unsure = observations[0].exact and len(observations) < FAILED_BUILDS_TO_BELIEVE
+        return None if unsure else Outcome.UNBUILDABLE
+    if tally.verdict is Verdict.BAD:
+        return Outcome.FLAKY if tally.passes else Outcome.FAILING
+    return Outcome.PASSING if tally.verdict is Verdict.GOOD else Outcome.UNTESTABLE
+
+
+@dataclass(frozen=True)
+class Failure:
+    """One way to fail: the one that the case expects, or else one with a learned signature."""
+
+    expect: str | None
+    signature: Signature | None  # None for the expected one
+
+    @classmethod
+    def of(
+        cls, expect: str | None, failures: Sequence[Observation], passes: Sequence[Observation]
+    ) -> "Failure":
+        if any(map(cls(expect, None).matches, failures)):
+            return cls(expect, None)
+        learned = learn(failures, passes)
+        # Counts and measured errors drift from commit to commit while the bug stays the same.
+        templates = tuple(_NUMBER.sub("…", template) for template in learned.templates)
+        return cls(expect, replace(learned, templates=templates))
+
+    def matches(self, observation: Observation) -> bool:
+        expected = bool(self.expect and re.search(self.expect, plain(observation.output), re.M))
+        if self.signature is None:
+            return expected
+        return not expected and self.signature.matches(observation)
+
+    def __str__(self) -> str:
+        return str(self.signature or f"output that matches /{self.expect}/")
+
+
+@dataclass(frozen=True)
+class _Derived:
+    """An oracle that knows what it looks for from the start, and so learns nothing."""
+
+    base: Oracle
+    description: str
+
+    def calibrate(self, question: Question, seen: Observations) -> None:
+        pass
+
+    def describe(self) -> str:
+        return self.description
+
+    def remarks(self, conclusion: Conclusion, tallies: Tallies) -> Sequence[str]:
+        return ()
+
+
+@dataclass(frozen=True)
+class FailsSo(_Derived):
+    """Bad is failing in one way. Good is passing, or failing in any other way."""
+
+    like: Failure | None = None  # None for any
+    unlike: Failure | None = None
+
+    def _counts(self, failure: Observation) -> bool:
+        excluded = self.unlike and self.unlike.matches(failure)
+        return not excluded and (not self.like or self.like.matches(failure))
+
+    def tally(self, observations: Sequence[Observation]) -> Tally:
+        tally = self.base.tally(observations)
+        if tally.verdict is not Verdict.BAD:
+            return tally
+        bad = [each for each in failures_among(self.base, observations) if self._counts(each)]
+        others = tally.passes + tally.fails - len(bad)
+        if not bad:
+            return Tally(Verdict.GOOD, others, 0, f"another failure, {tally.reason}", tally.shown)
+        return replace(self.base.tally(bad[:1] * 2), passes=max(others, 0), fails=len(bad))
+
+
+@dataclass(frozen=True)
+class Blocked(_Derived):
+    """Bad is being unbuildable, or being untestable. Good is getting further than that."""
+
+    block: Outcome
+
+    def tally(self, observations: Sequence[Observation]) -> Tally:
+        tally = self.base.tally(observations)
+        outcome, runs = outcome_of(tally, observations), len(observations)
+        if outcome is None:
+            return replace(tally, verdict=Verdict.UNSETTLED, passes=0, fails=0)
+        if outcome is self.block:
+            return replace(tally, verdict=Verdict.BAD, passes=0, fails=runs)
+        if outcome is Outcome.UNBUILDABLE:
+            return tally
+        return Tally(Verdict.GOOD, runs, shown=tally.shown)
+
+
+def failures_among(oracle: Oracle, observations: Sequence[Observation]) -> list[Observation]:
+    # Each is judged twice over, because a time-out counts only once it has been repeated.
+    return [each for each in observations if oracle.tally([each, each]).verdict is Verdict.BAD]

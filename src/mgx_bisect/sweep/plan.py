@@ -1,0 +1,51 @@
+"""What a sweep will replay: its cases, in which forms, and on which architectures."""
+
+from collections.abc import Iterator
+from pathlib import Path
+
+from mgx_bisect.builders.toolchain import Target
+from mgx_bisect.cases import library
+from mgx_bisect.cases.case import FILE_NAME, Case
+from mgx_bisect.errors import BadInputError, suggest
+from mgx_bisect.home import Home
+from mgx_bisect.result import Settings
+from mgx_bisect.sweep.settings import SweepSettings
+
+
+def case_folders(settings: SweepSettings, home: Home) -> dict[str, Path]:
+    """By name. No case is read yet, so that one that is malformed does not stop the rest."""
+    stored = library.stored(home)
+    if not settings.cases:
+        return stored
+    folders: dict[str, Path] = {}
+    for given in settings.cases:
+        for name, folder in _folders(given, stored).items():
+            if folders.setdefault(name, folder.resolve()) != folder.resolve():
+                raise BadInputError(
+                    f"Two cases are named '{name}': {folders[name]} and {folder}. Rename one."
+                )
+    return folders
+
+
+def _folders(given: str, stored: dict[str, Path]) -> dict[str, Path]:
+    path = Path(given).expanduser().resolve()
+    path = path.parent if path.name == FILE_NAME else path
+    if (path / FILE_NAME).is_file():
+        return {path.name: path}
+    if found := library.folders_in(path):
+        return found
+    if given in stored:
+        return {given: stored[given]}
+    if path.is_dir():
+        raise BadInputError(f"{given} holds no case: none of its folders has a {FILE_NAME}.")
+    raise BadInputError(f"'{given}' is neither a folder nor a stored case.{suggest(given, stored)}")
+
+
+def forms(case: Case, settings: SweepSettings) -> Iterator[Settings]:
+    """The arguments of `run` for each form and GPU that the case is swept on."""
+    targets = settings.targets or (("gpu",) if settings.gpus else (case.repro().target,))
+    for target in dict.fromkeys(map(Target, targets)):
+        if target in case.forms:
+            gpus = settings.gpus if target is Target.GPU else ()
+            for gpu in dict.fromkeys(gpus or (None,)):
+                yield settings.for_run(case.folder, target, gpu)

@@ -1,0 +1,238 @@
+"""`mgx-bisect sweep`, as a function."""
+
+import os
+import time
+from collections.abc import Callable, Iterator, Sequence
+from contextlib import contextmanager, suppress
+from functools import cache
+from itertools import product
+from pathlib import Path
+
+from mgx_bisect.builders.rocm import rocm_of
+from mgx_bisect.cases import case as case_file
+from mgx_bisect.errors import BadInputError, BrokenEnvironmentError, Error
+from mgx_bisect.git import Repository
+from mgx_bisect.home import Home, try_lock
+from mgx_bisect.lab import LocalLab
+from mgx_bisect.reports.dashboard import write_dashboard
+from mgx_bisect.reports.privacy import Censor
+from mgx_bisect.result import Settings
+from mgx_bisect.revisions import Resolver
+from mgx_bisect.runs.repros import choose_repro
+from mgx_bisect.runs.run import LabFactory, make_experiment, prepare
+from mgx_bisect.runs.watcher import Watcher
+from mgx_bisect.standing import Board, Head, Problem, Sweep, Track
+from mgx_bisect.store import Store
+from mgx_bisect.sweep import notify, past, plan
+from mgx_bisect.sweep.line import Line
+from mgx_bisect.sweep.settings import SweepSettings
+from mgx_bisect.sweep.sharing import Budget, OutOfTimeError, Shared, SweptExperiment
+from mgx_bisect.sweep.tracing import OverturnedError, PostponedError
+from mgx_bisect.text import short
+
+
+class Summary(Board):
+    dashboard: str
+    exit_code: int
+
+
+def sweep(
+    settings: SweepSettings,
+    home: Home,
+    watcher: Watcher | None = None,
+    lab: LabFactory = LocalLab,
+    announce: Callable[[Summary], None] = lambda _: None,
+) -> Summary:
+    """A sweep has ended only once it is announced. One that is killed sooner is taken up again."""
+    watcher, budget = watcher or Watcher(), Budget(settings.budget)
+    folders = plan.case_folders(settings, home)
+    with _alone(home):
+        store = Store(home)
+        record = _begin(store)
+        work = _Work(settings, store, watcher, cache(lab), record, Shared(budget))
+        work.do(folders)
+        record.undelivered = notify.deliver(store, settings, watcher)
+        store.save_sweep(record)
+        summary = _summary(store, record)
+        announce(summary)
+        store.save_sweep(record.model_copy(update={"announced": True}))
+    return summary
+
+
+@contextmanager
+def _alone(home: Home) -> Iterator[None]:
+    path = home.data / "sweep.lock"
+    with try_lock(path) as taken:
+        if not taken:
+            raise BrokenEnvironmentError(
+                f"Another sweep is already running in {home.data} ({path.read_text()}), "
+                "so this one leaves. `mgx-bisect status` shows how far it has come."
+            )
+        path.write_text(f"process {os.getpid()}, since {time.strftime('%Y-%m-%d %H:%M')}")
+        yield
+
+
+def _begin(store: Store) -> Sweep:
+    last = store.last_sweep()
+    return Sweep(number=last.number + last.announced if last else 1, started=time.time())
+
+
+def _summary(store: Store, record: Sweep) -> Summary:
+    board = Censor().model(store.board())
+    regression = any(change.regression for change in board.changes)
+    code = 1 if regression else max((each.exit_code for each in record.problems), default=0)
+    return Summary(**dict(board), dashboard=str(write_dashboard(store)), exit_code=code)
+
+
+class _Work:
+    def __init__(
+        self,
+        settings: SweepSettings,
+        store: Store,
+        watcher: Watcher,
+        lab: LabFactory,
+        record: Sweep,
+        shared: Shared,
+    ) -> None:
+        self._settings = settings
+        self._store = store
+        self._watcher = watcher
+        self._lab = lab
+        self._record = record
+        self._shared = shared
+
+    def do(self, folders: dict[str, Path]) -> None:
+        # A mistake that concerns the whole sweep ends it before it counts as one.
+        with self._noting(only=BrokenEnvironmentError):
+            repository = self._open()
+            resolver = Resolver(repository, refreshed=True)
+            heads = self._heads(repository, resolver)
+            since = resolver.resolve(self._settings.since)[0] if self._settings.since else None
+            self._store.save_sweep(self._record)
+            lines = self._lines(repository, folders, heads)
+            try:
+                self._sweep(repository, lines, since)
+            except OutOfTimeError:
+                self._record.out_of_time = True
+        self._record.ended = time.time()
+
+    @contextmanager
+    def _noting(
+        self, about: str = "", tracks: Sequence[Track] = (), only: type[Error] = Error
+    ) -> Iterator[None]:
+        """What goes wrong with one part is kept for the report, and the rest goes on."""
+        try:
+            yield
+        except (only, OverturnedError) as error:
+            code, message = getattr(error, "exit_code", 0), Censor().text(str(error))
+            if not any(each.message.endswith(message) for each in self._record.problems):
+                problem = Problem(
+                    message=f"{about}: {message}" if about else message, exit_code=code
+                )
+                self._record.problems.append(problem)
+            for track in tracks:
+                track.problem = message
+                self._store.save_track(track)
+
+    def _open(self) -> Repository:
+        self._watcher.working("", "fetching (the first clone takes a while)")
+        try:
+            repository = Repository.open(self._settings.repo, self._store.home)
+            with self._noting():  # what was fetched before may still have work in it
+                repository.fetch()
+        finally:
+            self._watcher.working("", None)
+        return repository
+
+    def _heads(self, repository: Repository, resolver: Resolver) -> dict[str, Head]:
+        heads = {}
+        for branch in dict.fromkeys(self._settings.branches or [repository.mainline]):
+            with self._noting():
+                heads[branch] = head = self._head(repository, branch, resolver.resolve(branch)[0])
+                self._watcher.say(f"{branch} is at {short(head.commit)} {head.subject}")
+        if not heads and (last := self._record.problems[-1]).exit_code == BadInputError.exit_code:
+            raise BadInputError(last.message)
+        return heads
+
+    def _head(self, repository: Repository, branch: str, commit: str) -> Head:
+        swept = self._store.heads(repository.location, branch)
+        if swept and swept[-1].commit == commit:
+            return swept[-1]
+        # Heads are kept in the order of their times, even if the clock is set back.
+        head = past.head_at(repository, commit, max([time.time(), *(h.time + 1e-3 for h in swept)]))
+        self._store.add_head(repository.location, branch, head)
+        return head
+
+    def _lines(
+        self, repository: Repository, folders: dict[str, Path], heads: dict[str, Head]
+    ) -> list[Line]:
+        """Those that have waited longest come first, so that a short budget starves none."""
+        known = {t.key: t for t in self._store.tracks() if t.repository == repository.location}
+        for track in known.values():
+            if not (track.retired or track.case in folders or Path(track.folder).is_dir()):
+                self._store.save_track(track.model_copy(update={"retired": True}))
+        lines: dict[str, Line] = {}
+        for name, folder in folders.items():
+            own = [t for t in known.values() if t.case == name and t.branch in heads]
+            with self._noting(name, own):
+                forms = plan.forms(case_file.load(folder), self._settings)
+                for settings, branch in product(forms, heads):
+                    here = [t for t in own if (t.target, t.branch) == (settings.target, branch)]
+                    with self._noting(name, [t for t in here if settings.gpu in (None, t.arch)]):
+                        line = self._line(repository, settings, branch, heads[branch], known)
+                        lines.setdefault(line.track.key, line)  # two GPUs may be of one kind
+        if not (lines or self._record.problems):
+            raise BadInputError("None of the cases has a form for the targets that were asked for.")
+        return sorted(lines.values(), key=lambda line: line.track.time)
+
+    def _line(
+        self,
+        repository: Repository,
+        settings: Settings,
+        branch: str,
+        head: Head,
+        known: dict[str, Track],
+    ) -> Line:
+        repro, lab = (
+            choose_repro(settings, self._store.home),
+            self._lab(self._store.home, repository),
+        )
+        made = make_experiment(settings, repro, repository, lab, self._store)
+        # Both sides of a comparison get the head's ROCm, so that a new one is blamed on no commit.
+        held = made.holding(rocm_of(repository, head.commit)) if made.follows else made
+        experiment = SweptExperiment.of(held, shared=self._shared)
+        prepare(experiment, settings, self._watcher)
+        new = Track(
+            repository=repository.location,
+            branch=branch,
+            case=repro.name,
+            target=repro.target,
+            arch=experiment.toolchain.arch or "",
+            folder=str(repro.folder),
+        )
+        fresh = {"problem": "", "retired": False, "folder": new.folder}
+        self._store.save_track(track := known.get(new.key, new).model_copy(update=fresh))
+        number, channels = self._record.number, list(notify.channels(self._settings))
+        return Line(
+            track, head, experiment, made.follows, settings, self._watcher, number, channels
+        )
+
+    def _sweep(self, repository: Repository, lines: list[Line], since: str | None) -> None:
+        """The most urgent first: every head, then the searches, then the past."""
+        releases = past.find_releases(repository)
+        self._store.save_releases(repository.location, releases)
+        steps: list[Callable[[Line], None]] = [
+            lambda line: line.advance(may_search=False),
+            lambda line: line.advance(may_search=True),
+        ]
+        if since:
+            steps.append(lambda line: line.fill_in(since))
+        if self._settings.releases:
+            wanted = past.releases_since(repository, releases, since)
+            if not wanted:
+                self._watcher.say("There is no release tag to try.")
+            steps.append(lambda line: line.try_releases(wanted))
+        for step in steps:
+            for line in (line for line in lines if not line.track.problem):
+                with self._noting(line.track.label, [line.track]), suppress(PostponedError):
+                    step(line)

@@ -1,0 +1,170 @@
+"""A sweep's command line as a systemd timer, a cron line or a GitHub Actions workflow."""
+
+import json
+import re
+import shlex
+import subprocess
+from collections.abc import Mapping, Sequence
+from dataclasses import dataclass
+from pathlib import Path
+
+from mgx_bisect.errors import BadInputError, BrokenEnvironmentError
+from mgx_bisect.git import without_credentials
+from mgx_bisect.home import write_atomically
+from mgx_bisect.sweep.settings import WEBHOOK_VARIABLE
+from mgx_bisect.text import plain
+
+# Debian's cron refuses a longer command.
+_LONGEST_CRON_COMMAND = 998
+
+
+@dataclass(frozen=True)
+class Schedule:
+    name: str
+    hour: int
+    minute: int
+    program: Sequence[str]
+    arguments: Sequence[str]  # those after `sweep`
+    folder: Path  # where it starts, so that relative paths mean what they meant
+    env: Mapping[str, str]
+    log: Path  # for cron, which would otherwise send mail every night
+
+    def __post_init__(self) -> None:
+        if not re.fullmatch(r"[A-Za-z0-9][A-Za-z0-9_-]{0,63}", self.name):
+            raise BadInputError(f"--name takes letters, digits, - and _, not '{self.name}'.")
+        for word in (*self.command, str(self.folder), str(self.log), *self.env.values()):
+            if "\n" in word or plain(word) != word:
+                raise BadInputError(f"A schedule cannot hold the control character in {word!r}.")
+            if without_credentials(word) != word:
+                raise BadInputError(
+                    "A schedule is not a safe place for a password. Put it in the settings file."
+                )
+
+    @property
+    def command(self) -> list[str]:
+        return [*self.program, "sweep", *self.arguments]
+
+
+def time_of_day(text: str) -> tuple[int, int]:
+    if not (found := re.fullmatch(r"([01]?\d|2[0-3]):([0-5]\d)", text.strip())):
+        raise BadInputError(f"--at takes a time on the 24-hour clock, such as 02:30, not '{text}'.")
+    return int(found[1]), int(found[2])
+
+
+def _unit_word(word: str) -> str:
+    return '"' + re.sub(r'[\\"]', r"\\\g<0>", word).replace("%", "%%") + '"'
+
+
+def units(schedule: Schedule) -> dict[str, str]:
+    # systemd takes neither quotes nor escapes in the program's path or in WorkingDirectory.
+    words = ["-C", str(schedule.folder), *schedule.command]
+    start = " ".join(_unit_word(word).replace("$", "$$") for word in words)
+    env = "".join(f"Environment={_unit_word(f'{n}={v}')}\n" for n, v in schedule.env.items())
+    service = (
+        "[Unit]\nDescription=mgx-bisect regression sweep\n\n"
+        f"[Service]\nType=oneshot\n{env}ExecStart=/usr/bin/env {start}\nNice=10\n"
+    )
+    timer = (
+        "[Unit]\nDescription=mgx-bisect regression sweep, every day\n\n"
+        f"[Timer]\nOnCalendar=*-*-* {schedule.hour:02}:{schedule.minute:02}:00\nPersistent=true\n\n"
+        "[Install]\nWantedBy=timers.target\n"
+    )
+    return {f"{schedule.name}.service": service, f"{schedule.name}.timer": timer}
+
+
+def _cron_word(word: str) -> str:
+    """Cron reads % as a new line and \\% as %, so a backslash is parted from what follows."""
+    quoted = shlex.quote(word)
+    return quoted.replace("\\", "\\''").replace("%", "\\%")
+
+
+def cron_line(schedule: Schedule) -> str:
+    env = [f"{name}={value}" for name, value in schedule.env.items()]
+    start = " ".join(map(_cron_word, ["env", *env, *schedule.command]))
+    folder, log = _cron_word(str(schedule.folder)), _cron_word(str(schedule.log))
+    command = f"cd {folder} && {start} >>{log} 2>&1 {_cron_tag(schedule)}"
+    if len(command.encode()) > _LONGEST_CRON_COMMAND:
+        raise BadInputError(
+            f"The command is longer than the {_LONGEST_CRON_COMMAND} bytes that cron takes. "
+            "Move its flags into a settings file, or shorten PATH."
+        )
+    return f"{schedule.minute} {schedule.hour} * * * {command}\n"
+
+
+def _cron_tag(schedule: Schedule) -> str:
+    return f"# mgx-bisect schedule {schedule.name}"
+
+
+def workflow(schedule: Schedule) -> str:
+    words = ["mgx-bisect", "sweep", *schedule.arguments]
+    # Actions would evaluate ${{ }} before the shell sees any quotes.
+    command = shlex.join(words).replace("${{", "$''{{")
+    home = "$HOME/.local/share/mgx-bisect-" + schedule.name
+    return f"""\
+name: {json.dumps(schedule.name)}
+on:
+  schedule:
+    - cron: "{schedule.minute} {schedule.hour} * * *" # UTC
+  workflow_dispatch:
+permissions:
+  contents: read
+concurrency:
+  group: {json.dumps(schedule.name)}
+jobs:
+  sweep:
+    # The runner needs mgx-bisect on its PATH. It keeps the state, so always use the same one.
+    runs-on: [self-hosted, linux]
+    timeout-minutes: 1380
+    steps:
+      - uses: actions/checkout@v4
+        with:
+          persist-credentials: false
+      - name: Choose where state is kept
+        run: echo "MGX_BISECT_HOME={home}" >> "$GITHUB_ENV"
+      - name: Sweep
+        env:
+          {WEBHOOK_VARIABLE}: ${{{{ secrets.{WEBHOOK_VARIABLE} }}}}
+        run: |
+          {command}
+      - uses: actions/upload-artifact@v4
+        if: always()
+        with:
+          name: dashboard
+          path: ${{{{ env.MGX_BISECT_HOME }}}}/dashboard
+          include-hidden-files: true
+"""
+
+
+def _call(*argv: str, stdin: bytes = b"") -> subprocess.CompletedProcess[bytes]:
+    try:
+        return subprocess.run(argv, input=stdin, capture_output=True)
+    except FileNotFoundError:
+        raise BrokenEnvironmentError(
+            f"{argv[0]} was not found. Install it, or choose another kind of schedule."
+        ) from None
+
+
+def _check(done: subprocess.CompletedProcess[bytes], remedy: str) -> None:
+    if done.returncode:
+        said = done.stderr.decode(errors="replace").strip()
+        raise BrokenEnvironmentError(f"`{shlex.join(done.args)}` failed: {said}\n{remedy}")
+
+
+def install_units(schedule: Schedule, folder: Path) -> None:
+    for name, text in units(schedule).items():
+        write_atomically(folder / name, text)
+    enable = ("systemctl", "--user", "enable", "--now", f"{schedule.name}.timer")
+    remedy = f"The units are in {folder}. From a login session, run: {shlex.join(enable)}"
+    _check(_call("systemctl", "--user", "daemon-reload"), remedy)
+    _check(_call(*enable), remedy)
+
+
+def install_cron_line(schedule: Schedule) -> None:
+    """Replaces the line of the same name, and leaves the rest of the crontab as it is."""
+    line, listed = cron_line(schedule).encode(), _call("crontab", "-l")
+    if not re.search(rb"no crontab|No such file", listed.stderr):
+        _check(listed, "The crontab was not changed.")
+    tag = _cron_tag(schedule).encode()
+    others = [each + b"\n" for each in listed.stdout.splitlines() if not each.endswith(tag)]
+    schedule.log.parent.mkdir(parents=True, exist_ok=True)
+    _check(_call("crontab", "-", stdin=b"".join([*others, line])), "The crontab was not changed.")

@@ -1,0 +1,119 @@
+"""What a sweep is asked to do, from a TOML file, the environment and flags."""
+
+import os
+import re
+from collections.abc import Mapping
+from datetime import date
+from pathlib import Path
+from typing import Annotated, Any, Literal
+
+from pydantic import (
+    AfterValidator,
+    BaseModel,
+    BeforeValidator,
+    ConfigDict,
+    Field,
+    SecretStr,
+    ValidationError,
+)
+
+from mgx_bisect.cases.case import read_toml
+from mgx_bisect.errors import BadInputError, explain_invalid
+from mgx_bisect.result import Settings
+
+WEBHOOK_VARIABLE = "MGX_BISECT_WEBHOOK"
+_UNITS = {"d": 86400, "h": 3600, "m": 60, "s": 1}
+_SPAN = r"(\d+(?:\.\d+)?) *(d(?:ays?)?|h(?:(?:ou)?rs?)?|m(?:in(?:ute)?s?)?|s(?:ec(?:ond)?s?)?) *"
+
+
+def _seconds(span: object) -> float:
+    text = str(span).strip().lower()
+    if not re.fullmatch(f"(?:{_SPAN})+", text):
+        raise ValueError(f"'{span}' is not a length of time with its unit, such as 6h or 1h30m")
+    return sum(float(number) * _UNITS[unit[0]] for number, unit in re.findall(_SPAN, text))
+
+
+def _listed(value: object) -> object:
+    return (value,) if isinstance(value, str) else value
+
+
+def _dated(value: object) -> object:
+    return value.isoformat() if isinstance(value, date) else value
+
+
+def _check_url(url: SecretStr) -> SecretStr:
+    text = url.get_secret_value().strip()
+    if not (text.isascii() and re.fullmatch(r"https?://[^\s/@]+(?:/\S*)?", text)):
+        raise ValueError("it must be an http or https URL, with no spaces and no user name")
+    return SecretStr(text)
+
+
+_Name = Annotated[str, Field(min_length=1)]
+_Names = Annotated[tuple[_Name, ...], BeforeValidator(_listed)]
+
+
+class SweepSettings(BaseModel):
+    """Each is named as its key in the file."""
+
+    model_config = ConfigDict(extra="forbid", frozen=True, str_strip_whitespace=True)
+
+    version: Literal[1] = 1
+    repo: _Name | None = None
+    branches: _Names = ()
+    cases: _Names = ()
+    builder: Literal["docker", "local"] | None = None
+    base_image: _Name | None = None
+    targets: Annotated[tuple[Literal["host", "gpu"], ...], BeforeValidator(_listed)] = ()
+    gpus: _Names = ()
+    rocm: _Name | None = None
+    since: Annotated[_Name | None, BeforeValidator(_dated)] = None
+    releases: bool = False
+    budget: Annotated[float, BeforeValidator(_seconds), Field(gt=0)] | None = None
+    jobs: int = Field(default=1, ge=1, le=64)
+    scheduler: _Name | None = None
+    webhook: Annotated[SecretStr, AfterValidator(_check_url)] | None = None
+    on_change: SecretStr | None = None  # a command may well hold a token
+
+    def for_run(self, case: Path, target: str, gpu: str | None) -> Settings:
+        shared = self.model_dump(include={"repo", "builder", "base_image", "jobs", "scheduler"})
+        rocm = self.rocm if target == "gpu" else None
+        return Settings(case=str(case), target=target, gpu=gpu, rocm=rocm, **shared)
+
+
+def load(file: Path | None, flags: Mapping[str, Any]) -> SweepSettings:
+    """Flags override the environment, and both override the file."""
+    # Taken out of the environment, which a local case inherits and may print into its log.
+    webhook = os.environ.pop(WEBHOOK_VARIABLE, "").strip()
+    base = _from_file(file) if file else SweepSettings()
+    known = {name: value for name, value in flags.items() if name in SweepSettings.model_fields}
+    given = _checked(({"webhook": webhook} if webhook else {}) | known, "The sweep's settings")
+    return base.model_copy(update={name: getattr(given, name) for name in given.model_fields_set})
+
+
+def _checked(values: Mapping[str, Any], where: str) -> SweepSettings:
+    try:
+        return SweepSettings.model_validate(values)
+    except ValidationError as error:
+        problems = explain_invalid(error.errors(), SweepSettings.model_fields)
+        raise BadInputError(f"{where}: {problems}") from None
+
+
+def _from_file(file: Path) -> SweepSettings:
+    """Its paths start from its own folder, since a timer starts a sweep anywhere."""
+    file = file.expanduser()
+    if not file.is_file():
+        raise BadInputError(f"The settings file {file} is not there.")
+    if not (values := read_toml(file)):
+        raise BadInputError(f"{file} has no settings in it.")
+    settings, folder = _checked(values, str(file)), file.absolute().parent
+
+    def beside(name: str) -> str:
+        path = folder / Path(name).expanduser()
+        return str(path) if path.exists() else name
+
+    return settings.model_copy(
+        update={
+            "repo": settings.repo and beside(settings.repo),
+            "cases": tuple(map(beside, settings.cases)),
+        }
+    )
