@@ -6,7 +6,7 @@ ARG BASE_IMAGE=debian:13
 FROM ${BASE_IMAGE} AS host
 RUN apt-get update && DEBIAN_FRONTEND=noninteractive apt-get install -y --no-install-recommends \
         binutils ca-certificates ccache clang cmake g++ git make ninja-build python3 \
-        libeigen3-dev libhalf-dev libmsgpack-cxx-dev libprotobuf-dev libsqlite3-dev \
+        libhalf-dev libmsgpack-cxx-dev libprotobuf-dev libsqlite3-dev \
         nlohmann-json3-dev protobuf-compiler rocm-cmake \
     && rm -rf /var/lib/apt/lists/*
 # Before f5df0044f4 MIGraphX includes <half/half.hpp>; Debian has the header without the folder.

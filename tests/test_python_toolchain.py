@@ -42,7 +42,7 @@ def test_a_script_imports_the_module_under_test(
     if builder == "docker":
         request.getfixturevalue("base_image")
     case = script_case(tmp_path / "case", "packaging")
-    where = ("--at", "develop", "--repo", practice.path, "--builder", builder)
+    where = ("--at", "develop", "--repo", practice.repo, "--builder", builder)
     [result] = cli("replay", case, *where, "--json", code=0).json["results"]
     major, minor = (3, 10) if builder == "docker" else sys.version_info[:2]
     assert result["output"] == f"6 on {major} {minor}\n"

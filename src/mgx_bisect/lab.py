@@ -138,12 +138,18 @@ class LocalLab:
             observation = self._observe(job, task)
         except BuildError as error:
             observation = error.observation(job.order.commit)
+        built = time.monotonic() - began - observation.run_seconds
+        facts = {**self.facts(job, task), **observation.facts}
+        return replace(observation, build_seconds=built, facts=facts)
+
+    def facts(self, job: Job, task: Task) -> dict[str, str]:
+        """What is recorded with each observation, even of a failed build."""
+        toolchain = job.order.toolchain
         facts = {**toolchain.facts(), "toolchain": self.identity(toolchain, task)[:19]}
         if toolchain.target is Target.GPU:
-            rocm = self.sandbox(toolchain, task).env["MGX_ROCM"]
-            facts |= {"rocm": rocm, "driver": self.device(job)}
-        built = time.monotonic() - began - observation.run_seconds
-        return replace(observation, build_seconds=built, facts={**facts, **observation.facts})
+            facts["rocm"] = self.sandbox(toolchain, task).env["MGX_ROCM"]
+            facts |= {"driver": gpus[0].driver} if (gpus := find_gpus()) else {}
+        return facts
 
     def _observe(self, job: Job, task: Task) -> Observation:
         if isinstance(job.order.recipe, ShellRecipe):

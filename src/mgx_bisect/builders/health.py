@@ -5,6 +5,7 @@ import re
 from collections.abc import Callable, Sequence
 from dataclasses import dataclass, replace
 from pathlib import Path
+from typing import TYPE_CHECKING, cast
 
 from mgx_bisect.builders.devices import OVERRIDE, Gpu, NoGpuError, host_variables, reserve
 from mgx_bisect.builders.hosts import EquippedHost
@@ -12,6 +13,9 @@ from mgx_bisect.builders.local import Host
 from mgx_bisect.builders.sandbox import Command, Execution, Sandbox, Task, run
 from mgx_bisect.home import Home, write_atomically
 from mgx_bisect.observations import Observation
+
+if TYPE_CHECKING:
+    from mgx_bisect.builders.container import Image
 
 _UNUSABLE = re.compile(
     r"^.*(?:: No device\b|Failed to get device properties|Error setting device|No devices found|"
@@ -54,18 +58,13 @@ def attach(sandbox: Sandbox, gpu: Gpu) -> Sandbox:
     env = {OVERRIDE: os.environ[OVERRIDE]} if OVERRIDE in os.environ else {}
     if isinstance(sandbox, Host):
         return EquippedHost(sandbox, env | host_variables(gpu))
-    from mgx_bisect.builders.container import Image
-
-    assert isinstance(sandbox, Image)
     devices = [f"{path}:{inside}:rw" for path, inside in gpu.files.items()]
-    return replace(sandbox, devices=devices, groups=gpu.groups, overrides=env)
+    return replace(cast("Image", sandbox), devices=devices, groups=gpu.groups, overrides=env)
 
 
 def grants_groups(sandbox: Sandbox) -> bool:
     """Whether the host's groups can be given to it. A rootless engine has none to give."""
-    from mgx_bisect.builders.container import Image
-
-    return isinstance(sandbox, Image) and not sandbox.engine.rootless
+    return not isinstance(sandbox, Host) and not cast("Image", sandbox).engine.rootless
 
 
 @dataclass(frozen=True)

@@ -16,15 +16,16 @@ from mgx_bisect.errors import BadInputError
 
 if TYPE_CHECKING:
     from mgx_bisect.builders.build import Build
-    from mgx_bisect.builders.sandbox import Sandbox
+    from mgx_bisect.lab import Job, LocalLab
 
 Revision = Annotated[str, Argument(metavar="REV", help="The commit to build.")]
 Case = Annotated[str | None, Option(help="Build what this case needs. [default: the driver]")]
 
 
 @contextmanager
-def _built(arguments: dict[str, Any]) -> "Iterator[tuple[str, Build, Sandbox]]":
-    from mgx_bisect.builders.build import BuildError, Order, Recipe
+def _built(arguments: dict[str, Any]) -> "Iterator[tuple[Job, Build, LocalLab]]":
+    from mgx_bisect.builders.build import BuildError, Recipe
+    from mgx_bisect.builders.devices import NoGpuError, find_gpus
     from mgx_bisect.builders.sandbox import Task
     from mgx_bisect.cli.view import watching
     from mgx_bisect.git import Repository
@@ -33,22 +34,27 @@ def _built(arguments: dict[str, Any]) -> "Iterator[tuple[str, Build, Sandbox]]":
     from mgx_bisect.result import Settings
     from mgx_bisect.revisions import Resolver
     from mgx_bisect.runs import repros, setup
+    from mgx_bisect.store import Store
     from mgx_bisect.text import plain, short
 
     home, settings = Home.find(), Settings.model_validate(arguments)
     repro = repros.choose_repro(settings, home) if settings.case else repros.driver_repro(settings)
-    recipe, patches = repro.form.recipe(repro.base), setup.read_patches(settings)
-    if not isinstance(recipe, Recipe):
+    if not isinstance(repro.form.recipe(repro.base), Recipe):
         raise BadInputError(f"{repro.name} is built by its own command, not as MIGraphX is.")
+    if settings.gpu:
+        setup.require_gpu(settings, repro)
+    if repro.target == "gpu" and not (setup.choose_toolchain(settings, repro).arch or find_gpus()):
+        raise NoGpuError("No AMD GPU was found to build for. Name one, as in --gpu-arch gfx942.")
     with ExitStack() as held:
         with watching() as view:
             task = Task(progress=partial(view.working, ""))
             lab = LocalLab(home, Repository.open(settings.repo, home))
             commit, how = Resolver(lab.repository).resolve(arguments["revision"])
             view.say(f"{arguments['revision']} is {short(commit)} ({how})")
-            order = Order(commit, recipe, setup.choose_toolchain(settings, repro), patches)
+            experiment = setup.make_experiment(settings, repro, lab.repository, lab, Store(home))
+            job = experiment.job(commit)
             try:
-                made = held.enter_context(lab.build(order, task))
+                made = held.enter_context(lab.build(job.order, task))
             except BuildError as error:
                 headline = "\n".join(error.log.splitlines()[:2])
                 print(
@@ -58,7 +64,7 @@ def _built(arguments: dict[str, Any]) -> "Iterator[tuple[str, Build, Sandbox]]":
                 if arguments.get("as_json"):
                     print(json.dumps({"version": 1, "commit": commit, "error": headline}))
                 raise typer.Exit(1) from error
-        yield commit, made, lab.sandbox(order.toolchain, task)
+        yield job, made, lab
 
 
 def build(
@@ -74,8 +80,8 @@ def build(
     as_json: options.Json = False,
 ) -> None:
     """Build one commit, keep the build, and print where it is."""
-    with _built(options.given(locals())) as (commit, made, _):
-        found = {"version": 1, "commit": commit, "prefix": str(made.folder)}
+    with _built(options.given(locals())) as (job, made, _):
+        found = {"version": 1, "commit": job.order.commit, "prefix": str(made.folder)}
         print(json.dumps(found) if as_json else made.folder)
 
 
@@ -93,12 +99,18 @@ def shell(
 ) -> None:
     """Open a shell in the current folder, with one commit's build on its paths."""
     arguments = options.given(locals())
-    from mgx_bisect.builders.sandbox import Command
+    from mgx_bisect.builders.devices import reserve
+    from mgx_bisect.builders.health import attach
+    from mgx_bisect.builders.sandbox import Command, Task
     from mgx_bisect.cases.replay import environment
-    from mgx_bisect.home import Home
 
-    with _built(arguments) as (commit, made, sandbox), Home.find().scratch() as scratch:
+    with _built(arguments) as (job, made, lab), ExitStack() as held:
         assert made.install
-        env = environment(made.install, sandbox, scratch) | {"MGX_COMMIT": commit}
+        task, scratch = Task(), held.enter_context(lab.home.scratch())
+        sandbox = lab.sandbox(job.order.toolchain, task)
+        if job.order.toolchain.arch and lab.architectures():
+            print("Waiting for the GPU, which is this shell's until it ends.", file=sys.stderr)
+            sandbox = attach(sandbox, held.enter_context(reserve(lab.bench(job, task).gpus, task)))
+        env = environment(made.install, sandbox, scratch) | {"MGX_COMMIT": job.order.commit}
         command = Command(["bash"], Path.cwd(), env, made.install.readable, [Path.cwd(), scratch])
         raise typer.Exit(sandbox.interact(command))

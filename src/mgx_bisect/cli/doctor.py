@@ -1,31 +1,54 @@
 """`doctor`."""
 
 import json
+from collections.abc import Iterator
 from dataclasses import asdict
+from functools import partial
+from typing import TYPE_CHECKING, Annotated
 
 import typer
+from typer import Argument, Option
 
 from mgx_bisect.cli import options
-from mgx_bisect.errors import BrokenEnvironmentError
+from mgx_bisect.errors import BadInputError, BrokenEnvironmentError
+
+if TYPE_CHECKING:
+    from mgx_bisect.result import Settings
+    from mgx_bisect.runs.checkup import Check
 
 
 def doctor(
+    gpu: Annotated[
+        str | None, Argument(metavar="[INDEX|ARCH]", help="Which GPU --gpu tests. [default: 0]")
+    ] = None,
+    on_gpu: Annotated[
+        bool, Option("--gpu", help="Also build MIGraphX for the GPU, and run a tiny model on it.")
+    ] = False,
+    at: Annotated[
+        str | None, Option(metavar="REV", help="The commit that --gpu builds. [default: the head]")
+    ] = None,
+    image: Annotated[
+        str | None, Option(help="For --gpu, use the MIGraphX in this image and build nothing.")
+    ] = None,
     repo: options.Repo = None,
     builder: options.Builder = None,
     base_image: options.BaseImage = None,
+    rocm: options.Rocm = None,
+    gpu_arch: options.GpuArch = None,
+    scheduler: options.Scheduler = None,
     as_json: options.Json = False,
 ) -> None:
     """Check that this machine can run a bisection. Exits 3 if it cannot."""
     arguments = options.given(locals())
     from rich.console import Console
 
-    from mgx_bisect.home import Home
     from mgx_bisect.reports.terminal import text
     from mgx_bisect.result import Settings
-    from mgx_bisect.runs.checkup import checkup
 
+    if not on_gpu and any((gpu, at, image, rocm, gpu_arch)):
+        raise BadInputError("A GPU, --at, --image, --rocm and --gpu-arch go with --gpu.")
     console, checks = Console(highlight=False), []
-    for check in checkup(Settings.model_validate(arguments), Home.find()):
+    for check in _checks(Settings.model_validate(arguments), on_gpu, at, image):
         checks.append(check)
         if not as_json:
             mark = text("ok      ", "green") if check.ok else text("PROBLEM ", "red")
@@ -35,3 +58,29 @@ def doctor(
         print(json.dumps({"version": 1, "ok": ok, "checks": list(map(asdict, checks))}, indent=2))
     if not ok:
         raise typer.Exit(BrokenEnvironmentError.exit_code)
+
+
+def _checks(
+    settings: "Settings", on_gpu: bool, at: str | None, image: str | None
+) -> Iterator["Check"]:
+    from mgx_bisect.cli.labs import open_lab, worker_checks
+    from mgx_bisect.cli.view import watching
+    from mgx_bisect.home import Home
+    from mgx_bisect.runs import checkup, gpu_checkup
+
+    home = Home.find()
+
+    def tiny_model() -> str:
+        with open_lab(settings.scheduler) as lab, watching() as view:
+            return gpu_checkup.tiny_model(settings, at, image, home, view, lab)
+
+    yield from checkup.client_checks(settings, home, repository=not image)
+    if settings.scheduler:
+        yield from worker_checks(settings.scheduler)
+    else:
+        yield from checkup.machine_checks(settings, home, toolchain=not on_gpu)
+    if on_gpu and not settings.scheduler:
+        yield (found := checkup.attempt("GPU", partial(gpu_checkup.devices, settings)))
+        on_gpu = found.ok
+    if on_gpu:
+        yield checkup.attempt("tiny model", tiny_model)

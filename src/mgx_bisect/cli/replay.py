@@ -36,6 +36,9 @@ def replay(
     file: options.File = None,
     expect: options.Expect = None,
     any_failure: options.AnyFailure = False,
+    metric: Annotated[
+        str | None, Option(metavar="REGEX", help="Measure the number that this captures.")
+    ] = None,
     timeout: options.Timeout = None,
     as_json: options.Json = False,
 ) -> None:
@@ -50,13 +53,21 @@ def replay(
     from mgx_bisect.runs.replays import Installed, settle
     from mgx_bisect.runs.repros import choose_repro
     from mgx_bisect.runs.run import open_experiment
+    from mgx_bisect.runs.setup import require_gpu, with_implied_target
     from mgx_bisect.text import short
 
     if sum(place is not None for place in (at, image, prefix)) != 1:
         raise BadInputError("Give exactly one of --at, --image and --prefix.")
+    if at is None and (rocm or patch):
+        raise BadInputError("--rocm and --patch go with --at. An installed MIGraphX is not built.")
     home = Home.find()
     each = [Settings.model_validate(arguments | {"case": c}) for c in cases or library.stored(home)]
+    if target and not cases:
+        each = [one for one in each if target in library.find(str(one.case), home).forms]
+    each = [with_implied_target(settings, home) for settings in each]
     repros = [choose_repro(settings, home) for settings in each]
+    for settings, repro in zip(each, repros, strict=True):
+        require_gpu(settings, repro)
     with watching() as view:
         task = Task(progress=partial(view.working, ""))
         if at is not None:
@@ -73,7 +84,7 @@ def replay(
                 else Installed.in_image(str(image), home, task)
             )
             view.say(f"MIGraphX {found.facts['migraphx']} under {found.install.prefix}")
-            observers = [partial(found.observe, repro, task) for repro in repros]
+            observers = [partial(found.using(each[0]).observe, repro, task) for repro in repros]
         tallies = [settle(*pair, any_failure) for pair in zip(repros, observers, strict=True)]
     _show(list(zip(repros, tallies, strict=True)), as_json)
     if any(tally.verdict != "good" for tally in tallies):

@@ -41,18 +41,20 @@ def attempt(name: str, check: Callable[[], str]) -> Check:
         return Check(name, False, str(error))
 
 
-def checkup(settings: Settings, home: Home) -> Iterator[Check]:
-    toolchain = Toolchain(
-        Builder(settings.builder or Builder.DOCKER), base_image=settings.base_image
-    )
+def client_checks(settings: Settings, home: Home, repository: bool = True) -> Iterator[Check]:
+    """Of what a run needs here, wherever its probes are carried out."""
     yield attempt("disk", lambda: _disk(home))
     yield attempt("store", lambda: str(Store(home).path))
-    yield attempt("memory", _memory)
     yield attempt("cases", lambda: _cases(home))
-    yield attempt("repository", lambda: reach(settings.repo, home))
-    yield attempt(
-        f"{toolchain.builder} toolchain", lambda: _tools(home, toolchain.open(home, Task()))
-    )
+    if repository:
+        yield attempt("repository", lambda: reach(settings.repo, home))
+
+
+def machine_checks(settings: Settings, home: Home, toolchain: bool = True) -> Iterator[Check]:
+    yield attempt("memory", _memory)
+    if toolchain:
+        tools = Toolchain(Builder(settings.builder or "docker"), base_image=settings.base_image)
+        yield attempt(f"{tools.builder} toolchain", lambda: _tools(home, tools.open(home, Task())))
 
 
 def _disk(home: Home) -> str:

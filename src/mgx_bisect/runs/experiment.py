@@ -67,11 +67,12 @@ class Experiment:
     def prepare(self, task: Task) -> None:
         """Get the toolchain ready, so that a broken environment shows before any build."""
         self.store.home.require_space()
-        self._device()
+        self.device()
         if not self.follows:
             self.lab.identity(self.toolchain, task)
 
-    def _device(self) -> list[str]:
+    def device(self) -> list[str]:
+        """The GPU's driver, if the case needs a GPU. Raises if there is none to use."""
         if self.toolchain.target is Target.HOST:
             return []
         order = Order("", self.repro.form.recipe(self.repro.base), self.toolchain)
@@ -98,7 +99,7 @@ class Experiment:
         """The store's key for this experiment."""
         identity = "" if self.follows else self.lab.identity(self.toolchain, Task())
         host = self.lab.measuring_host(self.toolchain) if self.repro.form.EXCLUSIVE else ""
-        return digest(self._conditions(), identity, self.toolchain.facts(), host, self._device())
+        return digest(self._conditions(), identity, self.toolchain.facts(), host, self.device())
 
     @cached_property
     def _fingerprint(self) -> str:

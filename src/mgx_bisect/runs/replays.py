@@ -2,19 +2,27 @@
 
 from collections.abc import Callable
 from contextlib import ExitStack
-from dataclasses import dataclass, replace
+from dataclasses import dataclass, field, replace
 from pathlib import Path
 
+from mgx_bisect.builders import hosts, images
 from mgx_bisect.builders.build import BuildError, Install, Recipe
-from mgx_bisect.builders.installed import IMAGE_PREFIXES, find_install
+from mgx_bisect.builders.container import Engine, Image
+from mgx_bisect.builders.devices import suitable
+from mgx_bisect.builders.health import Bench, grants_groups
+from mgx_bisect.builders.installed import IMAGE_PREFIXES, find_install, installed_rocm
 from mgx_bisect.builders.local import Host
 from mgx_bisect.builders.program import compiled
 from mgx_bisect.builders.sandbox import Sandbox, Task
+from mgx_bisect.builders.toolchain import Target
 from mgx_bisect.cases.case import Repro
 from mgx_bisect.cases.replay import replay
 from mgx_bisect.errors import BadInputError
 from mgx_bisect.home import Home
 from mgx_bisect.observations import Observation, Tally, Verdict
+from mgx_bisect.result import Settings
+from mgx_bisect.runs import setup
+from mgx_bisect.runs.experiment import pointing_to_host
 from mgx_bisect.store import Store
 from mgx_bisect.text import digest
 
@@ -35,11 +43,10 @@ class Installed:
     sandbox: Sandbox
     install: Install
     facts: dict[str, str]
+    settings: Settings = field(default_factory=Settings)  # for the choice of GPU
 
     @classmethod
     def in_image(cls, name: str, home: Home, task: Task) -> "Installed":
-        from mgx_bisect.builders.container import Engine
-
         image = Engine(home).image(name, task)
         image.tidy()
         install, facts = find_install(home, image, IMAGE_PREFIXES, f"the image {name}")
@@ -49,6 +56,31 @@ class Installed:
     def under(cls, prefix: Path, home: Home) -> "Installed":
         install, facts = find_install(home, Host(), [prefix.expanduser().resolve()], str(prefix))
         return cls(Store(home), Host(), install, {"prefix": str(install.prefix), **facts})
+
+    def using(self, settings: Settings) -> "Installed":
+        return replace(self, settings=settings)
+
+    def _equipped(self, repro: Repro, arch: str | None, task: Task) -> Sandbox:
+        """With the Python packages that the case asks for."""
+        requirements = setup.requirements_of(repro)
+        if isinstance(self.sandbox, Host):
+            return hosts.with_packages(self.sandbox, requirements, bool(arch))
+        assert isinstance(self.sandbox, Image)
+        return images.with_packages(self.sandbox, requirements, arch, task)
+
+    def _replay(self, repro: Repro, program: Path | None, task: Task) -> Observation:
+        def run(sandbox: Sandbox) -> Observation:
+            return replay(self.store.home, sandbox, repro, self.install, program, "", task)
+
+        if repro.target is Target.HOST:
+            return run(self._equipped(repro, None, task))
+        wish = setup.named_architecture(self.settings), setup.gpu_index(self.settings)
+        with pointing_to_host(repro):
+            gpus = suitable(*wish, grants_groups(self.sandbox))
+            bench = Bench(self.store.home, self._equipped(repro, gpus[0].arch, task), gpus)
+            observation = bench.observe(run, repro.form.expect, task)
+        rocm = installed_rocm(self.store.home, self.sandbox, self.install.prefix)
+        return replace(observation, facts={**observation.facts, "rocm": rocm or "unknown"})
 
     def observe(self, repro: Repro, task: Task) -> Observation:
         home, recipe = self.store.home, repro.form.recipe(repro.base)
@@ -61,7 +93,7 @@ class Installed:
                 if source := repro.form.source(repro.base):
                     what = (self.install, identity, source, recipe.targets)
                     program = held.enter_context(compiled(home, self.sandbox, *what, task))
-                observation = replay(home, self.sandbox, repro, self.install, program, "", task)
+                observation = self._replay(repro, program, task)
         except BuildError as error:
             observation = error.observation("")
         observation = replace(observation, facts={**self.facts, **observation.facts})

@@ -8,14 +8,19 @@ from packaging.requirements import InvalidRequirement, Requirement
 
 from mgx_bisect.bisect.answers import Question
 from mgx_bisect.builders.build import Recipe
-from mgx_bisect.builders.devices import ARCHITECTURE, NoGpuError
+from mgx_bisect.builders.devices import ARCHITECTURE, NoGpuError, suitable
 from mgx_bisect.builders.rocm import release, stream_of
 from mgx_bisect.builders.toolchain import Builder, Target, Toolchain
+from mgx_bisect.cases import library
 from mgx_bisect.cases.case import Repro
 from mgx_bisect.errors import BadInputError
 from mgx_bisect.git import Patch, Repository
+from mgx_bisect.home import Home
+from mgx_bisect.lab import Lab
 from mgx_bisect.result import Revision, Settings
 from mgx_bisect.revisions import OLDEST_SUPPORTED, Resolver
+from mgx_bisect.runs.experiment import Experiment, pointing_to_host
+from mgx_bisect.store import Store
 from mgx_bisect.text import short
 
 
@@ -26,7 +31,7 @@ def choose_toolchain(settings: Settings, repro: Repro) -> Toolchain:
     requirements = requirements_of(repro)
     module = isinstance(recipe, Recipe) and (on_gpu or "migraphx_py" in recipe.targets)
     python = module or bool(requirements)
-    rocm, arch = settings.rocm and release(settings.rocm), _named_architecture(settings)
+    rocm, arch = settings.rocm and release(settings.rocm), named_architecture(settings)
     builder = Builder(settings.builder or default)
     if rocm and builder is Builder.DOCKER and not settings.base_image:
         stream_of(rocm)
@@ -52,7 +57,7 @@ def gpu_index(settings: Settings) -> int | None:
     return int(settings.gpu) if settings.gpu and settings.gpu.strip().isdecimal() else None
 
 
-def _named_architecture(settings: Settings) -> str | None:
+def named_architecture(settings: Settings) -> str | None:
     gpu = settings.gpu if gpu_index(settings) is None else None
     for flag, text in (("--gpu takes an index or", gpu), ("--gpu-arch takes", settings.gpu_arch)):
         if text is not None and not ARCHITECTURE.fullmatch(text.strip().lower()):
@@ -65,10 +70,10 @@ def _named_architecture(settings: Settings) -> str | None:
     return names[0] if names else None
 
 
-def for_offered_gpu(toolchain: Toolchain, settings: Settings, offered: Sequence[str]) -> Toolchain:
+def _for_offered_gpu(toolchain: Toolchain, settings: Settings, offered: Sequence[str]) -> Toolchain:
     """With the architecture of the GPU that will run it, unless one was named or there is none."""
     index = gpu_index(settings) or 0
-    if toolchain.target is Target.HOST or toolchain.arch or index >= len(offered):
+    if toolchain.arch or index >= len(offered):
         return toolchain
     return replace(toolchain, arch=offered[index])
 
@@ -77,6 +82,36 @@ def leaves_rocm_open(toolchain: Toolchain) -> bool:
     """Whether the ROCm is for the commits to say: none was named, and none comes with the place."""
     in_container = toolchain.target is Target.GPU and toolchain.builder is Builder.DOCKER
     return in_container and not (toolchain.rocm or toolchain.base_image)
+
+
+def with_implied_target(settings: Settings, home: Home) -> Settings:
+    """A --file that only the GPU form takes chooses that form."""
+    if settings.target or not (settings.case and settings.file):
+        return settings
+    names = {text.partition("=")[0] for text in settings.file}
+    forms = library.find(settings.case, home).forms
+    fitting = [target for target, form in forms.items() if names <= form.files.keys()]
+    return settings.model_copy(update={"target": "gpu"}) if fitting == [Target.GPU] else settings
+
+
+def require_gpu(settings: Settings, repro: Repro) -> None:
+    """For a GPU form, raise unless this machine has the GPU. It costs no clone and no image."""
+    if repro.target is Target.GPU:
+        toolchain = choose_toolchain(settings, repro)
+        with pointing_to_host(repro):
+            suitable(toolchain.arch, gpu_index(settings), toolchain.builder is Builder.DOCKER)
+
+
+def make_experiment(
+    settings: Settings, repro: Repro, repository: Repository, lab: Lab, store: Store
+) -> Experiment:
+    toolchain = choose_toolchain(settings, repro)
+    if repro.target is Target.GPU:
+        toolchain = _for_offered_gpu(toolchain, settings, lab.architectures())
+    gpu, follows = gpu_index(settings), leaves_rocm_open(toolchain)
+    return Experiment(
+        store, repository, lab, repro, toolchain, read_patches(settings), gpu, follows
+    )
 
 
 def read_patches(settings: Settings) -> tuple[Patch, ...]:

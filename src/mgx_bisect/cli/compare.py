@@ -1,0 +1,116 @@
+"""`compare`."""
+
+import json
+from typing import TYPE_CHECKING, Annotated, Any
+
+from typer import Argument, Option
+from typer.core import TyperCommand
+
+from mgx_bisect.cli import options
+
+if TYPE_CHECKING:
+    from mgx_bisect.runs.comparison import Comparison
+
+_TAKE_SEVERAL = ("--at", "--rocm", "--image")
+
+
+class CompareCommand(TyperCommand):
+    """Reads `--at A B` as `--at A --at B`. The parser has no options with any number of values."""
+
+    def parse_args(self, ctx: Any, args: list[str]) -> list[str]:
+        spread: list[str] = []
+        flag = None
+        for word in args:
+            if word.startswith("-"):
+                flag = word.partition("=")[0]
+            elif flag in _TAKE_SEVERAL and spread[-1] != flag:
+                spread.append(flag)
+            spread.append(word)
+        return super().parse_args(ctx, spread)
+
+
+def compare(
+    cases: Annotated[list[str], Argument(metavar="CASE...", help="Names or paths.")],
+    at: Annotated[
+        list[str] | None, Option(metavar="REV...", help="Build and test these commits.")
+    ] = None,
+    rocms: Annotated[
+        list[str] | None,
+        Option("--rocm", metavar="VERSION...", help="Build each of them with each of these."),
+    ] = None,
+    image: Annotated[
+        list[str] | None, Option(metavar="IMAGE...", help="Test the MIGraphX installed in these.")
+    ] = None,
+    repo: options.Repo = None,
+    builder: options.Builder = None,
+    base_image: options.BaseImage = None,
+    target: options.Target = None,
+    gpu: options.Gpu = None,
+    gpu_arch: options.GpuArch = None,
+    patch: options.Patch = None,
+    file: options.File = None,
+    expect: options.Expect = None,
+    any_failure: options.AnyFailure = False,
+    metric: Annotated[
+        str | None, Option(metavar="REGEX", help="Measure the number that this captures.")
+    ] = None,
+    timeout: options.Timeout = None,
+    jobs: options.Jobs = 1,
+    scheduler: options.Scheduler = None,
+    as_json: options.Json = False,
+) -> None:
+    """Test cases across revisions and toolchains, and say which makes the difference."""
+    arguments = options.given(locals())
+    from mgx_bisect.cli.labs import open_lab
+    from mgx_bisect.cli.view import watching
+    from mgx_bisect.home import Home
+    from mgx_bisect.result import Settings
+    from mgx_bisect.runs.comparison import Matrix
+
+    matrix = Matrix(Settings.model_validate(arguments), at or (), rocms or (), image or ())
+    with open_lab(scheduler) as lab, watching() as view:
+        comparisons = matrix.compare(cases, Home.find(), view, lab)
+    if as_json:
+        print(json.dumps({"version": 1, "cases": list(map(_as_json, comparisons))}, indent=2))
+    for comparison in () if as_json else comparisons:
+        _show(comparison)
+
+
+def _as_json(comparison: "Comparison") -> dict[str, object]:
+    cells = [
+        {
+            "source": cell.source,
+            "toolchain": cell.toolchain,
+            "commit": cell.tally.shown.commit or None,
+            "verdict": cell.tally.verdict,
+            "reason": cell.tally.reason,
+            "value": cell.tally.value,
+            "facts": cell.tally.shown.facts,
+        }
+        for cell in comparison.cells
+        if cell.tally.shown
+    ]
+    about = {"case": comparison.repro.name, "target": comparison.repro.target}
+    return {**about, "cause": comparison.cause, "summary": comparison.summary, "cells": cells}
+
+
+def _show(comparison: "Comparison") -> None:
+    from rich.console import Console
+    from rich.table import Table
+
+    from mgx_bisect.reports.terminal import text, verdict_text
+
+    console, repro = Console(highlight=False), comparison.repro
+    tallies = {(cell.source, cell.toolchain): cell.tally for cell in comparison.cells}
+    sources, toolchains = (dict.fromkeys(names) for names in zip(*tallies, strict=True))
+    table = Table(box=None, pad_edge=False)
+    for heading in (f"{repro.name} ({repro.target} form)", *toolchains):
+        table.add_column(text(heading), overflow="fold")
+    for source in sources:
+        row = (tallies.get((source, toolchain)) for toolchain in toolchains)
+        table.add_row(text(source), *(verdict_text(t.verdict) if t else "" for t in row))
+    console.print(table)
+    for (source, toolchain), tally in tallies.items():
+        if not tally.verdict.testable or tally.value is not None:
+            console.print(text(f"{source}, {toolchain}: {tally.reason}", "dim"), soft_wrap=True)
+    console.print(text(f"{comparison.summary}\n", "bold"), soft_wrap=True)

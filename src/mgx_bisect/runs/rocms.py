@@ -1,0 +1,142 @@
+"""Chooses the ROCm of a search, so that a change of toolchain is never blamed on a commit."""
+
+from collections.abc import Mapping, Sequence
+from dataclasses import replace
+
+from mgx_bisect.bisect.answers import Ambiguous, Found, NotReproduced, Question
+from mgx_bisect.builders.rocm import rocm_of
+from mgx_bisect.observations import Stage, Verdict
+from mgx_bisect.result import Section
+from mgx_bisect.runs.experiment import Experiment
+from mgx_bisect.runs.searches import Finding, Inquiry
+from mgx_bisect.text import short
+
+Verdicts = Mapping[str, Mapping[str, Verdict]]  # by ROCm, then by commit
+TITLE = "ROCm"
+
+
+def first_choice(experiment: Experiment, question: Question) -> Experiment:
+    """On the bad end's ROCm, where the failure is known to show, unless one was given."""
+    if not experiment.follows:
+        return experiment
+    return experiment.holding(rocm_of(experiment.repository, question.bad))
+
+
+def search(inquiry: Inquiry, experiment: Experiment, question: Question) -> Finding:
+    """On one ROCm if that can answer, and else on each commit's own."""
+    if not experiment.follows:
+        return inquiry.search(experiment, question)
+    ends = [commit for commit in (question.bad, question.good) if commit]
+    versions = list(dict.fromkeys(rocm_of(experiment.repository, commit) for commit in ends))
+    fruitless: list[Finding] = []
+    for version in versions:
+        held = experiment.holding(version)
+        if len(versions) > 1 and not _builds(inquiry, held, ends[::-1]):
+            continue
+        inquiry.watcher.say(f"Holding ROCm {version}, so that only the source varies.")
+        finding = inquiry.search(held, question)
+        if _hindered(finding):
+            break
+        if len(versions) == 1 or not isinstance(finding.conclusion, NotReproduced):
+            others = "".join(
+                f" On ROCm {_rocm(each)} the ends do not differ." for each in fruitless
+            )
+            return finding.noting(f"Every commit was built with ROCm {version}.{others}")
+        fruitless.append(finding)
+    if len(fruitless) == len(versions):
+        return _on_neither(fruitless, ends)
+    return _follow(inquiry, experiment, question)
+
+
+def _rocm(finding: Finding) -> str:
+    return str(finding.experiment.toolchain.rocm)
+
+
+def _builds(inquiry: Inquiry, held: Experiment, ends: Sequence[str]) -> bool:
+    rocm = held.toolchain.rocm
+    for commit in ends:
+        if inquiry.seen(held, commit, f"on ROCm {rocm}")[0].stage is Stage.BUILD:
+            inquiry.watcher.say(f"{short(commit)} does not build with ROCm {rocm}.")
+            return False
+    return True
+
+
+def _hindered(finding: Finding) -> bool:
+    """Whether it ended with no culprit, after failed builds of commits that name another ROCm."""
+    repository, tallies = finding.experiment.repository, finding.bisection.planner.tallies()
+    unbuilt = (c for c, tally in tallies.items() if tally.verdict is Verdict.BUILD_FAILED)
+    foreign = (commit for commit in unbuilt if rocm_of(repository, commit) != _rocm(finding))
+    return not isinstance(finding.conclusion, Found) and any(foreign)
+
+
+def _on_neither(findings: Sequence[Finding], ends: Sequence[str]) -> Finding:
+    verdicts = {_rocm(each): {c: each.tally(c).verdict for c in ends[::-1]} for each in findings}
+    first = replace(findings[0], sections=(_section("The ends, on each ROCm.", verdicts),))
+    return _blame_toolchain(first, verdicts) if _toolchain_decides(verdicts) else first
+
+
+def _toolchain_decides(verdicts: Verdicts) -> bool:
+    """Whether some commit passes on one ROCm and fails on another."""
+    by_commit = zip(*(row.values() for row in verdicts.values()), strict=True)
+    return any({Verdict.GOOD, Verdict.BAD} <= set(column) for column in by_commit)
+
+
+def _blame_toolchain(finding: Finding, verdicts: Verdicts) -> Finding:
+    why = (
+        f"The toolchain makes the difference (ROCm {' or '.join(verdicts)}), "
+        "and no commit is to blame."
+    )
+    old = finding.conclusion
+    conclusion = NotReproduced(why=why, rests_on=old.rests_on, notes=old.notes)
+    return replace(finding, conclusion=conclusion)
+
+
+def _section(text: str, verdicts: Verdicts) -> Section:
+    rows = (
+        f"ROCm {version:7}" + "".join(f"  {short(c)} {verdict:5}" for c, verdict in row.items())
+        for version, row in verdicts.items()
+    )
+    return Section(title=TITLE, text=text, code="\n".join(row.rstrip() for row in rows))
+
+
+def _follow(inquiry: Inquiry, experiment: Experiment, question: Question) -> Finding:
+    note = "No one ROCm served the whole range, so each commit has the one its Dockerfile names."
+    inquiry.watcher.say(note)
+    finding = inquiry.search(experiment, question).noting(note)
+    found = finding.conclusion
+    if not isinstance(found, Found):
+        if len({rocm_of(experiment.repository, commit) for commit in found.rests_on}) > 1:
+            return finding.noting("The ROCm changes among these commits too, and may be the cause.")
+        return finding
+    new, old = (rocm_of(experiment.repository, commit) for commit in (found.culprit, found.parent))
+    if new == old:
+        return replace(finding, experiment=experiment.holding(new))
+    return _pair_on_one(inquiry, finding, found, (new, old))
+
+
+def _pair_on_one(
+    inquiry: Inquiry, finding: Finding, found: Found, versions: Sequence[str]
+) -> Finding:
+    """The commit that the search stopped at also changes the ROCm. See which of the two matters."""
+    expected = {commit: finding.tally(commit).verdict for commit in (found.parent, found.culprit)}
+    text = f"{short(found.culprit)} moves from ROCm {versions[1]} to {versions[0]}."
+    verdicts: dict[str, dict[str, Verdict]] = {}
+    for version in versions:
+        held = finding.experiment.holding(version)
+        runs = {c: inquiry.retest(finding, held, c, f"on ROCm {version}") for c in expected}
+        verdicts[version] = {commit: verdict for commit, (verdict, _) in runs.items()}
+        if verdicts[version] == expected:
+            # These runs are the evidence, in place of those on two ROCms.
+            finding.bisection.planner.seen |= {commit: seen for commit, (_, seen) in runs.items()}
+            section = _section(f"{text} It differs from its parent on {version} alone.", verdicts)
+            return replace(finding, experiment=held, sections=(section,))
+    finding = replace(finding, sections=(_section(text, verdicts),))
+    if _toolchain_decides(verdicts):
+        return _blame_toolchain(finding, verdicts)
+    doubt = Ambiguous(
+        rests_on=found.rests_on,
+        direction=found.direction,
+        candidates=(found.culprit,),
+        notes=(*found.notes, "No ROCm tests it beside its parent, so the ROCm may be the cause."),
+    )
+    return replace(finding, conclusion=doubt)
