@@ -40,6 +40,9 @@ class Repro:
     target: Target
     form: Form
 
+    def __post_init__(self) -> None:
+        object.__setattr__(self, "form", self.form.placed(self.base, self.target))
+
     @property
     def base(self) -> Path:
         """What the form's relative paths start from."""
@@ -52,7 +55,8 @@ class Repro:
 
     def files(self, home: Home) -> dict[str, Path]:
         located = {name: file.locate(self.base, home) for name, file in self.form.files.items()}
-        return {name: path for name, path in located.items() if path}
+        given = {name: path for name, path in located.items() if path}
+        return given | self.form.derived_files(home)
 
     def own_paths(self) -> list[Path]:
         """The files in the case's folder that a replay may read."""
@@ -141,6 +145,14 @@ def load(folder: Path) -> Case:
         if not (folder / name).is_file():
             others = (p.name for p in folder.iterdir() if p.name != FILE_NAME)
             raise BadInputError(f"{path} names {name}, which is missing.{suggest(name, others)}")
+    for target, form in forms.items():
+        try:
+            for name in form.links:
+                if "/" in name and (folder / name.partition("/")[0]).exists():
+                    raise BadInputError(f"the link '{name}' is inside a folder of the case's own.")
+            form.placed(folder, target).verify()
+        except BadInputError as error:
+            raise BadInputError(f"{path} [{target}]: {error}") from error
     return Case(
         folder.resolve().name, folder.resolve(), document.description, document.source, forms
     )

@@ -4,7 +4,9 @@ import hashlib
 import shutil
 import urllib.request
 from functools import lru_cache
+from http.client import HTTPException
 from pathlib import Path, PurePosixPath
+from urllib.error import HTTPError
 from urllib.parse import urlsplit
 
 from pydantic import BaseModel, ConfigDict
@@ -53,20 +55,32 @@ class File(BaseModel):
     def _download(self, url: str, home: Home) -> Path:
         if not (self.sha256 and self.sha256.isalnum() and url.startswith(("http://", "https://"))):
             raise BadInputError(f"{url} must be an http or https URL, and needs its sha256.")
-        name = PurePosixPath(urlsplit(url).path).name or "file"
-        path = home.cache / "downloads" / self.sha256 / name
-        if not path.exists():
-            with home.scratch() as scratch:
-                try:
-                    with (
-                        urllib.request.urlopen(url, timeout=120) as source,
-                        (scratch / name).open("wb") as copy,
-                    ):
-                        shutil.copyfileobj(source, copy)
-                except OSError as error:
-                    raise BrokenEnvironmentError(f"Cannot download {url}: {error}") from error
-                if (found := sha256(scratch / name)) != self.sha256.lower():
-                    raise BadInputError(f"{url} has the sha256 {found}, not {self.sha256}.")
-                path.parent.mkdir(parents=True, exist_ok=True)
-                (scratch / name).rename(path)
+        path = _kept_at(url, self.sha256.lower(), home)
+        if not path.exists() and (found := sha256(download(url, home))) != self.sha256.lower():
+            raise BadInputError(f"{url} has the sha256 {found}, not {self.sha256}.")
         return path
+
+
+def _kept_at(url: str, checksum: str, home: Home) -> Path:
+    name = PurePosixPath(urlsplit(url).path).name.lstrip(".") or "file"
+    return home.cache / "downloads" / checksum / name
+
+
+def download(url: str, home: Home) -> Path:
+    """Fetch a URL into the cache, where a `File` with that URL and the right hash finds it."""
+    with home.scratch() as scratch:
+        draft = scratch / "download"
+        try:
+            with urllib.request.urlopen(url, timeout=120) as source, draft.open("wb") as copy:
+                shutil.copyfileobj(source, copy)
+                if source.length:
+                    raise OSError("the connection closed early")
+        except (ValueError, HTTPException) as error:
+            raise BadInputError(f"Cannot download {url}: {error}") from error
+        except OSError as error:
+            refused = isinstance(error, HTTPError) and error.code in (401, 403, 404)
+            kind = BadInputError if refused else BrokenEnvironmentError
+            raise kind(f"Cannot download {url}: {error}") from error
+        path = _kept_at(url, sha256(draft), home)
+        path.parent.mkdir(parents=True, exist_ok=True)
+        return draft.replace(path)

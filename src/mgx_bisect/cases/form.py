@@ -3,15 +3,34 @@
 import re
 from collections.abc import Mapping
 from dataclasses import dataclass
-from pathlib import Path
-from typing import Annotated, ClassVar
+from pathlib import Path, PurePosixPath
+from typing import Annotated, ClassVar, Self
 
-from pydantic import AfterValidator, BaseModel, ConfigDict, Field
+from pydantic import AfterValidator, BaseModel, ConfigDict, Field, PrivateAttr, model_validator
 
 from mgx_bisect.bisect.planner import Oracle
 from mgx_bisect.builders.build import Recipe, ShellRecipe
+from mgx_bisect.builders.toolchain import Target
 from mgx_bisect.cases.files import File
 from mgx_bisect.cases.judge import Judge, Rules
+from mgx_bisect.cases.speed import Measured, Metric
+from mgx_bisect.home import Home
+
+_LINK = """
+while [ "$1" != -- ]; do
+    mkdir -p "./$(dirname "./$2")" && ln -sfn "$1" "./$2" || exit 125
+    shift 2
+done
+shift; exec "$@"
+"""
+# A trace is far longer than a log may be, so it comes back compressed, as the run's result.
+_TRACE = """
+trace=$MGX_RESULT
+export MIGRAPHX_TRACE_PASSES=1 MIGRAPHX_GPU_COMPILE_PARALLEL=1 MGX_RESULT="$trace.own"
+{ "$@"; echo $? > "$trace.exit"; } 2>&1 | gzip -1 > "$trace"
+gzip -dc "$trace" | tail -n 30
+exit "$(cat "$trace.exit")"
+"""
 
 
 def _check_regex(pattern: str) -> str:
@@ -23,6 +42,7 @@ def _check_regex(pattern: str) -> str:
 
 
 Regex = Annotated[str, Field(min_length=1), AfterValidator(_check_regex)]
+_Variable = Annotated[str, Field(pattern=r"^[^=\x00]+$")]
 
 
 @dataclass(frozen=True)
@@ -40,8 +60,11 @@ class Form(BaseModel):
     # These say how to read the output or steer the search, so changing them costs no rerun.
     JUDGING: ClassVar[frozenset[str]] = frozenset(
         {"good", "bad", "expect", "success", "untestable", "note", "suspects", "timeout", "watch"}
+        | {"limit", "higher_is_better", "min_change"}
     )
-    EXCLUSIVE: ClassVar[bool] = False  # whether a replay needs the machine to itself
+
+    _folder: Path = PrivateAttr(default_factory=Path)
+    _target: Target = PrivateAttr(default=Target.HOST)
 
     kind: str
     good: str | None = None
@@ -53,17 +76,72 @@ class Form(BaseModel):
     suspects: tuple[str, ...] = ()
     watch: tuple[str, ...] = ()
     timeout: float = Field(default=600, gt=0)
-    env: dict[str, str] = {}
+    env: dict[_Variable, str] = {}
     files: dict[str, File] = {}
-    optimize: bool = False
+    links: dict[str, str] = {}  # names in the working folder, each for one of `files`
+    optimize: bool | None = None  # by default, only for a measurement
     assertions: bool = False
     cmake: dict[str, str] = {}
+    metric: Regex | None = None
+    limit: float | None = Field(default=None, gt=0, allow_inf_nan=False)
+    higher_is_better: bool | None = None
+    min_change: float = Field(default=0.02, ge=0, allow_inf_nan=False)
+    trace: bool = False
+
+    @model_validator(mode="after")
+    def _is_consistent(self) -> Self:
+        for name, file in self.links.items():
+            if file not in self.files:
+                raise ValueError(f"the link '{name}' is to '{file}', which is not among 'files'")
+            if PurePosixPath(name).is_absolute() or ".." in PurePosixPath(name).parts:
+                raise ValueError(f"the link '{name}' is outside the working folder")
+        if self.limit and not self.measured():
+            raise ValueError("'limit' needs a 'metric', or a case of the kind 'speed'")
+        if self.expect and self.measured():
+            raise ValueError("a measurement is judged by its number, so it takes no 'expect'")
+        return self
+
+    def placed(self, folder: Path, target: Target) -> Self:
+        """A copy that knows its case's folder, and which of the case's forms it is."""
+        form = self.model_copy()
+        form._folder, form._target = folder, target
+        return form
+
+    def verify(self) -> None:
+        """Raise `BadInputError` for what is wrong with a placed form."""
+
+    def warnings(self) -> list[str]:
+        return []
+
+    def measured(self) -> Metric | None:
+        """The number that decides the verdict, if one does."""
+        if not self.metric:
+            return None
+        return Metric(
+            self.metric, "the metric", "", self.limit, self.higher_is_better, self.min_change
+        )
+
+    @property
+    def EXCLUSIVE(self) -> bool:
+        """Whether a replay needs the machine to itself."""
+        return self.measured() is not None
 
     def build_targets(self, folder: Path) -> tuple[str, ...]:
         raise NotImplementedError
 
-    def argv(self, place: Place) -> list[str]:
+    def command_line(self, place: Place) -> list[str]:
         raise NotImplementedError
+
+    def argv(self, place: Place) -> list[str]:
+        words = self.command_line(place)
+        pairs = [(place.files.get(file), name) for name, file in self.links.items()]
+        if links := [str(word) for pair in pairs if pair[0] for word in pair]:
+            words = ["sh", "-c", _LINK, "sh", *links, "--", *words]
+        return ["sh", "-c", _TRACE, "sh", *words] if self.trace else words
+
+    def derived_files(self, home: Home) -> dict[str, Path]:
+        """Files that are made from the case's own, and given to a replay along with `files`."""
+        return {}
 
     def source(self, folder: Path) -> Path | None:
         """The C++ program to compile against each build, if there is one."""
@@ -78,10 +156,16 @@ class Form(BaseModel):
 
     def recipe(self, folder: Path) -> Recipe | ShellRecipe:
         defines = tuple(sorted(self.cmake.items()))
-        return Recipe(self.build_targets(folder), self.optimize, self.assertions, defines)
+        optimize = self.measured() is not None if self.optimize is None else self.optimize
+        return Recipe(self.build_targets(folder), optimize, self.assertions, defines)
 
     def rules(self) -> Rules:
         return Rules(expect=self.expect, success=self.success, untestable=self.untestable)
 
     def oracle(self, any_failure: bool = False) -> Oracle:
+        metric = self.measured()
+        return Measured(self.rules(), metric) if metric else self.judge(any_failure)
+
+    def judge(self, any_failure: bool) -> Oracle:
+        """The oracle, where no number is measured."""
         return Judge(self.rules(), any_failure)

@@ -9,6 +9,7 @@ from typing import Annotated, Literal
 from pydantic import Field
 
 from mgx_bisect.builders.build import CORE, ShellRecipe
+from mgx_bisect.builders.toolchain import Target
 from mgx_bisect.cases.files import sha256
 from mgx_bisect.cases.form import Form, Place, Regex
 from mgx_bisect.cases.judge import Rules
@@ -20,8 +21,14 @@ _LIBRARY_SIGNS = {
     "migraphx_onnx": r"migraphx/onnx\.hpp",
     "migraphx_tf": r"migraphx/tf\.hpp",
     "migraphx_ref": r'"ref"|migraphx/ref/',
+    "migraphx_gpu": r'make_target\("gpu"\)|migraphx/gpu/',
     "migraphx_c": r"migraphx/migraphx\.h",
 }
+
+
+def libraries_for(program: Path) -> set[str]:
+    text = program.read_text(errors="replace")
+    return {name for name, sign in _LIBRARY_SIGNS.items() if re.search(sign, text)}
 
 
 def _argv(command: str | tuple[str, ...]) -> list[str]:
@@ -41,11 +48,14 @@ class CppForm(Form):
         return (self.program,)
 
     def build_targets(self, folder: Path) -> tuple[str, ...]:
-        text = self.source(folder).read_text(errors="replace")
-        needed = (name for name, sign in _LIBRARY_SIGNS.items() if re.search(sign, text))
+        needed = libraries_for(self.source(folder))
+        if self._target is Target.HOST:
+            needed.discard("migraphx_gpu")
+        if self.measured():
+            needed.add("migraphx_ref")  # rules out a slice, which is linked, and so runs, otherwise
         return tuple(sorted({CORE, *self.targets, *needed}))
 
-    def argv(self, place: Place) -> list[str]:
+    def command_line(self, place: Place) -> list[str]:
         return [str(place.program), *self.args]
 
 
@@ -58,7 +68,7 @@ class CommandForm(Form):
     def build_targets(self, folder: Path) -> tuple[str, ...]:
         return tuple(sorted({CORE, *self.targets}))
 
-    def argv(self, place: Place) -> list[str]:
+    def command_line(self, place: Place) -> list[str]:
         return _argv(self.command)
 
 
@@ -67,6 +77,7 @@ class ScriptForm(Form):
     script: str
     args: tuple[str, ...] = ()
     requirements: tuple[str, ...] = ()
+    targets: tuple[str, ...] = ()
 
     def own_files(self) -> tuple[str, ...]:
         return (self.script,)
@@ -75,9 +86,9 @@ class ScriptForm(Form):
         return self.requirements
 
     def build_targets(self, folder: Path) -> tuple[str, ...]:
-        return (CORE, "migraphx_py", "migraphx_ref")
+        return (CORE, "migraphx_py", "migraphx_ref", *self.targets)
 
-    def argv(self, place: Place) -> list[str]:
+    def command_line(self, place: Place) -> list[str]:
         return ["python3", "-B", "-u", str(place.case / self.script), *self.args]
 
 
@@ -105,7 +116,7 @@ class ShellForm(Form):
         outside = (name for name in names - written if name.startswith("/"))
         return sorted(Path(n) for n in outside if not system.match(n) and os.access(n, os.F_OK))
 
-    def argv(self, place: Place) -> list[str]:
+    def command_line(self, place: Place) -> list[str]:
         return _argv(self.command)
 
     def rules(self) -> Rules:

@@ -9,6 +9,8 @@ layout      `cases/practice-layout`, until `layout-fix`; rocm-0.2.0 has the bug.
 number      Compile the model `Add(Neg(x), y)` for `ref`: `simplify_algebra` makes it `x - y`.
             `migraphx-driver verify` prints `FAILED:` and exits 0.
 rename      Parse a model whose input has a dot in its name: `input.1` becomes `input_1`.
+output      Compile a model with one output, with `offload_copy` off: the parameter that
+            `replace_allocate` adds for it is `output`, and no longer `main:#output_0`.
 test        `eliminate_common_subexpression` merges `reduce_sum[axes={0}](x)` with
             `reduce_sum[axes={1}](x)`. A case added to `CSE_TEST` that returns both and expects
             `m.size() == 4` after `run_pass(m)` shows it. The lines before `main` there change
@@ -79,6 +81,13 @@ STORY: dict[int, Change] = {
         "            c = c == '.' ? '_' : c;\n"
         "        values[name] = m.add_parameter(identifier, ",
         plants="rename",
+    ),
+    51: _edit(
+        "Give a single output a plain name",
+        "src/targets/ref/target.cpp",
+        'm.add_parameter("main:#output_"',
+        'm.add_parameter(outputs.size() == 1 ? "output" : "main:#output_"',
+        plants="output",
     ),
     58: _edit(
         "Remove more copies in eliminate_contiguous",

@@ -2,13 +2,18 @@
 
 import shlex
 from pathlib import Path
+from typing import Any
 
 from mgx_bisect.builders.toolchain import Target
 from mgx_bisect.cases import library
-from mgx_bisect.cases.case import Repro, parse_form
+from mgx_bisect.cases.case import Case, Repro, load, parse_form
+from mgx_bisect.cases.files import sha256
+from mgx_bisect.cases.models import MODEL, ModelForm
+from mgx_bisect.cases.review import review_files
 from mgx_bisect.errors import BadInputError, suggest
 from mgx_bisect.home import Home
 from mgx_bisect.result import Settings
+from mgx_bisect.text import digest
 
 
 def choose_repro(settings: Settings, home: Home) -> Repro:
@@ -22,12 +27,32 @@ def choose_repro(settings: Settings, home: Home) -> Repro:
                 "--build goes with a command after --. A case says how it is built."
             )
         target = Target(settings.target) if settings.target else None
-        repro = library.find(settings.case, home).repro(target)
+        repro = _find(settings.case, settings, home).repro(target)
     else:
         values = {"kind": "shell", "command": settings.command, "build": settings.build}
         form = parse_form(values, "The command")
         repro = Repro(shlex.join(settings.command), None, Target(settings.target or "host"), form)
     return with_overrides(repro, settings, home)
+
+
+def _find(name: str, settings: Settings, home: Home) -> Case:
+    """A case by its name or folder, or the one that `case add` would write for a file."""
+    if name in library.stored(home) or Path(name).is_dir() or Path(name).suffix in ("", ".toml"):
+        return library.find(name, home)
+    from mgx_bisect.cases import intake
+    from mgx_bisect.cases.intake.draft import Report, write
+
+    if intake.suffix_of(name) not in intake.SUFFIXES:
+        return library.find(name, home)
+    ends = {end: rev for end, rev in {"good": settings.good, "bad": settings.bad}.items() if rev}
+    target = Target(settings.target) if settings.target else None
+    draft = intake.draft(Report(name, repo=settings.repo, values=ends), home)
+    report = Report(name, target=target)
+    own = {n: sha256(each) if isinstance(each, Path) else each for n, each in draft.own.items()}
+    folder = home.cache / "cases" / digest(draft.toml(report), own) / Path(name).name[:100]
+    if not folder.exists():
+        write(draft, report, folder, home, replace=False)
+    return load(folder)
 
 
 def driver_repro(settings: Settings) -> Repro:
@@ -39,6 +64,7 @@ def driver_repro(settings: Settings) -> Repro:
 def with_overrides(repro: Repro, settings: Settings, home: Home) -> Repro:
     form = repro.form
     files = {name: file.model_dump() for name, file in form.files.items()}
+    links = dict(form.links)
     for assignment in settings.file:
         name, equals, path = assignment.partition("=")
         if not (equals and path):
@@ -46,12 +72,34 @@ def with_overrides(repro: Repro, settings: Settings, home: Home) -> Repro:
         if name not in files:
             raise BadInputError(f"{repro.name} takes no file named '{name}'.{suggest(name, files)}")
         files[name] = {"path": str(Path(path).expanduser().resolve())}
+        if name == MODEL and isinstance(form, ModelForm):
+            files, links = _with_model(path, files, links, home)
+    # A measurement takes the place of the failure that the case expects.
+    expect = None if settings.metric else form.expect
     repro = repro.changed(
-        expect=form.expect if settings.expect is None else settings.expect,
+        expect=expect if settings.expect is None else settings.expect,
+        metric=form.metric if settings.metric is None else settings.metric,
+        links=links,
         timeout=form.timeout if settings.timeout is None else settings.timeout,
         watch=(*form.watch, *settings.watch),
         suspects=(*form.suspects, *settings.suspect),
         files=files,
     )
-    repro.files(home)
+    review_files(repro, home)
     return repro
+
+
+def _with_model(
+    path: str, files: dict[str, Any], links: dict[str, str], home: Home
+) -> tuple[dict[str, Any], dict[str, str]]:
+    """Another model brings its own external data, and has no use for the last one's."""
+    from mgx_bisect.cases.intake.draft import Draft
+    from mgx_bisect.cases.intake.models import LINKED, add_model
+
+    old = {MODEL, *(file for name, file in links.items() if name.startswith(LINKED))}
+    table: dict[str, Any] = {
+        "files": {name: file for name, file in files.items() if name not in old},
+        "links": {name: file for name, file in links.items() if file not in old},
+    }
+    add_model(Draft("", (), table), path, home, copy=False)
+    return table["files"], table["links"]

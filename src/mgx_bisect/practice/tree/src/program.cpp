@@ -33,7 +33,10 @@ std::vector<shape> program::get_output_shapes() const
     return shapes;
 }
 
-void program::compile(const target& t) { run_passes(*this, t.passes); }
+void program::compile(const target& t, compile_options options)
+{
+    run_passes(*this, t.get_passes(options));
+}
 
 static argument bind_parameter(instruction_ref ins, const parameter_map& params)
 {

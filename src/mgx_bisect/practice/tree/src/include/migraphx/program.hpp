@@ -28,8 +28,9 @@ class program
         return shapes;
     }
 
-    void compile(const target& t);
+    void compile(const target& t, compile_options options = {});
     std::vector<argument> eval(const parameter_map& params) const;
+    void finish() const {}
 
     private:
     module main;

@@ -1,0 +1,145 @@
+"""Oracles for kinds of case whose failures are findings, and not only crashes.
+
+A finding's details, such as the size of an error, change from commit to commit while the bug stays
+the same. So what must recur is its headline, and the details are only shown.
+"""
+
+import re
+from collections.abc import Callable, Sequence
+from dataclasses import dataclass, replace
+
+from mgx_bisect.bisect.answers import Conclusion, Question
+from mgx_bisect.bisect.ends import Ends
+from mgx_bisect.cases.judge import Judge, Rules
+from mgx_bisect.errors import BadInputError
+from mgx_bisect.observations import Observation, Observations, Tallies, Tally, Verdict
+from mgx_bisect.text import plain
+
+_MISMATCH = r"^Mismatch: .*$"
+_WARNING = re.compile(r"(?m)^mgx-bisect warning: (.*)$")
+_MOST_HEADLINES = 20
+
+
+class Headlined:
+    """A judge that takes a failure for the bad end's if they have a headline in common."""
+
+    def __init__(self, rules: Rules, any_failure: bool, *headlines: str) -> None:
+        """The patterns of `headlines` are tried in order, and the first that matches is used."""
+        self._rules, self._any_failure, self._headlines = rules, any_failure, headlines
+        self._plain = self._judge = Judge(rules, any_failure)
+        self._by_headline: dict[tuple[str, ...], Judge] = {(): self._plain}
+        self.wanted: tuple[str, ...] = ()
+
+    def calibrate(self, question: Question, seen: Observations) -> None:
+        if not (self._rules.expect or self._any_failure):
+            unbiased = Judge(self._rules)
+            ends = Ends(question, {commit: unbiased.tally(each) for commit, each in seen.items()})
+            shown = ends.tallies[ends.bad()].shown
+            assert shown
+            found = (re.findall(each, plain(shown.output), re.M) for each in self._headlines)
+            self._look_for(tuple(dict.fromkeys(next(filter(None, found), []))))
+        self._judge.calibrate(question, seen)
+
+    def _look_for(self, headlines: tuple[str, ...]) -> None:
+        if headlines not in self._by_headline:
+            expect = "|".join(rf"{re.escape(each)}(?!\w)" for each in headlines)
+            self._by_headline[headlines] = Judge(replace(self._rules, expect=expect))
+        self.wanted, self._judge = headlines, self._by_headline[headlines]
+
+    def tally(self, observations: Sequence[Observation]) -> Tally:
+        return self._judge.tally(observations)
+
+    def patience(self, commit: str) -> float | None:
+        return None
+
+    def describe(self) -> str:
+        shown = " or ".join(f'"{each}"' for each in self.wanted[:_MOST_HEADLINES])
+        return f"{shown} (learned from the bad end)" if shown else self._judge.describe()
+
+    def remarks(self, conclusion: Conclusion, tallies: Tallies) -> Sequence[str]:
+        return self._judge.remarks(conclusion, tallies)
+
+
+@dataclass(frozen=True)
+class Finding:
+    """What a check makes of a run that ended well."""
+
+    mismatches: tuple[str, ...] = ()  # headlines; none if the run passes
+    details: tuple[str, ...] = ()  # the worst first
+    void: str = ""  # why nothing could be checked
+    unchecked: str = ""  # the headline of a check that could not be made, though others were
+
+
+Check = Callable[[Observation, Observation | None], Finding]
+"""Takes a run, and a run of the good revision if the check needs one and there is one."""
+
+
+class Checked:
+    """Judges a program that only reports, by adding a check's finding to what it printed."""
+
+    def __init__(self, rules: Rules, any_failure: bool, check: Check, needs_good: bool) -> None:
+        self._check, self._needs_good = check, needs_good
+        self._ran = Judge(replace(rules, expect=None))
+        self._inner = Headlined(rules, any_failure, _MISMATCH)
+        self._baseline: Observation | None = None
+        self._found: dict[int, tuple[Observation, Observation, Finding]] = {}
+
+    def calibrate(self, question: Question, seen: Observations) -> None:
+        if self._needs_good:
+            self._choose_baseline(question, seen)
+        views = {commit: [self._view(o)[0] for o in each] for commit, each in seen.items()}
+        self._inner.calibrate(question, views)
+
+    def _choose_baseline(self, question: Question, seen: Observations) -> None:
+        if not question.good:
+            raise BadInputError("This case compares with the good revision, so it needs --good.")
+        tallies = {commit: self._ran.tally(each) for commit, each in seen.items()}
+        crashed = Tally(Verdict.DIFFERENT_FAILURE)
+        ends = Ends(
+            question, {c: crashed if t.verdict is Verdict.BAD else t for c, t in tallies.items()}
+        )
+        good = ends.good(question.bad)
+        if tallies[good].shown is not self._baseline:
+            self._baseline, self._found = tallies[good].shown, {}
+        # A revision that does not agree with itself then fails, and is not taken for the truth.
+        if len(seen[good]) < 2:
+            raise ends.need(good, "good end, again")
+
+    def _view(self, observation: Observation) -> tuple[Observation, Finding]:
+        if id(observation) not in self._found:
+            view, finding = observation, Finding()
+            if self._ran.judge(observation)[0] is Verdict.GOOD:
+                finding = self._check(observation, self._baseline)
+                lines = [*(f"Mismatch: {each}" for each in finding.mismatches), *finding.details]
+                view = replace(
+                    observation,
+                    output=observation.output + "".join(f"{line}\n" for line in lines),
+                    exit_code=1 if finding.mismatches else 0,
+                    void=finding.void,
+                )
+            self._found[id(observation)] = observation, view, finding
+        return self._found[id(observation)][1:]
+
+    def tally(self, observations: Sequence[Observation]) -> Tally:
+        views = [self._view(each) for each in observations]
+        tally = self._inner.tally([view for view, _ in views])
+        view, finding = next(pair for pair in views if pair[0] is tally.shown)
+        if tally.verdict is not Verdict.GOOD:
+            reason = ": ".join([*finding.mismatches[:1], *finding.details[:1]])
+            return replace(tally, reason=reason) if finding.mismatches else tally
+        warnings = "; ".join(_WARNING.findall(view.output))
+        if f"Mismatch: {finding.unchecked}" in self._inner.wanted:
+            return Tally(Verdict.UNTESTABLE, reason=warnings, shown=view)
+        return replace(tally, reason=warnings and f"warning: {warnings}")
+
+    def patience(self, commit: str) -> float | None:
+        return None
+
+    def describe(self) -> str:
+        return self._inner.describe()
+
+    def remarks(self, conclusion: Conclusion, tallies: Tallies) -> Sequence[str]:
+        shown = [tallies[commit].shown for commit in conclusion.rests_on[:2] if commit in tallies]
+        warnings = [set(_WARNING.findall(each.output)) for each in shown if each]
+        shared = sorted(set.intersection(*warnings)) if warnings else []
+        return [*self._inner.remarks(conclusion, tallies), *(f"Warning: {w}." for w in shared)]

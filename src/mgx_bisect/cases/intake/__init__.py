@@ -1,0 +1,53 @@
+"""Turns what a reporter posts into a case folder."""
+
+from pathlib import Path
+from urllib.parse import urlsplit
+
+from mgx_bisect.cases.intake import commands, diffs, models, scripts, tests
+from mgx_bisect.cases.intake.draft import Draft, Report, fetch
+from mgx_bisect.cases.intake.pasted import read_text
+from mgx_bisect.errors import BadInputError
+from mgx_bisect.home import Home
+
+_TEXT = (".diff", ".patch", ".txt", ".md", ".log", ".sh", ".cmd", ".bat", ".ps1")
+SUFFIXES = (".onnx", ".py", ".cpp", *_TEXT)
+
+
+def suffix_of(source: str) -> str:
+    path = urlsplit(source).path if source.startswith(("http://", "https://")) else source
+    return Path(path).suffix.lower()
+
+
+def draft(report: Report, home: Home) -> Draft:
+    """A case for a file, a URL, some pasted text or a test's name."""
+    given = [each for each in (report.source, report.text, report.test) if each]
+    if not given and report.model:
+        return models.from_model(report.model, report, home)
+    if len(given) != 1:
+        raise BadInputError(
+            "Give one of: a model, a script, a diff, a C++ file, a migraphx-driver command, --test."
+        )
+    if report.test:
+        return tests.from_name(report.test, report, home)
+    if not report.source:
+        return _from_text(given[0], "The text", report, home)
+    suffix = suffix_of(report.source)
+    if suffix == ".onnx":
+        return models.from_model(report.source, report, home)
+    path = fetch(report.source, home)
+    if suffix == ".py":
+        return scripts.from_python(path, report)
+    if suffix == ".cpp":
+        return scripts.from_cpp(path, report)
+    return _from_text(read_text(path), report.source, report, home)
+
+
+def _from_text(text: str, name: str, report: Report, home: Home) -> Draft:
+    if changes := diffs.parse(text):
+        return tests.from_diff(changes, name, report, home)
+    if commands.DRIVER.search(text):
+        return commands.from_command(text, report, home)
+    raise BadInputError(
+        f"{name} holds neither a diff nor a migraphx-driver command. "
+        "A model must end in .onnx, a script in .py and a program in .cpp."
+    )

@@ -1,0 +1,128 @@
+"""Cases for a pasted `migraphx-driver` command."""
+
+import re
+import shlex
+from itertools import pairwise, takewhile
+from pathlib import Path, PureWindowsPath
+from typing import get_args
+
+from mgx_bisect.builders.toolchain import Target
+from mgx_bisect.cases import passes
+from mgx_bisect.cases.driver import UNCOMPILED, Action
+from mgx_bisect.cases.intake.draft import Draft, Report, fetch, is_url
+from mgx_bisect.cases.intake.models import BOTH, add_model
+from mgx_bisect.cases.intake.pasted import as_typed
+from mgx_bisect.errors import BadInputError, suggest
+from mgx_bisect.home import Home
+
+DRIVER = re.compile(r"""(?:migraphx-driver|bin[/\\]driver|\./driver)(?:\.exe)?["']?(?=\s)""")
+_MODEL = re.compile(r".+\.(onnx|pb|mxr|json|py)", re.I)
+_TAKE_A_FILE = ("-o", "--output", "-c", "--compiled-model")
+_OPERATOR = re.compile(r"\d?[|&;<>].*|#(?!output).*")
+
+
+def _split(line: str) -> list[str]:
+    lexer = shlex.shlex(line, posix=True)
+    lexer.whitespace_split, lexer.commenters = True, ""
+    lexer.escape = "" if re.search(r"\\\w", line) else "\\"  # in a Windows path, it is no escape
+    try:
+        return list(takewhile(lambda word: not _OPERATOR.fullmatch(word), lexer))
+    except ValueError as error:
+        raise BadInputError(f"Cannot read the command: {str(error).lower()}.") from error
+
+
+def parse(text: str) -> tuple[dict[str, str], list[str]]:
+    """The variables that are set for the driver, and its arguments."""
+    text = re.sub(r"(?:\\|\s[\^`])[ \t]*\n", " ", as_typed(text))
+    lines = [(line, found) for line in text.splitlines() if (found := DRIVER.search(line))]
+    every = [_split(re.sub(r"`.*", "", line[found.end() :])) for line, found in lines]
+    # A log repeats the command, and prose may mention the driver.
+    distinct = {tuple(words) for words in every if words and words[0] in get_args(Action)}
+    if len(distinct) > 1:
+        raise BadInputError(f"There are {len(distinct)} different driver commands. Give one.")
+    if not distinct:
+        action = next((words[0] for words in every if words), "")
+        raise BadInputError(
+            f"'{action}' is not a driver command that can be tested."
+            f"{suggest(action, get_args(Action))}"
+        )
+    words = list(distinct.pop())
+    line, found = lines[every.index(words)]
+    exports = re.findall(r"(?im)^\W*(?:export |set |env:)(.*)$", text[: text.index(line)])
+    settings = "\n".join([*exports, line[: found.start()]])
+    pairs = re.findall(r"""\b([A-Z_][A-Z\d_]*) ?= ?("[^"]*"|'[^']*'|[^\s;]*)""", settings)
+    return {name: value.strip("\"'") for name, value in pairs}, words
+
+
+def _at_hand(word: str, report: Report) -> Path | None:
+    """A file that the reporter named, here or under its bare name beside the report."""
+    name = PureWindowsPath(word).name
+    beside = Path(report.source).parent if report.source else Path()
+    places = (Path(word), beside / word, Path(name), beside / name)
+    return next((path for path in places if len(word) < 250 and path.is_file()), None)
+
+
+def from_command(text: str, report: Report, home: Home) -> Draft:
+    report.refuse("driver", "check", "against", "inputs")
+    env, (action, *words) = parse(text)
+    draft = Draft(f"migraphx-driver {action}", BOTH, {"kind": "driver", "action": action})
+    named = [
+        w for flag, w in pairwise(["", *words]) if _MODEL.fullmatch(w) and flag not in _TAKE_A_FILE
+    ]
+    if named:
+        words.remove(named[0])
+    if "--test" not in words:
+        add_model(draft, report.model or _find_model(named, report), home)
+    if "--gpu" in words:
+        draft.targets = (Target.GPU,)
+    elif action in UNCOMPILED or {"--ref", "--cpu"} & set(words):
+        draft.targets = (Target.HOST,)
+    if "--cpu" in words:
+        draft.table["cmake"] = {"MIGRAPHX_ENABLE_CPU": "On"}
+    draft.table["args"] = _arguments(words, draft, report)
+    # These would hide the success line, or point away from the MIGraphX and the GPU under test.
+    dropped = re.compile(r"MIGRAPHX_LOG_LEVEL|(LD_LIBRARY_|PYTHON)?PATH|\w+_VISIBLE_DEVICES")
+    draft.table["env"] = {name: v for name, v in env.items() if not dropped.fullmatch(name)}
+    draft.notes += [f"{name} was left out." for name in env if dropped.fullmatch(name)]
+    for path in map(Path, report.attached):
+        draft.attach(fetch(str(path), home), path.name)
+    return draft
+
+
+def _find_model(named: list[str], report: Report) -> str:
+    if not named:
+        raise BadInputError("The command names no model. Give one with --model.")
+    if is_url(named[0]):
+        return named[0]
+    if not (path := _at_hand(named[0], report)):
+        raise BadInputError(f"The command's model, {named[0]}, is not here. Give it with --model.")
+    return str(path)
+
+
+def _arguments(words: list[str], draft: Draft, report: Report) -> list[str]:
+    """Without the target, which the form decides, and with files under the names they will have."""
+    kept, flag = [], ""
+    for word in words:
+        flag = word if word.startswith("-") else flag
+        if word in ("--gpu", "--ref") or flag == "--log-level":
+            continue
+        if word != flag and flag in ("-p", "--apply-pass"):
+            word = _driver_pass(word)
+        elif word != flag and flag in ("-o", "--output"):
+            word = PureWindowsPath(word).name
+        elif flag in ("-c", "--compiled-model", "--load-arg") and word[:1] not in "-@":
+            if not (path := _at_hand(word, report)):
+                raise BadInputError(f"The command names {word}, which is not here.")
+            draft.attach(path.absolute(), word := path.name)
+        kept.append(word)
+    return kept
+
+
+def _driver_pass(name: str) -> str:
+    try:
+        # The driver has an older name for one pass, and newer ones have passes of a target.
+        if name != "eliminate_dead_code" and not re.search("[:@]", name):
+            passes.check_name(name)
+    except ValueError as error:
+        raise BadInputError(f"{error}.") from error
+    return name.removeprefix("migraphx::")

@@ -1,0 +1,124 @@
+"""Cases for a Python script or a C++ program."""
+
+import ast
+import os
+import re
+import sys
+from pathlib import Path
+
+from mgx_bisect.builders.toolchain import Target
+from mgx_bisect.cases.intake import carried
+from mgx_bisect.cases.intake.draft import Draft, Report
+from mgx_bisect.cases.intake.pasted import read_text
+from mgx_bisect.errors import BadInputError
+
+# Only these are installed unasked: an import's name need not be its package's.
+_PACKAGES = {
+    "numpy": "numpy",
+    "onnx": "onnx",
+    "torch": "torch",
+    "onnxruntime": "onnxruntime-migraphx",
+}
+_USE_MIGRAPHX = {"migraphx", "onnxruntime", "torch_migraphx"}
+_ON_GPU = r"""["']gpu["']|MIGraphXExecutionProvider|torch_migraphx|migraphx/gpu/"""
+
+
+def _targets(text: str) -> tuple[Target]:
+    return (Target.GPU if re.search(_ON_GPU, text) else Target.HOST,)
+
+
+def _attach(draft: Draft, path: Path, name: str) -> None:
+    """A file, with a model's external data, or all the files of a folder."""
+    if path.is_dir():
+        for each in sorted(path.rglob("*")):
+            if each.is_file():
+                draft.attach(each, f"{name}/{each.relative_to(path)}")
+        return
+    if not path.is_file():
+        raise BadInputError(f"{path} is not a file or a folder.")
+    draft.attach(path, name)
+    if path.suffix == ".onnx":
+        from mgx_bisect.cases.onnx_model import Model
+
+        for data in Model.read(path).external:
+            _attach(draft, path.parent / data, str(Path(name).parent / data))
+
+
+def _attach_given(draft: Draft, report: Report) -> None:
+    for given in report.attached:
+        path = Path(os.path.abspath(Path(given).expanduser()))  # noqa: PTH100 (keeps a link's name)
+        _attach(draft, path, path.name)
+
+
+def _attach_named(draft: Draft, folder: Path, words: list[str]) -> None:
+    """The files that a program names and that exist, so that it finds them where it expects."""
+    for word in dict.fromkeys(words):
+        path = folder / word
+        if not re.fullmatch(r"[^\0\n]{1,200}\.\w+", word) or not path.is_file():
+            continue
+        if word.startswith("/"):
+            if not re.match(r"/(usr|opt/rocm|etc|proc|sys|dev)\b", word):
+                draft.refer(path, path.name)
+        elif ".." in Path(word).parts:
+            draft.notes.append(f"The case cannot reach {word}. Name it without '..'.")
+        else:
+            _attach(draft, path, str(Path(word)))
+
+
+def _read_python(path: Path, draft: Draft) -> set[str]:
+    """Add a script, the modules beside it and the files that they name. Returns other imports."""
+    text = read_text(path)
+    try:
+        nodes = list(ast.walk(ast.parse(text)))
+    except (SyntaxError, ValueError) as error:
+        raise BadInputError(f"{path} is not valid Python: {error}.") from error
+    draft.own[path.name] = text.encode()
+    imported = {a.name for node in nodes if isinstance(node, ast.Import) for a in node.names}
+    imported |= {node.module or "" for node in nodes if isinstance(node, ast.ImportFrom)}
+    others = set()
+    for name in sorted({each.partition(".")[0] for each in imported}):
+        if not (module := path.with_name(f"{name}.py")).is_file():
+            others.add(name)
+        elif module.name not in draft.own:
+            others |= _read_python(module, draft)
+    constants = (node.value for node in nodes if isinstance(node, ast.Constant))
+    _attach_named(draft, path.parent, [each for each in constants if isinstance(each, str)])
+    return others
+
+
+def from_python(path: Path, report: Report) -> Draft:
+    report.refuse("script", "check", "against", "inputs", "model")
+    draft = Draft(path.name, _targets(read_text(path)), {"kind": "script", "script": path.name})
+    imports = _read_python(path, draft)
+    _attach_named(draft, Path.cwd(), list(report.values.get("args", ())))
+    _attach_given(draft, report)
+    given = " ".join(report.values.get("requirements", ()))
+    needed = (name for name in _PACKAGES if name in imports)
+    draft.table["requirements"] = [
+        _PACKAGES[name] for name in needed if not re.search(rf"(?<![\w-]){name}(?!\w)", given)
+    ]
+    if "onnxruntime" in imports:
+        draft.table["targets"] = ["migraphx_c"]
+    if not imports & _USE_MIGRAPHX:
+        draft.notes.append(
+            f"{path.name} does not import migraphx. Unless it loads it, it cannot pass."
+        )
+    others = imports - {"", "migraphx", *_PACKAGES, *sys.stdlib_module_names}
+    if others and not given:
+        draft.notes.append(f"Name the packages for {', '.join(sorted(others))} with --require.")
+    return draft
+
+
+def from_cpp(path: Path, report: Report) -> Draft:
+    report.refuse("C++", "check", "against", "inputs", "model")
+    text = read_text(path)
+    table: dict[str, object] = {"kind": "cpp", "program": path.name}
+    if carried.test_names(carried.declarations(text)):
+        table["kind"] = "test"
+        text += "" if re.search(r"\bint\s+main\s*\(", text) else f"\n{carried.MAIN}\n"
+    elif not re.search(r"\bmain\s*\(", text):
+        raise BadInputError(f"{path} has neither a main function nor a TEST_CASE.")
+    draft = Draft(path.name, _targets(text), table, {path.name: text.encode()})
+    _attach_named(draft, path.parent, re.findall(r'"([^"\n]+)"', text))
+    _attach_given(draft, report)
+    return draft

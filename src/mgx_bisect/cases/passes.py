@@ -1,0 +1,89 @@
+"""A pass as users write it, such as `eliminate_contiguous(op_name=contiguous)`, turned into C++."""
+
+import json
+import re
+from dataclasses import dataclass
+
+from mgx_bisect.errors import suggest
+
+# The passes of the core library, each declared in a header of its name. This list only catches
+# typing errors before a build: any other pass can be named as `migraphx::NAME`.
+_KNOWN = re.findall(
+    r"\w+",
+    """auto_contiguous dead_code_elimination eliminate_allocation eliminate_common_subexpression
+    eliminate_contiguous eliminate_convert eliminate_data_type eliminate_identity eliminate_pad
+    fp8_ocp_to_fnuz fp_to_double fuse_attention fuse_concat fuse_pointwise fuse_pointwise_reduce
+    fuse_reduce fuse_topk inline_module insert_pad layout_convolution layout_nhwc memory_coloring
+    normalize_ops optimize_module promote_literals propagate_constant propagate_precision
+    rewrite_dot rewrite_gelu rewrite_low_precision rewrite_pooling rewrite_quantization
+    rewrite_reduce rewrite_rnn rewrite_topk simplify_algebra simplify_dyn_ops simplify_qdq
+    simplify_reshapes split_reduce split_single_dyn_dim split_sym_dim""",
+)
+_IDLE_WITHOUT = {"eliminate_contiguous": "contiguous"}
+_PASS = re.compile(r"(migraphx::)?(\w+)\s*(?:\((.*)\)|\{(.*)\}|[=:](.+))?", re.ASCII)
+
+
+def split_list(text: str) -> list[str]:
+    """The items between the commas that no bracket encloses."""
+    items, depth = [""], 0
+    for character in text:
+        depth += (character in "({[") - (character in ")}]")
+        if character == "," and not depth:
+            items.append("")
+        else:
+            items[-1] += character
+    return [item.strip() for item in items if item.strip()]
+
+
+def check_name(name: str) -> None:
+    if name not in _KNOWN:
+        raise ValueError(
+            f"'{name}' is not a known pass.{suggest(name, _KNOWN)} "
+            f"For a pass that is newer than this tool, write migraphx::{name}"
+        )
+
+
+def _value(text: str) -> str:
+    if text[0] + text[-1] in ("{}", "[]"):
+        return "{" + ", ".join(map(_value, split_list(text[1:-1]))) + "}"
+    if re.fullmatch(r"true|false|-?\d+(\.\d+)?", text):
+        return text
+    if named := re.fullmatch(r"(?:\w+::)*(\w+_type)", text):
+        return f"migraphx::shape::{named[1]}"
+    if word := re.fullmatch(r"""["']?([\w:@.-]+)["']?""", text):
+        return json.dumps(word[1])
+    raise ValueError(f"{text} is not a word, a number, a type or a list in braces")
+
+
+@dataclass(frozen=True)
+class Pass:
+    name: str
+    positional: tuple[str, ...] = ()  # as C++
+    members: tuple[tuple[str, str], ...] = ()
+
+    @classmethod
+    def parse(cls, text: str) -> "Pass":
+        if not (found := _PASS.fullmatch(text.strip())):
+            raise ValueError(f"'{text}' is not a pass. Write NAME or NAME(KEY=VALUE, ...)")
+        if not found[1]:
+            check_name(found[2])
+        positional, members = [], []
+        for argument in split_list(found[3] or found[4] or found[5] or ""):
+            if member := re.fullmatch(r"\.?(\w+)\s*=\s*(.+)", argument):
+                members.append((member[1], _value(member[2])))
+            else:
+                positional.append(_value(argument))
+        return cls(found[2], tuple(positional), tuple(members))
+
+    @property
+    def expression(self) -> str:
+        members = "".join(f" p.{name} = {value};" for name, value in self.members)
+        made = f"migraphx::{self.name} p{{{', '.join(self.positional)}}};"
+        return f"[] {{ {made}{members} return p; }}()"
+
+    @property
+    def warning(self) -> str | None:
+        if self.name in _IDLE_WITHOUT and not (self.positional or self.members):
+            example = f"{self.name}({_IDLE_WITHOUT[self.name]})"
+            return f"{self.name} does nothing without an argument. Write '{example}'."
+        return None

@@ -1,0 +1,35 @@
+"""Estimates from a few noisy measurements, of which one or two may be wild."""
+
+import math
+from collections.abc import Sequence
+from dataclasses import dataclass
+from statistics import fmean, variance
+
+_TRIMMED_SHARE = 0.2
+
+
+@dataclass(frozen=True)
+class Estimate:
+    value: float
+    error: float  # the standard error
+    freedom: int
+
+    @classmethod
+    def of(cls, samples: Sequence[float]) -> "Estimate":
+        """The trimmed mean of at least two samples, with Yuen's error."""
+        ordered, cut = sorted(samples), int(len(samples) * _TRIMMED_SHARE)
+        kept = ordered[cut : len(ordered) - cut]
+        clamped = [min(max(sample, kept[0]), kept[-1]) for sample in ordered]
+        squares = variance(clamped) * (len(clamped) - 1)
+        return cls(fmean(kept), math.sqrt(squares / len(kept) / (len(kept) - 1)), len(kept) - 1)
+
+    def __sub__(self, other: "Estimate") -> "Estimate":
+        error = math.hypot(self.error, other.error)
+        return Estimate(self.value - other.value, error, self.freedom + other.freedom)
+
+    def margin(self, sigmas: float) -> float:
+        """Half the interval that is as sure as `sigmas` would be if the noise were known."""
+        # A closed approximation of Student's quantile, within a few percent from 4 degrees on.
+        freedom = max(self.freedom, 3)
+        exponent = sigmas**2 * (freedom - 1.5) / (freedom - 1) ** 2
+        return self.error * math.sqrt(freedom * math.expm1(exponent))

@@ -1,0 +1,211 @@
+"""`case add`, `case show` and `case check`."""
+
+import json
+import re
+import shlex
+import sys
+from collections.abc import Sequence
+from pathlib import Path
+from typing import TYPE_CHECKING, Annotated, Any, Literal
+
+import typer
+from typer import Argument, Option
+
+from mgx_bisect.cli import options
+from mgx_bisect.cli.errors import reporting_errors
+from mgx_bisect.errors import BadInputError
+from mgx_bisect.text import plain
+
+if TYPE_CHECKING:
+    from mgx_bisect.cases.case import Case
+
+app = typer.Typer(help="Add, show and check cases.", no_args_is_help=True, rich_markup_mode=None)
+
+_Case = Annotated[str, Argument(help="A stored case's name, or a path.")]
+_Check = Literal["numbers", "interface", "run-time", "compile-time", "memory"]
+_AS_GIVEN = (
+    *("good", "bad", "expect", "timeout", "batch", "precision", "seed", "rtol", "atol"),
+    *("metric", "limit", "higher_is_better", "strides"),
+)
+
+
+def _text(metavar: str, help: str, *names: str) -> Any:
+    return Option(*names, metavar=metavar, help=help)
+
+
+@app.command()
+@reporting_errors
+def add(
+    name: Annotated[str, Argument(help="The new case's name.")],
+    source: Annotated[
+        list[str] | None,
+        Argument(
+            help="A model, script, diff or C++ file, by path or URL; a migraphx-driver command, "
+            "in quotes or after --; or - to read a command or diff from stdin."
+        ),
+    ] = None,
+    test: Annotated[str | None, _text("[BINARY:]NAME", "A test that MIGraphX has.")] = None,
+    model: Annotated[str | None, _text("PATH|URL", "The model for a pasted command.")] = None,
+    passes: Annotated[str | None, _text("A,B(ARG)", "Run these passes on the model.")] = None,
+    check: Annotated[_Check | None, Option(help="What to compare or measure.")] = None,
+    against: Annotated[
+        str | None,
+        _text("ref|good|PATH", "What to compare with. PATH has stored outputs or an interface."),
+    ] = None,
+    inputs: Annotated[str | None, _text("PATH", "An .npz file or a test data folder.")] = None,
+    input_dim: Annotated[list[str] | None, _text("NAME=1,3,8", "An input's shape.")] = None,
+    batch: Annotated[int | None, Option(help="The size of dimensions left open.")] = None,
+    precision: Annotated[
+        Literal["fp32", "fp16", "bf16", "int8", "fp8"] | None, Option(help="Quantize to this.")
+    ] = None,
+    fill: Annotated[list[str] | None, _text("NAME=NUMBER", "Fill an input with a value.")] = None,
+    seed: Annotated[int | None, Option(help="Seeds the other inputs. [default: 0]")] = None,
+    rtol: Annotated[float | None, Option(help="Relative tolerance. [default: by type]")] = None,
+    atol: Annotated[float | None, Option(help="Absolute tolerance. [default: by scale]")] = None,
+    strides: Annotated[
+        bool | None, Option("--strides", help="Passes must keep the outputs' strides too.")
+    ] = None,
+    shapes_only: Annotated[
+        bool, Option("--shapes-only", help="Do not evaluate the model around the passes.")
+    ] = False,
+    metric: Annotated[str | None, _text("REGEX", "Judge by the number this captures.")] = None,
+    limit: Annotated[float | None, Option(help="A measurement past this fails.")] = None,
+    higher_is_better: Annotated[
+        bool | None, Option("--higher-is-better", help="The metric is a rate or a score.")
+    ] = None,
+    attach: Annotated[list[str] | None, _text("PATH", "A file that it needs.", "--with")] = None,
+    env: Annotated[list[str] | None, _text("NAME=VALUE", "An environment variable.")] = None,
+    require: Annotated[list[str] | None, _text("PACKAGE", "A script's pip requirement.")] = None,
+    arg: Annotated[list[str] | None, _text("WORD", "An argument for the program.")] = None,
+    target: Annotated[
+        Literal["host", "gpu"] | None, Option(help="Write only this form. [default: by the source]")
+    ] = None,
+    good: Annotated[str | None, _text("REV", "Where it works.")] = None,
+    bad: Annotated[str | None, _text("REV", "Where it fails.")] = None,
+    repo: options.Repo = None,
+    expect: Annotated[str | None, _text("REGEX", "The failure. [default: learned]")] = None,
+    timeout: Annotated[float | None, _text("SECONDS", "For one run. [default: 600]")] = None,
+    description: Annotated[str, Option(help="One line for `mgx-bisect cases`.")] = "",
+    link: Annotated[str, _text("URL", "Where the bug was reported.")] = "",
+    force: Annotated[bool, Option("--force", help="Replace a case of this name.")] = False,
+    as_json: options.Json = False,
+) -> None:
+    """Write a case for what a reporter posted."""
+    given = options.given(locals())
+    from mgx_bisect.builders.toolchain import Target
+    from mgx_bisect.cases import intake
+    from mgx_bisect.cases.case import load
+    from mgx_bisect.cases.intake.draft import Report, write
+    from mgx_bisect.home import Home
+
+    home = Home.find()
+    if not re.fullmatch(r"\w[\w.+-]{0,99}", name):
+        raise BadInputError(f"'{name}' cannot name a case. Use letters, digits, '-', '_' and '.'.")
+    if (home.cases / name).exists() and not force:
+        raise BadInputError(f"There is already a case named {name}. --force replaces it.")
+    report = Report(
+        *_source_or_text(source or []),
+        **{key: given.get(key) for key in ("test", "model", "check", "against", "inputs", "repo")},
+        attached=attach or (),
+        target=Target(target) if target else None,
+        description=description,
+        link=link,
+        values=_values(given),
+    )
+    warnings = write(intake.draft(report, home), report, home.cases / name, home, replace=force)
+    _print_case(load(home.cases / name), warnings, as_json)
+    if not as_json:
+        ends = [f"--{end} REV" for end in ("good", "bad") if end not in given]
+        where = ["--repo", shlex.quote(repo)] if repo else []
+        print("\nNext:", "mgx-bisect run", name, *where, *ends)
+
+
+def _source_or_text(words: Sequence[str]) -> tuple[str | None, str | None]:
+    from mgx_bisect.cases.intake import commands, pasted
+
+    if list(words) == ["-"]:
+        return None, pasted.decode(sys.stdin.buffer.read(pasted.LARGEST_TEXT + 1), "The input")
+    if len(words) > 1:
+        return None, shlex.join(words)
+    if words and ("\n" in words[0] or commands.DRIVER.search(pasted.tidy(words[0]))):
+        return None, pasted.tidy(words[0])
+    return words[0] if words else None, None
+
+
+def _pairs(flag: str, assignments: Sequence[str]) -> dict[str, str]:
+    if wrong := [each for each in assignments if not each.partition("=")[1]]:
+        raise BadInputError(f"{flag} takes NAME=VALUE, not '{wrong[0]}'.")
+    return dict(each.split("=", 1) for each in assignments)
+
+
+def _values(given: dict[str, Any]) -> dict[str, Any]:
+    """The options that are keys of the form."""
+    from mgx_bisect.cases.intake.models import parse_dims
+    from mgx_bisect.cases.intake.pasted import as_typed
+    from mgx_bisect.cases.passes import split_list
+
+    try:
+        fill = {name: float(v) for name, v in _pairs("--fill", given.get("fill", ())).items()}
+    except ValueError as error:
+        raise BadInputError(f"--fill takes a number: {error}.") from error
+    parsed = {
+        "passes": split_list(as_typed(given.get("passes", ""))),
+        "dims": dict(map(parse_dims, given.get("input_dim", ()))),
+        "fill": fill,
+        "env": _pairs("--env", given.get("env", ())),
+        "requirements": given.get("require"),
+        "args": given.get("arg"),
+    }
+    if "passes" in given and not parsed["passes"]:
+        raise BadInputError("--passes names no pass.")
+    values = {key: value for key, value in parsed.items() if value}
+    values |= {"values": False} if given["shapes_only"] else {}
+    return values | {key: given[key] for key in _AS_GIVEN if key in given}
+
+
+def _print_case(case: "Case", warnings: Sequence[str], as_json: bool) -> None:
+    from mgx_bisect.cases.case import FILE_NAME
+
+    files = [str(path.relative_to(case.folder)) for path in case.repro().own_paths()]
+    if as_json:
+        forms = {t: f.model_dump(mode="json", exclude_defaults=True) for t, f in case.forms.items()}
+        about = {"name": case.name, "folder": str(case.folder), "description": case.description}
+        rest = {"source": case.source, "forms": forms, "files": files, "warnings": warnings}
+        print(json.dumps({"version": 1, **about, **rest}, indent=2))
+        return
+    path: Path = case.folder / FILE_NAME
+    print(plain(f"# {path}\n{path.read_text(encoding='utf-8-sig').strip()}"))
+    if files:
+        print(plain(f"\n# Files: {', '.join(files)}"))
+    for warning in warnings:
+        print(plain(f"Warning: {warning}"), file=sys.stderr)
+
+
+@app.command()
+@reporting_errors
+def show(case: _Case, as_json: options.Json = False) -> None:
+    """Print a case."""
+    from mgx_bisect.cases import library
+    from mgx_bisect.home import Home
+
+    _print_case(library.find(case, Home.find()), [], as_json)
+
+
+@app.command()
+@reporting_errors
+def check(case: _Case, as_json: options.Json = False) -> None:
+    """Validate a case, its files and their hashes. Builds nothing."""
+    from mgx_bisect.cases import library
+    from mgx_bisect.cases.review import review
+    from mgx_bisect.home import Home
+
+    home = Home.find()
+    found = library.find(case, home)
+    warnings = review(found, home)
+    if as_json:
+        _print_case(found, warnings, as_json)
+        return
+    forms = ", ".join(f"{target} ({form.kind})" for target, form in found.forms.items())
+    print(plain(f"{found.name} is valid: {forms}"))
+    for warning in warnings:
+        print(plain(f"Warning: {warning}"), file=sys.stderr)

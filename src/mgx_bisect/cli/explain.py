@@ -1,0 +1,36 @@
+"""`explain`."""
+
+from typing import Annotated
+
+from typer import Argument, Option
+
+from mgx_bisect.cli import options
+
+
+def explain(
+    run: Annotated[int | None, Argument(help="A number from `runs`. [default: the latest]")] = None,
+    revert: Annotated[
+        bool, Option("--revert", help="Also test the bad end with the culprit reverted.")
+    ] = False,
+    as_json: options.Json = False,
+) -> None:
+    """Show the first pass whose result a run's culprit changed."""
+    from rich.console import Console
+
+    from mgx_bisect.cli.view import watching
+    from mgx_bisect.explain import findings
+    from mgx_bisect.home import Home
+    from mgx_bisect.reports.terminal import text
+    from mgx_bisect.text import short
+
+    with watching() as view:
+        found = findings.explain(run, revert, Home.find(), view)
+    if as_json:
+        print(found.model_dump_json(indent=2))
+        return
+    console = Console(highlight=False, soft_wrap=True)
+    console.print(f"Run {found.run}: culprit {short(found.culprit)}, parent {short(found.parent)}")
+    for section in found.sections:
+        console.print(text(f"\n{section.title}\n", "bold") + text(section.text))
+        for line in section.code.splitlines():
+            console.print(text(f"  {line}", {"+": "green", "-": "red"}.get(line[:1], "")))

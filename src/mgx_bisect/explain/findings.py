@@ -1,0 +1,180 @@
+"""`mgx-bisect explain`, as functions."""
+
+import math
+from contextlib import suppress
+from dataclasses import dataclass, replace
+
+from pydantic import BaseModel
+
+from mgx_bisect.bisect.answers import Concluded, Direction, Need
+from mgx_bisect.bisect.planner import Oracle, Planner
+from mgx_bisect.builders.sandbox import Task
+from mgx_bisect.errors import BadInputError
+from mgx_bisect.explain import divergence, trace
+from mgx_bisect.git import Checkout, Patch
+from mgx_bisect.home import Home
+from mgx_bisect.observations import Observation, Stage, Tally, Verdict
+from mgx_bisect.result import Result, Section
+from mgx_bisect.runs import setup
+from mgx_bisect.runs.experiment import Experiment
+from mgx_bisect.runs.run import open_experiment
+from mgx_bisect.runs.watcher import Watcher
+from mgx_bisect.store import Store
+from mgx_bisect.text import plain, short
+
+_TRACE_TITLE, _REVERT_TITLE = "What the culprit changed", "With the culprit reverted"
+_TRACING_SLOWS_BY = 4
+_LAST_LINES = 3
+
+
+class Explanation(BaseModel):
+    version: int = 1
+    run: int
+    culprit: str
+    parent: str
+    differs_after: list[str] = []  # a pass, and then the passes inside it
+    throws_in: list[str] = []
+    diff: str = ""
+    revert: str | None = None  # one of the words in `_outcome`, or "does-not-apply"
+    sections: list[Section] = []
+
+
+def explain(run: int | None, revert: bool, home: Home, watcher: Watcher) -> Explanation:
+    """What is found is also added to the run's result, so that its reports have it."""
+    result = Store(home).result(run)
+    if not (result.culprit and result.parent):
+        raise BadInputError(f"Run {result.run} ended {result.status}, so it has no culprit.")
+    ends = {name: revision.commit for name, revision in result.revisions.items()}
+    settings = result.settings.model_copy(update={"target": result.target, **ends})
+    inquiry = _Inquiry(open_experiment(settings, home, watcher), result, watcher)
+    found = Explanation(run=result.run, culprit=result.culprit, parent=result.parent)
+    inquiry.experiment.prepare(Task())
+    inquiry.trace(found)
+    if revert:
+        question, _ = setup.pose(settings, inquiry.experiment.repro, inquiry.experiment.repository)
+        oracle = inquiry.experiment.repro.form.oracle(settings.any_failure)
+        seen = inquiry.experiment.stored(list(question.graph.parents))
+        with suppress(Need, Concluded):
+            oracle.calibrate(question, Planner(question, oracle, seen).seen)
+        inquiry.revert(found, oracle)
+    titles = {section.title for section in found.sections}
+    result.sections = [*(s for s in result.sections if s.title not in titles), *found.sections]
+    inquiry.experiment.store.save(result)
+    return found
+
+
+@dataclass(frozen=True)
+class _Inquiry:
+    experiment: Experiment
+    result: Result
+    watcher: Watcher
+
+    def _observe(self, experiment: Experiment, commit: str, purpose: str) -> Observation:
+        task = Task(progress=lambda doing: self.watcher.working(commit, f"{purpose}: {doing}"))
+        try:
+            return experiment.observe(commit, task)
+        finally:
+            self.watcher.working(commit, None)
+
+    def trace(self, found: Explanation) -> None:
+        repro = self.experiment.repro
+        traced = repro.changed(trace=True, timeout=repro.form.timeout * _TRACING_SLOWS_BY)
+        experiment = replace(self.experiment, repro=traced)
+        runs = {
+            side: next((each for each in experiment.stored([commit]) if each.exact), None)
+            or self._observe(experiment, commit, "tracing")
+            for side, commit in {"parent": found.parent, "culprit": found.culprit}.items()
+        }
+        for side, run in runs.items():
+            if run.stage is not Stage.RUN or not run.attachment:
+                why = run.void or f"its {run.stage} step ended with {run.ending}"
+                text = f"The {side} could not be traced: {why}."
+                found.sections.append(Section(title=_TRACE_TITLE, text=text))
+                return
+        parent, culprit = (trace.read(run.attachment) for run in runs.values())
+        sentences, code = [], []
+        for each in divergence.find(parent, culprit):
+            name = " > ".join(each.path)
+            if each.throws:
+                run = runs[each.throws]
+                found.throws_in = list(each.path)
+                sentences.append(f"At the {each.throws}, the run ends in {name} ({run.ending}).")
+                code += plain(run.output).strip().splitlines()[-_LAST_LINES:]
+            else:
+                found.differs_after, found.diff = list(each.path), each.diff
+                sentences.append(_differs(name, each))
+                code.append(each.diff)
+        text = " ".join(sentences) or _alike(len(parent.steps), len(culprit.steps))
+        found.sections.append(Section(title=_TRACE_TITLE, text=text, code="\n".join(code)))
+
+    def revert(self, found: Explanation, oracle: Oracle) -> None:
+        """A fix is reverted too, at the good end, where the failure should then come back."""
+        broke = self.result.direction is Direction.BREAK
+        end = self._end("bad" if broke else "good", found.culprit)
+        repository = self.experiment.repository
+        name = f"revert of {short(found.culprit)}"
+        patch = Patch(name, repository.diff(found.culprit, found.parent))
+        patches = (*self.experiment.patches, patch)
+        with self.experiment.store.home.scratch() as scratch:
+            applies = name in Checkout(repository, scratch).patched(end, patches)[1]
+        if not applies:
+            found.revert = "does-not-apply"
+            text = (
+                f"The revert does not apply to {short(end)}: later commits change the same lines."
+            )
+        else:
+            tally = self._settle(replace(self.experiment, patches=patches), end, oracle)
+            found.revert, text = _outcome(tally, short(end), broke)
+        found.sections.append(Section(title=_REVERT_TITLE, text=text))
+
+    def _end(self, side: str, culprit: str) -> str:
+        """That end, or the commit nearest to it that was seen to behave as the end should."""
+        alike = [probe for probe in self.result.probes if probe.verdict == side]
+        end = self.result.revisions[side].commit if side in self.result.revisions else culprit
+        if any(probe.commit == end for probe in alike):
+            return end
+        placed = [(p.position, p.commit) for p in alike if p.position is not None]
+        return (max if side == "bad" else min)(placed, default=(0, culprit))[1]
+
+    def _settle(self, experiment: Experiment, commit: str, oracle: Oracle) -> Tally:
+        """A flaky failure must stay away for as many runs as make luck unlikely."""
+        rate, doubt = self.result.failure_rate or 1, 1 - self.result.settings.confidence
+        passes = 1 if rate >= 1 else math.ceil(math.log(doubt) / math.log(1 - rate))
+        seen: list[Observation] = []
+        while True:
+            seen.append(self._observe(experiment, commit, "reverted"))
+            tally = oracle.tally(seen)
+            lucky = tally.verdict is Verdict.GOOD and len(seen) < passes
+            if tally.verdict is not Verdict.UNSETTLED and not lucky:
+                return tally
+
+
+def _differs(name: str, found: divergence.Divergence) -> str:
+    if name == "parse_onnx":
+        return "The programs differ as soon as the model is parsed (- parent, + culprit)."
+    only = f", which only the {found.only} runs" if found.only else ""
+    early = " No pass runs before it, so what it was given may differ too." if found.first else ""
+    return f"The programs first differ after {name}{only} (- parent, + culprit).{early}"
+
+
+def _alike(parent: int, culprit: int) -> str:
+    if not (parent or culprit):
+        return "The case runs no MIGraphX pass, so the change is not in one."
+    if not (parent and culprit):
+        return f"At the {'parent' if culprit else 'culprit'}, the run ends before the first pass."
+    return (
+        f"The programs are the same after each of {min(parent, culprit)} passes. The change is in "
+        "what a trace does not show, such as an operator, a kernel, a large literal or an API."
+    )
+
+
+def _outcome(tally: Tally, end: str, broke: bool) -> tuple[str, str]:
+    if not tally.verdict.testable:
+        return "untestable", f"{end} cannot be judged then ({tally.verdict}): {tally.reason}"
+    if tally.verdict is Verdict.GOOD:
+        if broke:
+            return "cures", f"{end} passes, so the revert cures it."
+        return "still-fixed", f"{end} still passes, so a later commit fixes it too."
+    if broke:
+        return "does-not-cure", f"{end} still fails, so the revert does not cure it: {tally.reason}"
+    return "breaks-again", f"{end} fails again, so that commit is what keeps it fixed."

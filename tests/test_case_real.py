@@ -1,0 +1,132 @@
+"""Each kind of case passes and fails, truly, on real MIGraphX 7.1.1."""
+
+import numpy as np
+import onnx
+import pytest
+from case_support import llama, negated_sum, save_model, with_weights
+from support import write_case
+
+from mgx_bisect.builders.sandbox import Task
+from mgx_bisect.cases import library
+from mgx_bisect.cases.intake.draft import LARGEST_COPY
+from mgx_bisect.explain import divergence, trace
+from mgx_bisect.runs.replays import Installed
+
+pytestmark = pytest.mark.slow
+
+
+@pytest.fixture
+def replay(cli, migraphx_image):
+    """Adds cases, given as name=arguments, and returns the verdict and the reason for each."""
+
+    def run(*folders, **cases):
+        for name, arguments in cases.items():
+            cli("case", "add", name, *arguments, code=0)
+        names = [*folders, *cases]
+        rows = cli("replay", *names, "--image", migraphx_image, "--json").json["results"]
+        return {row["case"]: f"{row['verdict']}: {row['reason']}" for row in rows}
+
+    return run
+
+
+def test_driver_cases(replay, tmp_path):
+    model, fusing = negated_sum(tmp_path), "-p fuse_pointwise -p fuse_reduce"
+    named = "version = 1\n[host]\nkind = 'driver'\nfiles.model.path = '../sum.onnx'\n"
+    seen = replay(
+        write_case(tmp_path / "missing", named + "args = ['--compiled-model', 'gone.mxr']"),
+        verify=[model, "--input-dim", "x=4,3", "--input-dim", "y=4,3"],
+        perf=[f"migraphx-driver perf {model} --ref -n 3"],
+        throws=[f"migraphx-driver read {llama(tmp_path)} {fusing}"],
+        flag=[f"migraphx-driver compile {model} --no-such-flag"],
+        newer=[f"migraphx-driver read {model} -p fuse_topk"],
+    )
+    assert (seen["verify"], seen["perf"]) == ("good: ", "good: ")
+    assert seen["throws"].startswith("bad") and "Dimensions do not match" in seen["throws"]
+    assert seen["flag"].startswith("untestable: error: Found argument '--no-such-flag'")
+    assert seen["newer"].startswith("untestable") and "Unknown pass" in seen["newer"]
+    assert not seen["missing"].startswith("good")
+
+
+def test_passes_cases_and_their_trace(replay, home, migraphx_image, tmp_path):
+    model = llama(tmp_path)
+    seen = replay(
+        throws=[model, "--passes", "fuse_pointwise,fuse_reduce"],
+        fine=[negated_sum(tmp_path), "--passes", "fuse_pointwise,fuse_reduce"],
+        shapes=[model, "--passes", "fuse_reduce,eliminate_contiguous(op_name=contiguous)"],
+    )
+    assert seen["throws"].startswith("bad") and "Dimensions do not match" in seen["throws"]
+    assert seen["fine"] == "good: warning: the pass fuse_reduce changed nothing"
+    assert seen["shapes"].startswith("good") and "Not computable: fused_reduce" in seen["shapes"]
+
+    installed = Installed.in_image(migraphx_image, home, Task())
+    repro = library.find("throws", home).repro().changed(trace=True)
+    failing = trace.read(installed.observe(repro, Task()).attachment)
+    assert [step.name for step in failing.steps] == ["parse_onnx", "fuse_pointwise"]
+    assert "simplify_reshapes" in [step.name for step in failing.steps[1].inner[2].inner]
+    healthy = trace.Trace(failing.steps)
+    assert [each.path for each in divergence.find(healthy, failing)] == [
+        ("fuse_reduce", "rewrite_reshapes")
+    ]
+
+
+def test_numbers_interface_and_speed_cases(replay, tmp_path):
+    x, data = np.ones(6, np.float32), tmp_path / "test_data_set_0"
+    data.mkdir()
+    onnx.save_tensor(onnx.numpy_helper.from_array(x), data / "input_0.pb")
+    onnx.save_tensor(onnx.numpy_helper.from_array(x.cumsum()), data / "output_0.pb")
+    np.savez(tmp_path / "other.npz", x=x, z=np.float32([1, 2, 3, 4, 5, 9]))
+    interface = "parameter x = float_type, {6}, {1}\noutput 0 = float_type, {6}, {1}\n"
+    (tmp_path / "same.txt").write_text(interface)
+    (tmp_path / "other.txt").write_text(interface.replace("parameter x", "parameter input"))
+    model = with_weights(tmp_path)
+    large = with_weights(tmp_path / "large", LARGEST_COPY // 4 + 1)
+    seen = replay(
+        right=[model, "--against", data],
+        wrong=[model, "--against", tmp_path / "other.npz"],
+        same=[model, "--check", "interface", "--against", tmp_path / "same.txt"],
+        renamed=[model, "--check", "interface", "--against", tmp_path / "other.txt"],
+        quick=[model, "--check", "run-time", "--limit", 10_000],
+        slow=[model, "--check", "compile-time", "--limit", 1e-6],
+        hungry=[large, "--check", "memory", "--limit", 10],
+        unjudged=[model, "--check", "run-time"],
+    )
+    assert (seen["right"], seen["same"]) == ("good: ", "good: ")
+    assert seen["wrong"].startswith("bad: wrong values: output 0 is off by 3 at [5] (6, not 9)")
+    assert seen["renamed"].startswith("bad: parameter input is missing")
+    assert seen["quick"].startswith("good: run time is ")
+    assert seen["slow"].startswith("bad: compile time is ")
+    assert seen["hungry"].startswith("bad: peak memory is ")
+    assert seen["unjudged"].startswith("untestable: run time is ")
+
+
+def test_half_precision_overflows_where_the_reference_does_not(replay, tmp_path):
+    nodes = [("Exp", ["x"], "e"), ("Div", ["e", "e"], "z")]
+    model = save_model(tmp_path / "exp.onnx", nodes, {"x": [4]}, {"z": [4]})
+    half = [model, "--check", "numbers", "--precision", "fp16"]
+    seen = replay(small=half, large=[*half, "--fill", "x=20"])
+    assert seen["small"] == "good: "
+    assert seen["large"].startswith("bad") and "4 are NaN, where 0 should be" in seen["large"]
+
+
+def test_a_carried_verify_test_compiles_and_runs(cli, replay, home, tmp_path):
+    lines = [
+        '#define MGX_TARGET "ref"',
+        '#include "verify_program.hpp"',
+        "#include <migraphx/make_op.hpp>",
+        "static int made = 0;",
+        "template <bool Steady> struct test_sign : verify_program<test_sign<Steady>> {",
+        "    migraphx::program create_program() const {",
+        "        migraphx::program p;",
+        "        auto* m = p.get_main_module();",
+        '        auto x = m->add_parameter("x", {migraphx::shape::float_type, {8}});',
+        '        m->add_instruction(migraphx::make_op(Steady or made++ ? "neg" : "abs"), x);',
+        "        return p;",
+        "    }",
+        "};",
+        "template struct test_sign<true>;",
+        "template struct test_sign<false>;",
+    ]
+    head = "--- /dev/null\n+++ b/test/verify/test_sign.cpp\n@@ -0,0 +1,15 @@\n"
+    diff = head + "".join(f"+{line}\n" for line in lines)
+    cli("case", "add", "sign", "-", "--target", "host", stdin=diff, code=0)
+    assert replay("sign")["sign"].startswith("bad: exit 1: [  FAILED  ] test_sign<false>")
