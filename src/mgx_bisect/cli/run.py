@@ -1,5 +1,7 @@
 """`run`."""
 
+import json
+import sys
 from typing import TYPE_CHECKING, Annotated, Any
 
 import typer
@@ -8,10 +10,14 @@ from typer.core import TyperCommand
 
 from mgx_bisect.cli import options
 from mgx_bisect.cli.labs import open_lab
+from mgx_bisect.errors import BadInputError
 
 if TYPE_CHECKING:
     from mgx_bisect.result import Result, Settings
     from mgx_bisect.runs.forecast import Forecast
+    from mgx_bisect.runs.run import LabFactory
+
+_SEVERAL_VERSION = 1  # of the JSON that holds one result for each architecture
 
 
 class RunCommand(TyperCommand):
@@ -90,23 +96,73 @@ def run(
     from mgx_bisect.result import Settings
 
     settings = Settings.model_validate(arguments | {"command": context.meta["command"]})
-    if dry_run:
-        _show_forecast(_forecast(settings), as_json)
-    else:
-        finish(_run(settings), as_json)
+    with open_lab(settings.scheduler) as lab:
+        if each := _per_architecture(settings, lab):
+            _run_each(each, lab, dry_run, as_json)
+        elif dry_run:
+            _show_forecast(_forecast(settings, lab), as_json)
+        else:
+            finish(_run(settings, lab), as_json)
 
 
-def _run(settings: "Settings") -> "Result":
+def _per_architecture(settings: "Settings", lab: "LabFactory") -> dict[str, "Settings"]:
+    """Nothing unless several are named. One that is missing shows before the first is searched."""
+    flag = next(
+        (name for name in ("gpu_arch", "gpu") if "," in (getattr(settings, name) or "")), ""
+    )
+    if not flag:
+        return {}
+    from mgx_bisect.cli.view import watching
+    from mgx_bisect.home import Home
+    from mgx_bisect.runs.run import open_experiment
+
+    if settings.target == "host":
+        raise BadInputError("Several architectures need a GPU. Leave out --target host.")
+    names = (name.strip().lower() for name in getattr(settings, flag).split(","))
+    each = {name: settings.model_copy(update={flag: name, "target": "gpu"}) for name in names}
+    with watching() as view:
+        experiments = [open_experiment(one, Home.find(), view, lab) for one in each.values()]
+    for experiment in experiments:
+        experiment.device()
+    return each
+
+
+def _run_each(each: dict[str, "Settings"], lab: "LabFactory", dry_run: bool, as_json: bool) -> None:
+    answers: dict[str, Any] = {}
+    found = True
+    for arch, settings in each.items():
+        print(f"On {arch}:", file=sys.stderr if as_json else sys.stdout, flush=True)
+        if dry_run:
+            answers[arch] = _forecast(settings, lab)
+        else:
+            answers[arch] = _run(settings, lab)
+            found = found and bool(answers[arch].culprit)
+        if not as_json:
+            (_show_forecast if dry_run else _show_result)(answers[arch], False)
+    if as_json:
+        results = {arch: answer.model_dump(mode="json") for arch, answer in answers.items()}
+        print(json.dumps({"version": _SEVERAL_VERSION, "architectures": results}, indent=2))
+    if not found:
+        raise typer.Exit(1)
+
+
+def _run(settings: "Settings", lab: "LabFactory") -> "Result":
     from mgx_bisect.cli.view import watching
     from mgx_bisect.home import Home
     from mgx_bisect.runs import run
 
-    with open_lab(settings.scheduler) as lab, watching() as view:
+    with watching() as view:
         return run.run(settings, Home.find(), view, lab)
 
 
 def finish(result: "Result", as_json: bool) -> None:
     """Print a result, and exit 1 if it has no single culprit."""
+    _show_result(result, as_json)
+    if not result.culprit:
+        raise typer.Exit(1)
+
+
+def _show_result(result: "Result", as_json: bool) -> None:
     from rich.console import Console
 
     from mgx_bisect.reports import terminal
@@ -115,17 +171,15 @@ def finish(result: "Result", as_json: bool) -> None:
         print(result.model_dump_json(indent=2))
     else:
         terminal.show(result, Console(highlight=False))
-    if not result.culprit:
-        raise typer.Exit(1)
 
 
-def _forecast(settings: "Settings") -> "Forecast":
+def _forecast(settings: "Settings", lab: "LabFactory") -> "Forecast":
     from mgx_bisect.cli.view import watching
     from mgx_bisect.home import Home
     from mgx_bisect.runs.forecast import forecast
     from mgx_bisect.runs.run import ask, open_experiment
 
-    with open_lab(settings.scheduler) as lab, watching() as view:
+    with watching() as view:
         experiment = open_experiment(settings, Home.find(), view, lab)
         return forecast(experiment, *ask(experiment, settings, view), settings)
 

@@ -1,0 +1,61 @@
+"""What a client and a worker tell each other."""
+
+from collections.abc import Mapping
+from dataclasses import dataclass
+from typing import Any
+
+from mgx_bisect.builders.profile import Profile
+from mgx_bisect.cluster.likeness import Likeness
+from mgx_bisect.cluster.luggage import Luggage
+from mgx_bisect.cluster.parcels import Parcel
+from mgx_bisect.errors import Error
+from mgx_bisect.observations import Observation
+
+
+@dataclass(frozen=True)
+class Visitor:
+    """One command of one client. What a worker learns of a toolchain lasts no longer than that."""
+
+    id: str
+    repository: str
+
+
+@dataclass(frozen=True)
+class Greeting:
+    likeness: Likeness
+    commits: list[str]  # those that it was sent last, and so has most likely built
+
+
+@dataclass(frozen=True)
+class Shipment:
+    """A kept build, for a replay on another host."""
+
+    parcel: Parcel
+    manifest: Mapping[str, Any]
+
+
+@dataclass(frozen=True)
+class Errand:
+    visitor: Visitor
+    luggage: Luggage
+    identity: str  # of the toolchain that the client expects
+    wants_profile: bool  # even if it has not changed
+    cores: float = 0.0
+    shipment: Shipment | None = None
+
+
+@dataclass(frozen=True)
+class Report:
+    observation: Observation | None = None  # None for a build that succeeded
+    profile: Profile | None = None
+    shipment: Shipment | None = None
+    seconds: float = 0.0
+
+
+class LackingError(Error):
+    """The client is to send these parcels, and the commit too if `known` is a list."""
+
+    def __init__(self, keys: list[str], known: list[str] | None = None) -> None:
+        super().__init__(keys, known)
+        self.keys = keys
+        self.known = known

@@ -1,0 +1,107 @@
+"""Which worker takes the next piece of work, and with how much of its resources."""
+
+import math
+import threading
+from collections import defaultdict
+from collections.abc import Callable, Iterator, Sequence
+from contextlib import contextmanager
+from dataclasses import dataclass
+
+from mgx_bisect.builders.sandbox import Task
+from mgx_bisect.cluster.connection import Connection, Member
+from mgx_bisect.cluster.worker import CORES, gpu_resource
+from mgx_bisect.errors import BrokenEnvironmentError
+
+
+@dataclass(frozen=True)
+class Role:
+    """What a worker must have for one part of a probe."""
+
+    wording: str
+    resource: str
+    capacity: Callable[[Member], int]
+
+
+BUILDER = Role("cores to build with", CORES, lambda member: member.cores)
+
+
+def replayer(arch: str, driver: str | None = None) -> Role:
+    arch = arch.partition(":")[0]
+    return Role(
+        f"a {arch} GPU" if arch else "a GPU",
+        gpu_resource(arch),
+        lambda member: member.gpus.count(arch) if driver in (None, member.driver) else 0,
+    )
+
+
+def require(role: Role, connection: Connection) -> list[Member]:
+    """Those who could fill a role. Dask would wait for ever for a resource that nobody has."""
+    members = connection.members()
+    able = [each for each in members if role.capacity(each)]
+    if fit := [each for each in able if not each.objection]:
+        return fit
+    if reasons := [f"{each.name}: {each.objection}" for each in able]:
+        raise BrokenEnvironmentError("\n".join([f"No worker with {role.wording} fits:", *reasons]))
+    there = "; ".join(f"{each.name} has {each.offer}" for each in members) or "none has joined"
+    raise BrokenEnvironmentError(
+        f"No worker has {role.wording} ({there}). "
+        f"Run `mgx-bisect worker {connection.address}` on a host that does."
+    )
+
+
+@dataclass(frozen=True)
+class Seat:
+    member: Member
+    role: Role
+    sharers: int  # how many probes this worker is to take at once
+    again: bool  # whether it has had this order before
+
+    @property
+    def cores(self) -> float:
+        """Rounded down to a binary fraction, so that the shares never add up to too much."""
+        return self.member.cores * 1024 // self.sharers / 1024
+
+    @property
+    def claim(self) -> dict[str, float]:
+        if self.role is not BUILDER:
+            return {self.role.resource: 1}
+        # A rerun compiles nothing, and must not queue behind a build.
+        return {} if self.again else {CORES: self.cores}
+
+
+class Floor:
+    """Who is doing what for this client, whatever the toolchain."""
+
+    def __init__(self, connection: Connection, say: Callable[[str], None]) -> None:
+        self.connection = connection
+        self.say = say
+        self.warm: dict[str, set[str]] = defaultdict(set)  # the commits that each worker has had
+        self._busy: dict[tuple[str, str], list[Task]] = defaultdict(list)
+        self._lock = threading.Lock()
+
+    @contextmanager
+    def seat(
+        self, role: Role, members: Sequence[Member], commit: str, task: Task, last: str | None
+    ) -> Iterator[Seat]:
+        """The worker that had the order last. Otherwise the least busy, and then the warmest."""
+        share = task.sharers / sum(map(role.capacity, members))
+        seats = [Seat(m, role, math.ceil(share * role.capacity(m)), m.id == last) for m in members]
+        with self._lock:
+            seat = min(seats, key=lambda each: self._cost(each, commit))
+            self.warm[seat.member.id].add(commit)
+            busy = self._busy[seat.member.id, role.resource]
+            busy.append(task)
+        try:
+            yield seat
+        finally:
+            with self._lock:
+                busy.remove(task)
+
+    def _cost(self, seat: Seat, commit: str) -> tuple[float, ...]:
+        member, warm = seat.member, self.warm[seat.member.id]
+        own = sum(not task.cancel.is_set() for task in self._busy[member.id, seat.role.resource])
+        others = sum(self.connection.id not in ticket for ticket in member.doing)
+        load = (own + others) / seat.sharers
+        size = seat.role.capacity(member)
+        # A host with GPUs is warm from its replays, and has better things to do than to build.
+        return not seat.again, load, bool(member.gpus), commit not in warm, not warm, -size

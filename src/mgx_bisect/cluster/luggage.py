@@ -1,0 +1,131 @@
+"""What a job needs of the client's files, and the same job with a worker's copies of them."""
+
+import os
+import re
+import shlex
+from collections.abc import Callable, Mapping
+from dataclasses import dataclass, replace
+from pathlib import Path
+from typing import Any
+
+from mgx_bisect.builders.build import ShellRecipe
+from mgx_bisect.cases.case import Repro
+from mgx_bisect.cases.files import File, sha256
+from mgx_bisect.cluster.parcels import Parcel
+from mgx_bisect.errors import BrokenEnvironmentError
+from mgx_bisect.home import Home
+from mgx_bisect.lab import Job
+
+Moves = Mapping[str, str]
+
+
+@dataclass(frozen=True)
+class Luggage:
+    job: Job
+    case: Parcel
+    case_root: Path  # what the names in `case` start from
+    files: Mapping[str, Parcel]  # one each, so that editing a case does not send its model again
+    named: Parcel  # the outside files that a shell command names
+    # Folders and compiled programs depend on what lies around them, so a worker needs its own.
+    fixtures: Mapping[Path, str | None]
+
+    @classmethod
+    def pack(cls, job: Job, home: Home) -> "Luggage":
+        repro, recipe = job.repro, job.order.recipe
+        root, own = _case_files(repro)
+        outside = recipe.readable if isinstance(recipe, ShellRecipe) else ()
+        outside = tuple(path for path in outside if path != repro.folder and path not in own)
+        fixtures = {p: sha256(p) if p.is_file() else None for p in outside if _stays(p)}
+        named = {_name(path): path for path in outside if path not in fixtures}
+        return cls(
+            job,
+            Parcel.of_files(f"the case {repro.name}", {str(p.relative_to(root)): p for p in own}),
+            root,
+            {
+                name: Parcel.of_files(path.name, {path.name: path})
+                for name, path in repro.files(home).items()
+            },
+            Parcel.of_files("the files that the command names", named),
+            fixtures,
+        )
+
+    @property
+    def parcels(self) -> list[Parcel]:
+        return [self.case, self.named, *self.files.values()]
+
+    def unpack(self, folders: Mapping[str, Path]) -> tuple[Job, Moves]:
+        """The job on a worker that has each parcel in a folder, and where its paths went."""
+        self._check_fixtures()
+        repro, order = self.job.repro, self.job.order
+        case, named = folders[self.case.key], folders[self.named.key]
+        moves = {str(item.source): str(named / item.name) for item in self.named.items}
+        if moves and shlex.quote(str(named)) != str(named):
+            raise BrokenEnvironmentError(
+                f"A command cannot name files under {named} without quotes. "
+                "Set the worker's MGX_BISECT_HOME to a folder with a plain name."
+            )
+        moves |= {str(item.source): str(case / item.name) for item in self.case.items}
+        if repro.folder:
+            folder = case / repro.folder.relative_to(self.case_root)
+            folder.mkdir(parents=True, exist_ok=True)
+            moves[str(repro.folder)] = str(folder)
+            repro = replace(repro, folder=folder)
+        values = {name: moved(v, moves) for name, v in repro.form if name not in repro.form.JUDGING}
+        values["files"] = repro.form.files | {
+            name: File(path=str(folders[parcel.key] / parcel.items[0].name))
+            for name, parcel in self.files.items()
+        }
+        repro = replace(repro, form=repro.form.model_copy(update=values))
+        if isinstance(order.recipe, ShellRecipe):
+            order = replace(order, recipe=ShellRecipe(**moved(vars(order.recipe), moves)))
+        return replace(self.job, repro=repro, order=order), moves
+
+    def _check_fixtures(self) -> None:
+        for path, wanted in self.fixtures.items():
+            if not path.exists() or (wanted and not (path.is_file() and sha256(path) == wanted)):
+                raise BrokenEnvironmentError(
+                    f"The command names {path}, which is missing or differs on the worker. Folders "
+                    "and compiled programs are not sent: install it there, or put it in a case."
+                )
+
+
+def _case_files(repro: Repro) -> tuple[Path, list[Path]]:
+    """A program may lie outside its case's folder, so the two travel with the path between them."""
+    paths = repro.own_paths()
+    if source := repro.form.source(repro.base):
+        beside = [source, *source.parent.glob("*.h*")]
+        paths += [Path(os.path.normpath(path)) for path in beside if path.is_file()]
+    return Path(os.path.commonpath([repro.base, *(path.parent for path in paths)])), paths
+
+
+def _name(path: Path) -> str:
+    """The whole path is kept, so that a script still finds a neighbour that is named too."""
+    return os.path.normpath(path).lstrip("/")
+
+
+def _stays(path: Path) -> bool:
+    if not path.is_file():
+        return True
+    with path.open("rb") as file:
+        return file.read(4) == b"\x7fELF"
+
+
+def moved(value: Any, moves: Moves) -> Any:
+    """The value with each of these paths replaced, wherever it stands in a text or a collection."""
+    if not moves:
+        return value
+    olds = "|".join(map(re.escape, sorted(moves, key=len, reverse=True)))
+    pattern = re.compile(rf"(?:(?<![\w./-])|(?<=-[IL]))(?:{olds})(?![\w.-])")
+    return _map_texts(value, lambda text: pattern.sub(lambda found: moves[found[0]], text))
+
+
+def _map_texts(value: Any, change: Callable[[str], str]) -> Any:
+    if type(value) is str:
+        return change(value)
+    if isinstance(value, Path):
+        return Path(change(str(value)))
+    if isinstance(value, dict):
+        return {key: _map_texts(each, change) for key, each in value.items()}
+    if isinstance(value, tuple | list):
+        return type(value)(_map_texts(each, change) for each in value)
+    return value

@@ -1,0 +1,90 @@
+"""A real scheduler and real workers on loopback, each worker with a home of its own."""
+
+import json
+import os
+import subprocess
+import sys
+
+from support import wait_for
+
+
+class Hosts:
+    def __init__(self, folder):
+        self.folder = folder
+        self.address = None
+        self.processes = {}
+        folder.mkdir(parents=True)
+
+    def __enter__(self):
+        return self
+
+    def __exit__(self, *_):
+        for process in self.processes.values():
+            process.kill()
+            process.wait()
+
+    def start(self, name, *argv, env=None):
+        return self.spawn(name, [sys.executable, *map(str, argv)], env)
+
+    def spawn(self, name, argv, env):
+        with (self.folder / f"{name}.log").open("w") as log:
+            self.processes[name] = subprocess.Popen(
+                argv,
+                env=os.environ | (env or {}),
+                stdout=log if name != "client" else subprocess.PIPE,
+                stderr=log,
+                cwd=self.folder,
+            )
+        return self.processes[name]
+
+    def log(self, name):
+        return (self.folder / f"{name}.log").read_text()
+
+    def home(self, name):
+        return self.folder / name
+
+    def until(self, condition, name):
+        """Wait for something that only a living process can bring about."""
+        wait_for(lambda: condition() or self.processes[name].poll() is not None)
+        assert condition(), self.log(name)
+
+    def scheduler(self, *flags, env=None):
+        """Started again, it has the address that it had."""
+        note = self.folder / "scheduler.json"
+        note.unlink(missing_ok=True)
+        port = self.address.rpartition(":")[2] if self.address else 0
+        where = ("--host", "127.0.0.1", "--port", port, "--scheduler-file", note)
+        quiet = ("--no-dashboard", "--dashboard-address", "127.0.0.1:0")
+        self.start("scheduler", "-m", "dask", "scheduler", *where, *quiet, *flags, env=env)
+        self.until(lambda: note.exists() and note.read_text().endswith("}"), "scheduler")
+        self.address = json.loads(note.read_text())["address"]
+        return self
+
+    def worker(self, name, *flags, env=None):
+        env = {"MGX_BISECT_HOME": str(self.home(name)), "WORKER": name, **(env or {})}
+        self.start(
+            name, "-m", "mgx_bisect", "worker", self.address, "--name", name, *flags, env=env
+        )
+
+    def joined(self, *names, times=1):
+        for name in names:
+            self.until(lambda name=name: self.log(name).count("Joined") >= times, name)
+        return self
+
+    def workers(self, *names):
+        for name in names:
+            self.worker(name)
+        return self.joined(*names)
+
+    def client(self, *args, env=None):
+        """A `run` in the background, in the test's own home."""
+        flags = ("--json", *(("--scheduler", self.address) if self.address else ()))
+        return self.start("client", "-m", "mgx_bisect", "run", *flags, *args, env=env)
+
+    def outcome(self, code=0):
+        client = self.processes["client"]
+        out = client.communicate(timeout=600)[0]
+        assert client.returncode == code and "Traceback" not in self.log("client"), self.log(
+            "client"
+        )
+        return json.loads(out)
