@@ -54,7 +54,8 @@ OLD = {
     "CMakeLists.txt": CMAKE.format(extra="Off", more=""),
     "src/answer.cpp": LIBRARY,
     "src/include/base.h": "#define BASE 1\n",
-    "main.cpp": '#include <cstdio>\nint answer();\nint main() { std::printf("%d\\n", answer()); }\n',
+    "main.cpp": "#include <cstdio>\nint answer();\n"
+    'int main() { std::printf("%d\\n", answer()); }\n',
 }
 GENERATE = 'file(WRITE ${CMAKE_BINARY_DIR}/include/generated.h "#define GENERATED 1000\\n")'
 NEW = {

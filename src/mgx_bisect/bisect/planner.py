@@ -25,6 +25,9 @@ class Oracle(Protocol):
     def tally(self, observations: Sequence[Observation]) -> Tally:
         """The verdict on one commit, by what has been learned so far."""
 
+    def patience(self, commit: str) -> float | None:
+        """The seconds after which a run's verdict is certain, if there is such a time."""
+
     def describe(self) -> str:
         """What counts as failing, in words."""
 

@@ -95,7 +95,8 @@ class Slicer:
     def _compile_program(self, program: Path) -> None:
         build = self._project.build
         compiler = [*self._steps.launcher, *self._project.compiler()]
-        arguments = ("-MD", "-MF", "program.d", "-c", program, "-o", _PROGRAM)
+        harness = f"-I{self._project.source / 'test/include'}"
+        arguments = (harness, "-MD", "-MF", "program.d", "-c", program, "-o", _PROGRAM)
         self._steps.run(*compiler, *arguments, cwd=build, stage=Stage.COMPILE)
         self._list_symbols([_PROGRAM])
 

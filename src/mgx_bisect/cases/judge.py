@@ -82,6 +82,9 @@ class Judge:
         if differing and known.templates and len(failures) < _FAILURES_TO_BE_SURE:
             raise ends.need(bad, "bad end, to see what varies")
 
+    def patience(self, commit: str) -> float | None:
+        return None
+
     def describe(self) -> str:
         if self._any_failure:
             return "any failure"

@@ -48,7 +48,8 @@ class View(Watcher):
     def observed(self, observation: Observation, tally: Tally, purpose: str) -> None:
         """One line for a commit, and another only if a rerun changes its verdict."""
         key = (observation.commit, observation.exact)
-        if self._verdicts.get(key) is tally.verdict:
+        measuring = tally.verdict is Verdict.UNSETTLED and tally.value is not None
+        if measuring or self._verdicts.get(key) is tally.verdict:
             return
         self._verdicts[key] = tally.verdict
         took = duration(observation.build_seconds + observation.run_seconds)

@@ -1,6 +1,6 @@
 """One search, carried out: the planner's probes go to the lab and the store, and to a watcher."""
 
-from dataclasses import dataclass, field
+from dataclasses import dataclass, field, replace
 from statistics import mean
 
 from mgx_bisect.bisect.answers import Conclusion, Found, Need, Question
@@ -70,9 +70,12 @@ class Bisection:
             self._watcher.working(request.commit, f"{request.purpose}: {doing}")
 
         progress("starting")
+        experiment, limit = self.experiment, self.planner.oracle.patience(request.commit)
+        if limit and limit < experiment.repro.form.timeout:
+            experiment = replace(experiment, repro=experiment.repro.changed(timeout=limit))
         try:
             task = Task(request.cancel, progress, self._jobs)
-            observation = self.experiment.observe(request.commit, task, request.exact)
+            observation = experiment.observe(request.commit, task, request.exact)
         finally:
             self._watcher.working(request.commit, None)
         self._unshown.append((observation, request.purpose))

@@ -11,6 +11,7 @@ from mgx_bisect.result import CommitInfo, Revision, Settings
 from mgx_bisect.runs.bisection import Bisection
 from mgx_bisect.runs.experiment import Experiment
 from mgx_bisect.runs.outcome import commit_details
+from mgx_bisect.runs.rocms import first_choice
 from mgx_bisect.runs.watcher import Watcher
 
 _TOP = 5
@@ -41,6 +42,7 @@ class _Unprepared(Experiment):
 def forecast(
     experiment: Experiment, question: Question, revisions: dict[str, Revision], settings: Settings
 ) -> Forecast:
+    experiment = first_choice(experiment, question)
     try:
         experiment.prepare(Task(may_build=False))
         known = not settings.fresh
