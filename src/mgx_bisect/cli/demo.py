@@ -1,26 +1,45 @@
 """`demo`."""
 
-from typing import Annotated, Literal
+import shlex
+import sys
+from collections.abc import Iterator
+from contextlib import contextmanager
+from typing import TYPE_CHECKING, Annotated, Any, Literal
 
-from typer import Option
+from typer import Exit, Option
 
 from mgx_bisect.cli import options
 
+if TYPE_CHECKING:
+    from mgx_bisect.cli.view import View
+    from mgx_bisect.home import Home
+    from mgx_bisect.practice import Practice
+
+# Where the swept branch stands each night. The last brings one case's break and the other's fix.
+# The others lie close together, so that they cost little to build.
+_NIGHTS = (113, 114, 115, 116, 117, 167)
+_BRANCH = "nightly"
+
 
 def demo(
+    sweep: Annotated[
+        bool, Option("--sweep", help="Sweep several nights, and make a dashboard.")
+    ] = False,
     builder: Annotated[Literal["docker", "local"], Option(help="Where to build.")] = "local",
     base_image: options.BaseImage = None,
     jobs: options.Jobs = 1,
     as_json: options.Json = False,
 ) -> None:
     """Bisect a small generated compiler. Needs no network and no container engine."""
-    arguments = options.given(locals())
+    shared = {"builder": builder, "base_image": base_image, "jobs": jobs}
+    (_sweep if sweep else _bisect)(shared, as_json)
+
+
+@contextmanager
+def _practising() -> Iterator[tuple["Home", "Practice", "View"]]:
     from mgx_bisect import practice
-    from mgx_bisect.cli.run import finish
     from mgx_bisect.cli.view import watching
     from mgx_bisect.home import Home, lock, remove_tree
-    from mgx_bisect.result import Settings
-    from mgx_bisect.runs.run import run
 
     home = Home.find()
     with lock(home.lock_file("demo")), watching() as view:
@@ -28,8 +47,52 @@ def demo(
         made = practice.create(home.cache / "practice")
         view.say(
             f"This is a practice repository, not MIGraphX: a generated compiler with "
-            f"{len(made.commits)} commits and a planted bug, built as MIGraphX is."
+            f"{len(made.commits)} commits and planted bugs, built as MIGraphX is."
         )
-        where = {"case": str(made.cases / "practice-fusion"), "repo": str(made.repo), "fresh": True}
-        result = run(Settings.model_validate(arguments | where), home, view)
-    finish(result, as_json)
+        yield home, made, view
+
+
+def _bisect(shared: dict[str, Any], as_json: bool) -> None:
+    from mgx_bisect.cli.run import finish
+    from mgx_bisect.reports import run_page
+    from mgx_bisect.result import Settings
+    from mgx_bisect.runs.run import run
+    from mgx_bisect.store import Store
+
+    with _practising() as (home, made, view):
+        case = str(made.cases / "practice-fusion")
+        result = run(Settings(case=case, repo=str(made.repo), fresh=True, **shared), home, view)
+    page = run_page.write(result, Store(home))
+    try:
+        finish(result, as_json)
+    finally:
+        print(f"HTML report: {page}", file=sys.stderr if as_json else sys.stdout)
+
+
+def _sweep(shared: dict[str, Any], as_json: bool) -> None:
+    from mgx_bisect.cli.sweep import show
+    from mgx_bisect.git import import_history
+    from mgx_bisect.home import Home, remove_tree
+    from mgx_bisect.sweep.run import sweep
+    from mgx_bisect.sweep.settings import SweepSettings
+
+    with _practising() as (home, made, view):
+        # A store of its own keeps the practice cases out of the user's `status` and dashboard.
+        apart = Home(home.data / "demo-sweep", home.cache)
+        remove_tree(apart.data)
+        cases = tuple(str(made.cases / name) for name in ("practice-fusion", "practice-layout"))
+        for night, position in enumerate(_NIGHTS, 1):
+            view.say(f"Night {night} of {len(_NIGHTS)}")
+            move = f"reset refs/heads/{_BRANCH}\nfrom {made.commits[position]}\n"
+            import_history(made.repo, move.encode(), _BRANCH)
+            where = {"repo": str(made.repo), "branches": (_BRANCH,), "cases": cases}
+            summary = sweep(SweepSettings.model_validate(shared | where), apart, view)
+        view.say(
+            f"To look further: MGX_BISECT_HOME={shlex.quote(str(apart.data))} mgx-bisect status"
+        )
+    show(summary, as_json)
+    if as_json:
+        print(f"Dashboard: {summary.dashboard}", file=sys.stderr)
+    # The regression is planted, so only a fault of the machine makes the demo fail.
+    problems = summary.sweep.problems if summary.sweep else []
+    raise Exit(max((problem.exit_code for problem in problems), default=0))

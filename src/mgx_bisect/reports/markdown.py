@@ -28,18 +28,24 @@ def render(result: Result) -> str:
     return text
 
 
+def _tamed(text: str) -> str:
+    """Parsers limit the length of a delimiter, so no run of backticks may call for a long one."""
+    return re.sub("`{16,}", "`" * 15 + "…", text)
+
+
 def _ticks(text: str, least: int) -> str:
     return "`" * max([least, *(len(run) + 1 for run in re.findall("`+", text))])
 
 
 def _code(text: str) -> str:
-    text = " ".join(text.split("\n")).strip()
+    text = _tamed(text).replace("\n", " ").strip()
     # Three backticks that begin a line are no fence, as long as more follow on that line.
     ticks, pad = _ticks(text, 1), " " * ("`" in text)
     return f"{ticks}{pad}{text}{pad}{ticks}" if text else ""
 
 
 def _fence(text: str, language: str) -> str:
+    text = _tamed(text)
     ticks = _ticks(text, 3)
     return f"{ticks}{language}\n{text}\n{ticks}"
 
@@ -61,7 +67,7 @@ class _Writer:
         result = self.result
         prefix = "Provisional: " * result.provisional
         yield f"## {prefix}{wording.headline(result)} {self._value(result.case)}"
-        yield self._culprit(result.culprit) if result.culprit else self._prose(result.summary)
+        yield self._culprit(result.culprit) if result.culprit else self._prose(wording.lead(result))
         yield self._list([f"**Note:** {self._prose(note)}" for note in result.notes])
         yield from self._candidates()
         yield from self._evidence()

@@ -29,6 +29,10 @@ _CREDENTIALS = re.compile(
     | \b(?:AKIA|ASIA)[A-Z0-9]{{16}}\b""",
     re.VERBOSE,
 )
+# Each match of the above holds one of these. Looking for them first spares most logs the scan.
+_HINTS: tuple[str, ...] = ("token", "secret", "passw", "key", "hook", "authorization", "sig")
+_HINTS += ("credential", "_pat_", "glpat-", "hf_", "xox", "akia", "asia")
+_HINTS += ("ghp_", "gho_", "ghu_", "ghs_", "ghr_")
 _SECRET_VARIABLE = re.compile(rf"{_SECRET}(?:_URL)?$", re.IGNORECASE)
 _SHORTEST_SECRET = 8  # a shorter value, such as "1" or "true", would match ordinary text
 # These make a line read in another order than it runs.
@@ -55,7 +59,10 @@ class Censor:
             text = text.replace(secret, _HIDDEN)
         for pattern, label in self._files:
             text = pattern.sub(label, text)
-        text = without_credentials(text)
+        text = without_credentials(text) if "@" in text else text
+        lower = text.lower()
+        if not any(hint in lower for hint in _HINTS):
+            return text
         return _CREDENTIALS.sub(lambda found: (found["kept"] or "") + _HIDDEN, text)
 
     def model(self, model: Model) -> Model:

@@ -54,7 +54,8 @@ def show(result: Result, console: Console) -> None:
         console.print(text("\n".join(filter(None, [section.text, section.code]))), soft_wrap=True)
     for note in result.notes:
         console.print(text("Note: ", "yellow") + text(note), soft_wrap=True)
-    for label, value in [("Logs", result.logs), ("Repeat", result.repeat)]:
+    share = f"mgx-bisect report {result.run} --output report.md (or .html)"
+    for label, value in [("Logs", result.logs), ("Share", share), ("Repeat", result.repeat)]:
         console.print(text(f"{label}: ", "dim") + text(value), soft_wrap=True)
 
 

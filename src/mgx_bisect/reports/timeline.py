@@ -1,16 +1,16 @@
 """Where things go in the dashboard's picture of cases against commits."""
 
 from dataclasses import dataclass
+from itertools import pairwise
 
 from mgx_bisect.standing import Branch, Head, Outcome, Stretch
 
 # More than a row has pixels to show. A case that changes every night would else slow the page.
-_MOST_BARS = 100
+MOST_BARS = 100
 _LISTED = 10
 _WINDOWS = (30, 100, 365)
-# A tag's label takes about this share of a phone's width.
-LABEL_WIDTH = 0.24
-_LANES = 3
+# The share of a phone's width that a tag's label takes, lying and upright.
+_LYING, _UPRIGHT = 0.28, 0.036
 
 
 @dataclass(frozen=True)
@@ -32,7 +32,8 @@ class Axis:
 
     window: int
     heads: list[tuple[float, Head]]
-    tags: list[tuple[float, int, str]]  # with the lane that keeps a label clear of the next
+    tags: list[tuple[float, str]]
+    upright: bool  # whether the tags are too close for their labels to lie flat
 
 
 def history(stretches: list[Stretch]) -> History:
@@ -42,8 +43,8 @@ def history(stretches: list[Stretch]) -> History:
         again = stretch.outcome is Outcome.FAILING and bars and bars[-1].look == Outcome.FAILING
         bars.append(Bar(stretch, "different" if again else stretch.outcome.value))
     listed = [bar for i, bar in enumerate(reversed(bars)) if i < _LISTED or bar.stretch.run]
-    older = stretches[:-_MOST_BARS]
-    return History(bars[-_MOST_BARS:], listed, (older[0].first, older[-1].last) if older else None)
+    older = stretches[:-MOST_BARS]
+    return History(bars[-MOST_BARS:], listed, (older[0].first, older[-1].last) if older else None)
 
 
 def windows(branches: list[Branch]) -> list[int]:
@@ -55,16 +56,13 @@ def windows(branches: list[Branch]) -> list[int]:
 def axis(branch: Branch, window: int) -> Axis:
     shown = branch.heads[-window:]
     if not shown:
-        return Axis(window, [], [])
+        return Axis(window, [], [], False)
     picked = sorted({0, len(shown) // 2, len(shown) - 1})
     heads = [((i + 0.5) / len(shown), shown[i]) for i in picked]
-    tags, free_to = [], [2.0] * _LANES
+    tags: list[tuple[float, str]] = []
     for release in reversed(branch.releases):
         x = 1 - (len(branch.heads) - release.position) / len(shown)
-        # A label ends at its line, unless that would put it off the left edge.
-        end = x if x > LABEL_WIDTH else x + LABEL_WIDTH
-        lane = next((lane for lane in range(_LANES) if end <= free_to[lane]), None)
-        if x >= 0 and lane is not None:
-            free_to[lane] = end - LABEL_WIDTH
-            tags.append((x, lane, release.tag))
-    return Axis(window, heads, tags)
+        if x >= 0 and (not tags or tags[-1][0] - x >= _UPRIGHT):
+            tags.append((x, release.tag))
+    crowded = any(right - left < _LYING for (right, _), (left, _) in pairwise(tags))
+    return Axis(window, heads, tags, crowded)

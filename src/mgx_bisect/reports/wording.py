@@ -31,6 +31,13 @@ def headline(result: Result) -> str:
     return "Could not reproduce"
 
 
+def lead(result: Result) -> str:
+    """What follows the headline, which stands for the summary's first sentence."""
+    if result.culprit:
+        return result.commits[result.culprit].subject
+    return result.summary.partition(". ")[2] or result.summary
+
+
 def is_flaky(result: Result) -> bool:
     return result.failure_rate is not None and result.failure_rate < 1
 
