@@ -193,6 +193,19 @@ def test_a_model_is_named_only_by_its_hash(store, form, given):
     assert "acme" not in written and "next-gen" not in written
 
 
+def test_a_cases_own_model_is_named_by_its_hash_too(store):
+    path = "/work/my acme/next-gen.onnx"
+    result = samples.found(
+        store,
+        log="Reading: /mnt/acme/next-gen.onnx\n",
+        settings=Settings(case=path),
+        repeat=shlex.join(["mgx-bisect", "run", path]),
+        environment={"file model": "sha256:" + "ab" * 32},
+    )
+    page = formats.render(result, store, "html")
+    assert "Reading: sha256:abababababab" in page and "acme" not in page
+
+
 def test_an_abridged_log_says_how_much_is_missing():
     text = "a" * 500 + "needle" + "z" * 500
     short = wording.abridge(text, 90, "needle")
@@ -207,6 +220,15 @@ def test_a_plot_holds_numbers_of_any_size(store, scale):
     assert len(plot.points) == 9 and len(plot.ticks) <= 8
     assert all(0 <= point.y <= 1 for point in plot.points)
     assert (plot.points[-1].y < plot.points[0].y) == (scale > 0)
+
+
+def test_the_range_narrows_with_each_probe_of_a_real_speed_case(cli, repo, store):
+    good = repo.states([100] * 3 + [130] * 2)[0]
+    command = ["--metric", r"(\d+)", "--", "cat", "state"]
+    cli("run", "--repo", repo, "--good", good, *command, code=0)
+    result = store.result()
+    assert [step.doubt.commits for step in pictures.narrowing(result)][-1] == 1
+    assert {point.probe.value for point in pictures.plot(result).points} == {100, 130}
 
 
 def test_a_restless_case_is_drawn_in_part_but_keeps_every_run():

@@ -8,7 +8,7 @@ from pathlib import Path
 from mgx_bisect.home import write_atomically
 from mgx_bisect.reports import pages, run_page, timeline
 from mgx_bisect.reports.privacy import Censor
-from mgx_bisect.standing import Board, Branch, Kind, State
+from mgx_bisect.standing import Board, Kind, State
 from mgx_bisect.store import Store
 from mgx_bisect.text import digest
 
@@ -22,27 +22,18 @@ def write_dashboard(store: Store) -> Path:
 
 
 def render(board: Board) -> str:
-    censor, kinds = Censor(), list(Kind)
-    news = censor.model(board.model_copy(update={"branches": []}))
-    branches = [_censored(branch, censor) for branch in board.branches]
-    states = Counter(case.state for branch in branches for case in branch.cases)
+    board, kinds = Censor().model(board), list(Kind)
+    states = Counter(case.state for branch in board.branches for case in branch.cases)
     return pages.fill(
         "dashboard.html",
-        sweep=news.sweep,
-        changes=sorted(news.changes, key=lambda c: (not c.regression, c.past, kinds.index(c.kind))),
-        branches=branches,
+        sweep=board.sweep,
+        changes=sorted(
+            board.changes, key=lambda c: (not c.regression, c.past, kinds.index(c.kind))
+        ),
+        branches=board.branches,
         states={state: states[state] for state in State if states[state]},
         timeline=timeline,
     )
-
-
-def _censored(branch: Branch, censor: Censor) -> Branch:
-    """Histories are passed over: they are most of the data, and hold no text."""
-    bare = [case.model_copy(update={"history": []}) for case in branch.cases]
-    shown = censor.model(branch.model_copy(update={"cases": bare}))
-    for case, original in zip(shown.cases, branch.cases, strict=True):
-        case.history = original.history
-    return shown
 
 
 def _linked_runs(board: Board) -> set[int]:

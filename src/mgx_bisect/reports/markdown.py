@@ -127,8 +127,9 @@ class _Writer:
     def _evidence(self) -> Iterator[str]:
         yield from ["### Evidence", self._facts(wording.basis(self.result))]
         for each in self.result.evidence:
+            role = wording.role(self.result, each).capitalize()
             yield (
-                f"{self._prose(each.label.capitalize())} {self._commit(each.commit)} "
+                f"{self._prose(role)} {self._commit(each.commit)} "
                 f"**{wording.VERDICTS[each.verdict]}** ({self._prose(each.ending)}):"
             )
             telling = wording.telling_text(self.result, each.commit)

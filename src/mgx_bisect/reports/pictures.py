@@ -3,6 +3,7 @@
 import math
 from dataclasses import dataclass
 
+from mgx_bisect.observations import Verdict
 from mgx_bisect.result import Probe, Result
 
 
@@ -46,8 +47,17 @@ def _doubt(result: Result, bracket: tuple[int, int] | None) -> Doubt | None:
     return Doubt(low / result.span, (high - low) / result.span, high - low)
 
 
+def _settled(probe: Probe) -> tuple[int, int] | None:
+    """A bracket is noted after a commit's first run. A speed case has its verdict only later."""
+    if probe.bracket and probe.position is not None and probe.verdict.testable:
+        low, high = probe.bracket
+        if low < probe.position < high:
+            return (low, probe.position) if probe.verdict is Verdict.BAD else (probe.position, high)
+    return probe.bracket
+
+
 def narrowing(result: Result) -> list[Step]:
-    return [Step(p, _x(result, p), _doubt(result, p.bracket)) for p in result.probes]
+    return [Step(p, _x(result, p), _doubt(result, _settled(p))) for p in result.probes]
 
 
 def answer(result: Result) -> Doubt | None:

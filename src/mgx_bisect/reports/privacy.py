@@ -9,6 +9,7 @@ from pydantic import BaseModel
 
 from mgx_bisect.git import without_credentials
 from mgx_bisect.result import Result
+from mgx_bisect.standing import Stretch
 from mgx_bisect.text import plain
 
 Model = TypeVar("Model", bound=BaseModel)
@@ -37,6 +38,7 @@ _SECRET_VARIABLE = re.compile(rf"{_SECRET}(?:_URL)?$", re.IGNORECASE)
 _SHORTEST_SECRET = 8  # a shorter value, such as "1" or "true", would match ordinary text
 # These make a line read in another order than it runs.
 _REORDERING = re.compile("[\u202a-\u202e\u2066-\u2069]")
+_FOLDER = r"""(?<![^\s'"=(])[^\s'"=(]*/"""
 _SHA = re.compile("[0-9a-f]{40}")
 
 
@@ -66,6 +68,8 @@ class Censor:
         return _CREDENTIALS.sub(lambda found: (found["kept"] or "") + _HIDDEN, text)
 
     def model(self, model: Model) -> Model:
+        if type(model) is Stretch:  # most of a board, and it holds no text
+            return model
         return model.model_copy(update={name: self._within(value) for name, value in model})
 
     def _within(self, value: Any) -> Any:
@@ -79,15 +83,22 @@ class Censor:
 
 
 def _files(result: Result) -> list[tuple[re.Pattern[str], str]]:
-    """For each `--file`: its path as given or as a log prints it, and what to show instead."""
+    """The paths of a run's files, as given or as a log prints them, and the hash of each."""
+
+    def named(name: str, *paths: str) -> tuple[re.Pattern[str], str]:
+        label = result.environment.get(f"file {name}", "sha256:unknown")[:19]
+        return re.compile(rf"(?:{'|'.join(paths)})(?![\w/-])"), label
+
     found = []
     for name, _, path in (each.partition("=") for each in result.settings.file):
-        label = result.environment.get(f"file {name}", "a file")[:19].replace(" ", ":")
-        leaf = re.escape(PurePosixPath(path).name)
-        given = rf"(?<={re.escape(name)}=){re.escape(path)}|" if path else ""
-        whole = rf"{re.escape(path)}|" if "/" in path else ""
-        printed = rf"""(?<![^\s'"=(])[^\s'"=(]*/{leaf}"""
-        found.append((re.compile(rf"(?:{given}{whole}{printed})(?![\w/-])"), label))
+        # A bare name may be an ordinary word, so it counts only where it was assigned.
+        given = ("" if "/" in path else f"(?<={re.escape(name)}=)") + re.escape(path)
+        found.append(named(name, given, _FOLDER + re.escape(PurePosixPath(path).name)))
+    if "file model" in result.environment:
+        # Only its case knows where a model is kept, so any path of one is taken to be it.
+        case = result.settings.case or ""
+        as_case = [re.escape(case)] if case.endswith(".onnx") and "/" in case else []
+        found.append(named("model", *as_case, rf"{_FOLDER}[\w.+-]+\.onnx"))
     return found
 
 

@@ -60,9 +60,10 @@ def axis(branch: Branch, window: int) -> Axis:
     picked = sorted({0, len(shown) // 2, len(shown) - 1})
     heads = [((i + 0.5) / len(shown), shown[i]) for i in picked]
     tags: list[tuple[float, str]] = []
+    # One at position 0 is older than every head, by any length of time.
     for release in reversed(branch.releases):
         x = 1 - (len(branch.heads) - release.position) / len(shown)
-        if x >= 0 and (not tags or tags[-1][0] - x >= _UPRIGHT):
+        if x >= 0 and release.position and (not tags or tags[-1][0] - x >= _UPRIGHT):
             tags.append((x, release.tag))
     crowded = any(right - left < _LYING for (right, _), (left, _) in pairwise(tags))
     return Axis(window, heads, tags, crowded)

@@ -4,7 +4,7 @@ from datetime import UTC, datetime
 
 from mgx_bisect.bisect.answers import Direction, Status
 from mgx_bisect.observations import Verdict
-from mgx_bisect.result import Probe, Result
+from mgx_bisect.result import Evidence, Probe, Result
 from mgx_bisect.text import count, duration, short
 
 VERDICTS = {
@@ -36,6 +36,11 @@ def lead(result: Result) -> str:
     if result.culprit:
         return result.commits[result.culprit].subject
     return result.summary.partition(". ")[2] or result.summary
+
+
+def role(result: Result, evidence: Evidence) -> str:
+    fix = evidence.label == "culprit" and result.direction is Direction.FIX
+    return "fix" if fix else evidence.label
 
 
 def is_flaky(result: Result) -> bool:
