@@ -130,19 +130,25 @@ def git_bisect_work(history, good, bad, culprit):
     return compiler.work
 
 
-def trial(case, history, path, home, random_source):
-    key, failure, passes = CASES[case]
-    objects = slice_of(FACTS["repros"][key])
+def draw(case, history, random_source):
+    """The inputs of the case's slice, a range, and a culprit in it that changes one of them."""
+    objects = slice_of(FACTS["repros"][CASES[case][0]])
     inputs = {path for name in objects for path in OBJECTS[name]["inputs"]}
     good = random_source.randrange(len(history.commits) - RANGE)
     touching = [i for i in range(good + 1, good + RANGE + 1) if history.changed[i] & inputs]
-    culprit = random_source.choice(touching)
+    return inputs, good, good + RANGE, random_source.choice(touching)
+
+
+def trial(case, history, path, home, random_source):
+    key, failure, passes = CASES[case]
+    objects = slice_of(FACTS["repros"][key])
+    _, good, bad, culprit = draw(case, history, random_source)
     lab = SimulatedLab(history, objects, culprit, failure, random_source)
-    ends = {"good": history.commits[good], "bad": history.commits[good + RANGE]}
+    ends = {"good": history.commits[good], "bad": history.commits[bad]}
     settings = Settings(case=case, target="host", repo=str(path), suspect=passes, **ends)
     result = run(settings, home, lab=lambda *_: lab)
     assert result.culprit == history.commits[culprit] and not result.provisional
-    baseline = git_bisect_work(history, good, good + RANGE, culprit)
+    baseline = git_bisect_work(history, good, bad, culprit)
     return baseline, lab.provisional_work, lab.compiler.work, len(result.probes)
 
 

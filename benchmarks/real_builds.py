@@ -1,10 +1,10 @@
-"""Real builds of the practice compiler: `mgx-bisect run` beside `git bisect run`, caches cold.
+"""Real builds of a scale model of MIGraphX: `mgx-bisect run` beside `git bisect run`, caches cold.
 
-The compiler is padded until the case's slice is about a fifth of its core library, as in MIGraphX.
-Usage: python benchmarks/real_builds.py [PADDING]
+One range of 500 commits for each stored case. Usage: python benchmarks/real_builds.py [SCALE]
 """
 
 import os
+import random
 import shutil
 import subprocess
 import sys
@@ -12,42 +12,42 @@ import tempfile
 import time
 from pathlib import Path
 
-from mgx_bisect import practice
+import scale_model
+import skeleton
+from compile_work import CASES, FACTS, History, draw
+
 from mgx_bisect.builders.local import Host
+from mgx_bisect.git import Repository
 from mgx_bisect.home import Home
 from mgx_bisect.result import Settings
 from mgx_bisect.runs.run import run
 from mgx_bisect.runs.watcher import Watcher
 
 # What a competent user writes: Ninja, ccache, the tool's own flags, and only the core library.
-# The other failure in this history is skipped, as the tool skips it.
 TEST = """
-cmake -G Ninja -S . -B ../build -DCMAKE_BUILD_TYPE=Release '-DCMAKE_CXX_FLAGS_RELEASE=-O0 -DNDEBUG -w' \
-    -DCMAKE_CXX_COMPILER_LAUNCHER=ccache -DMIGRAPHX_ENABLE_PYTHON=Off -DBUILD_TESTING=Off || exit 125
+cmake -G Ninja -S . -B ../build -DCMAKE_BUILD_TYPE=Release -DCMAKE_CXX_COMPILER_LAUNCHER=ccache \
+    '-DCMAKE_CXX_FLAGS_RELEASE=-O0 -DNDEBUG -w' || exit 125
 ninja -C ../build -j "$(nproc)" migraphx || exit 125
-ccache c++ -std=c++17 -DNDEBUG -DMIGRAPHX_HAS_EXECUTORS=0 -Isrc/include -I../build/src/include \
-    -c "$0" -o ../repro.o && c++ ../repro.o -L../build/lib -lmigraphx -o ../repro || exit 125
-LD_LIBRARY_PATH=../build/lib ../repro > ../output 2>&1 && exit 0
-grep -q 'pointwise: Dimensions do not match' ../output && exit 1
-exit 125
+ccache c++ -Isrc/include -I../build/include -c "$0" -o ../repro.o || exit 125
+c++ ../repro.o -L../build/lib -lmigraphx -o ../repro || exit 125
+LD_LIBRARY_PATH=../build/lib ../repro
 """
 
 
-def git_bisect(made, folder):
+def git_bisect(folder, commits, culprit):
     env = {**Host().env, "CCACHE_DIR": str(folder / "ccache"), "HOME": str(folder)}
-    subprocess.run(["git", "clone", "-q", made.repo, folder / "source"], check=True)
+    subprocess.run(["git", "clone", "-q", folder / "model.git", folder / "source"], check=True)
 
     def call(*command):
         return subprocess.run(command, cwd=folder / "source", env=env, capture_output=True)
 
-    test = ("sh", "-c", TEST, made.cases / "practice-fusion" / "repro.cpp")
+    test = ("sh", "-c", TEST, folder / "case" / "repro.cpp")
     began = time.perf_counter()
-    for end, code in (("develop", 1), ("rocm-0.1.0", 0)):
+    for end, code in ((commits[-1], 1), (commits[0], 0)):
         call("git", "checkout", "-q", end)
-        assert call(*test).returncode == code
-    call("git", "bisect", "start", "develop", "rocm-0.1.0")
-    output = call("git", "bisect", "run", *test).stdout.decode()
-    assert f"{made.planted['fusion']} is the first" in output, output[-2000:]
+        assert (done := call(*test)).returncode == code, done.stdout[-2000:]
+    call("git", "bisect", "start", commits[-1], commits[0])
+    assert f"{culprit} is the first" in call("git", "bisect", "run", *test).stdout.decode()
     return time.perf_counter() - began
 
 
@@ -59,26 +59,45 @@ class Stopwatch(Watcher):
             self.provisional = time.perf_counter()
 
 
-def mgx_bisect(made, folder):
-    case = made.cases / "practice-fusion"
-    settings = Settings(case=str(case), repo=str(made.repo), builder="local")
+def mgx_bisect(folder, commits, culprit, suspects):
+    where = {"case": str(folder / "case"), "repo": str(folder / "model.git"), "builder": "local"}
+    settings = Settings(good=commits[0], bad=commits[-1], suspect=suspects, **where)
     stopwatch, began = Stopwatch(), time.perf_counter()
-    result = run(settings, Home.at(folder), stopwatch)
-    assert result.culprit == made.planted["fusion"] and not result.provisional
+    result = run(settings, Home.at(folder / "home"), stopwatch)
+    assert result.culprit == culprit and not result.provisional
     return stopwatch.provisional - began, time.perf_counter() - began
 
 
-def main(folder, padding):
+def trial(case, history, folder, scale):
+    key, _, passes = CASES[case]
+    inputs, good, bad, at = draw(case, history, random.Random(case))
+    folder.mkdir()
+    scale_model.write_case(folder / "case", FACTS["repros"][key], scale)
+    changed, bug_file = history.changed[good : bad + 1], min(history.changed[at] & inputs)
+    commits = scale_model.write_history(folder / "model.git", changed, at - good, bug_file, scale)
+    culprit = commits[at - good]
+    return git_bisect(folder, commits, culprit), *mgx_bisect(folder, commits, culprit, passes)
+
+
+def show(name, baseline, provisional, confirmed):
+    print(
+        f"{name:<14} {baseline:8.0f} s {provisional:6.0f} s {baseline / provisional:4.1f}x "
+        f"{confirmed:6.0f} s {baseline / confirmed:4.1f}x",
+        flush=True,
+    )
+
+
+def main(folder, scale):
     if not shutil.which("ccache"):
         sys.exit("The baseline needs ccache.")
-    made = practice.create(folder / "practice", bulk=padding)
-    baseline = git_bisect(made, folder / "git")
-    provisional, confirmed = mgx_bisect(made, folder / "home")
-    print(f"{len(os.sched_getaffinity(0))} cores; git bisect run: {baseline:.0f} s")
-    print(f"provisional answer: {provisional:.0f} s, {baseline / provisional:.1f}x")
-    print(f"confirmed answer:   {confirmed:.0f} s, {baseline / confirmed:.1f}x")
+    history, rows = History(Repository.open(str(skeleton.make(folder)), Home.at(folder))), []
+    print(f"{len(os.sched_getaffinity(0))} cores      git bisect    provisional      confirmed")
+    for case in CASES:
+        rows.append(trial(case, history, folder / case, scale))
+        show(case, *rows[-1])
+    show("all", *map(sum, zip(*rows, strict=True)))
 
 
 if __name__ == "__main__":
     with tempfile.TemporaryDirectory() as temporary:
-        main(Path(temporary), int(sys.argv[1]) if sys.argv[1:] else 18)
+        main(Path(temporary), float(sys.argv[1]) if sys.argv[1:] else 1 / 50)

@@ -8,7 +8,7 @@ import sys
 
 import psutil
 import pytest
-from support import wait_for
+from support import Repo, wait_for
 
 CHECK = """
 case $(cat state) in
@@ -173,6 +173,30 @@ def test_leftovers_of_another_commit_cannot_change_the_answer(bisect, repo):
     build = "test -e built || cp state built"
     script = CHECK.replace("cat state", "cat built")
     assert bisect(commits, "--build", build, script=script).json["culprit"] == commits[5]
+
+
+@pytest.mark.parametrize("place", ["../build", "{}/prefix"])
+def test_a_build_that_writes_outside_its_tree(bisect, repo, tmp_path, place):
+    commits = repo.states(["good"] * 20 + ["bad"] * 12)
+    place = place.format(tmp_path)
+    build = f"mkdir -p {place} && cp -u state {place}/"
+    script = CHECK.replace("cat state", f"cat {place}/state")
+    assert bisect(commits, "--build", build, script=script).json["culprit"] == commits[20]
+
+
+def test_a_build_that_hangs_is_untestable(bisect, repo):
+    commits = repo.states(["good", "hang", "bad"])
+    build = ("--build", "! grep -q hang state || sleep 600")
+    result = bisect(commits, *build, env={"MGX_BISECT_BUILD_TIMEOUT": "2"}, code=1).json
+    assert "did not end" in result["why_candidate"][commits[1]]
+
+
+def test_git_works_in_the_tree_whatever_the_surroundings(bisect, repo, tmp_path):
+    commits = repo.states(["good", "good", "bad"])
+    repo.git("tag", "-am", "tag", "v1", commits[0])
+    repo.git("config", "i18n.logOutputEncoding", "UTF-16")
+    hook = {"GIT_DIR": str(Repo(tmp_path / "other").path / ".git")}
+    assert bisect(commits, "--build", "git describe", env=hook).json["culprit"] == commits[2]
 
 
 def test_watch_passes_over_other_commits(bisect, repo):

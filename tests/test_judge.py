@@ -52,6 +52,31 @@ NEW_LOG = 'Error fuse_reduce: x\nDump: "/tmp/migraphx/fuse_reduce1429290251430.m
             "build 40\noutput has the wrong stride\nFAILED",
             "build 40\nthe parser gave up\nFAILED",
         ),
+        (
+            ["FAIL: test_reshape (T)\nAssertionError: False is not true\nFAILED (failures=1)"],
+            "OK",
+            "FAIL: test_reshape (T)\nAssertionError: False is not true\nFAILED (failures=2)",
+            "FAIL: test_concat (T)\nAssertionError: False is not true\nFAILED (failures=1)",
+        ),
+        (
+            ["  what():  bad lens\nCalledProcessError: died with SIGABRT"],
+            "",
+            "  what():  bad lens\nCalledProcessError: died with SIGABRT",
+            "  what():  bad type\nCalledProcessError: died with SIGABRT",
+        ),
+        (
+            ["Error fuse_reduce: x\n  what():  x"],
+            "",
+            "  what():  x",
+            "Error simplify_algebra: x\n  what():  x",
+        ),
+        (
+            ["[ RUN      ] a\n[ RUN      ] b\n  what():  map::at"],
+            "[ RUN      ] a\n[ RUN      ] b",
+            "[ RUN      ] b\n  what():  map::at",
+            "[ RUN      ] a\n  what():  map::at",
+        ),
+        (["FAIL: tests/reshape.sh"], "", "FAIL: /x/t/reshape.sh", "FAIL: tests/concat.sh"),
         (["result: 5"], "result: 4", "result: 6", "cannot open the model"),
         (
             ["Traceback:\n    assert rank == 2\nAssertionError"],
@@ -71,6 +96,12 @@ def test_a_signature_keeps_the_failure_and_drops_the_rest(failures, passing, sam
     signature = learn([ran(output) for output in failures], [ran(passing, 0)])
     assert all(signature.matches(ran(output)) for output in [*failures, same])
     assert not signature.matches(ran(different))
+
+
+def test_a_hiccup_at_the_bad_end_is_outvoted():
+    outputs = ["OSError: Address already in use", *["RuntimeError: Incorrect shape"] * 2]
+    signature = learn([ran(output) for output in outputs], [])
+    assert [signature.matches(ran(output)) for output in outputs] == [False, True, True]
 
 
 @pytest.mark.parametrize("outputs", [["", ""], ["qwzx", "plmk"], ["running", "running"]])

@@ -34,6 +34,13 @@ class GitError(BrokenEnvironmentError):
     pass
 
 
+def forget_ambient_repository() -> None:
+    """A git hook's environment names its repository, which would override every other."""
+    for name in _text(_run("rev-parse", "--local-env-vars")).split():
+        if not name.startswith("GIT_CONFIG"):
+            os.environ.pop(name, None)
+
+
 def without_credentials(text: str) -> str:
     return re.sub(r"(?<=://)[^/@\s]+@", "", text)
 
@@ -103,6 +110,7 @@ class Repository:
 
     @classmethod
     def open(cls, location: str | None, home: Home) -> "Repository":
+        forget_ambient_repository()
         location = location or UPSTREAM
         if _URL.match(location):
             shown = without_credentials(location)
@@ -155,7 +163,8 @@ class Repository:
             return None
 
     def _log(self, *args: str, stdin: bytes = b"") -> str:
-        return self._git("log", "--no-show-signature", "--no-color", *args, stdin=stdin)
+        whatever_the_config = ("--no-show-signature", "--no-color", "--encoding=UTF-8")
+        return self._git("log", *whatever_the_config, *args, stdin=stdin)
 
     def find(self, revision: str) -> str | None:
         """The commit that git knows by this name."""
@@ -229,6 +238,16 @@ class Repository:
         return Path(self._git("rev-parse", "--path-format=absolute", "--git-path", "objects"))
 
     @cached_property
+    def tags(self) -> str:
+        """In the form of git's `packed-refs` file."""
+        rows = self._git("for-each-ref", "--format=%(objectname) %(refname)", "refs/tags")
+        return f"{rows}\n" if rows else ""
+
+    @cached_property
+    def hashing(self) -> str:
+        return self._git("rev-parse", "--show-object-format")
+
+    @cached_property
     def _partial(self) -> bool:
         return bool(self._maybe("config", "--get-regexp", r"remote\..*\.promisor"))
 
@@ -287,7 +306,8 @@ class Checkout:
         self.git_dir = folder / "git"
         if not (self.git_dir / "objects/info/alternates").exists():
             remove_tree(self.git_dir)
-            _run("init", "--quiet", "--bare", "--template=", self.git_dir)
+            hashing = f"--object-format={repository.hashing}"
+            _run("init", "--quiet", "--bare", "--template=", hashing, self.git_dir)
             _run("--git-dir", self.git_dir, "config", "core.bare", "false")
             (self.git_dir / "objects/info/alternates").write_text(f"{repository.objects}\n")
         if (shallow := repository.objects.with_name("shallow")).exists():
@@ -324,6 +344,12 @@ class Checkout:
         (self.git_dir / "HEAD").write_text(f"{commit}\n")
         return applied
 
+    def point_at(self, commit: str) -> None:
+        """Take the files to be those of the commit, without touching them."""
+        if (self.git_dir / "HEAD").read_text() != f"{commit}\n":
+            self._git("read-tree", "--reset", commit)
+            (self.git_dir / "HEAD").write_text(f"{commit}\n")
+
     def untracked(self) -> list[Path]:
         return [self.tree / name for name in self._git("ls-files", "-oz").split("\0")[:-1]]
 
@@ -333,3 +359,4 @@ class Checkout:
     def expose_git(self) -> None:
         """Let commands in the tree use git, as they can under `git bisect run`."""
         (self.tree / ".git").write_text("gitdir: ../git\n")
+        (self.git_dir / "packed-refs").write_text(self.repository.tags)

@@ -2,6 +2,7 @@
 
 import fcntl
 import os
+import re
 import shutil
 import threading
 import uuid
@@ -59,11 +60,24 @@ def remove_tree(folder: Path) -> None:
     shutil.rmtree(folder, ignore_errors=True)
 
 
+def number_from_environment(name: str, default: float) -> float:
+    text = os.environ.get(name, "").strip()
+    if text and not re.fullmatch(r"\d{1,12}(\.\d*)?([eE]-\d+)?", text):
+        raise BrokenEnvironmentError(f"{name} is '{text}', which is not a plain number.")
+    return float(text or default)
+
+
 def write_atomically(path: Path, text: str) -> None:
     path.parent.mkdir(parents=True, exist_ok=True)
-    draft = path.with_name(f".{uuid.uuid4().hex}")
-    draft.write_text(text, encoding="utf-8")
-    draft.replace(path)
+    # The draft's name is fixed, so that one left by a killed process is reused, not left for ever.
+    draft = path.with_name(f".{path.name}.draft")
+    folder = os.open(path.parent, os.O_RDONLY)
+    try:
+        fcntl.flock(folder, fcntl.LOCK_EX)
+        draft.write_text(text, encoding="utf-8")
+        draft.replace(path)
+    finally:
+        os.close(folder)
 
 
 @dataclass(frozen=True)

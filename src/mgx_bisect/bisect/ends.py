@@ -93,7 +93,7 @@ class Ends:
             why += "its nearest testable neighbours on both sides fail."
             raise Concluded(NotReproduced(why=why, rests_on=(outward, failing)))
         self.notes.append(why + "no commit was seen to pass.")
-        fix = self.question.graph.merge_base(end, bad) == bad
+        fix = self.question.graph.merge_base(end, failing) == failing
         raise Concluded(
             Ambiguous(
                 rests_on=(failing, end),

@@ -70,6 +70,11 @@ class Planner:
         if observation.exact or self._short_cuts:
             self.seen[commit] = self._exact[commit] or self._rough[commit]
 
+    def forget(self, commits: Iterable[str]) -> None:
+        for commit in commits:
+            for observations in (self.seen, self._rough, self._exact):
+                observations.pop(commit, None)
+
     def knows(self, observation: Observation) -> bool:
         return (
             observation in (self._exact if observation.exact else self._rough)[observation.commit]

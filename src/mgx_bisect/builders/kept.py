@@ -10,8 +10,7 @@ from typing import Any
 
 from mgx_bisect.builders.sandbox import Task
 from mgx_bisect.builders.slots import lock_of
-from mgx_bisect.errors import BrokenEnvironmentError
-from mgx_bisect.home import Home, lock, remove_tree, try_lock
+from mgx_bisect.home import Home, lock, number_from_environment, remove_tree, try_lock
 
 _DEFAULT_CAP_GB = 30
 _MANIFEST = "build.json"
@@ -27,11 +26,7 @@ def folder_size(folder: Path) -> int:
 
 
 def size_cap() -> int:
-    chosen = os.environ.get("MGX_BISECT_CACHE_GB") or _DEFAULT_CAP_GB
-    try:
-        return int(float(chosen) * 1e9)
-    except (ValueError, OverflowError):
-        raise BrokenEnvironmentError(f"MGX_BISECT_CACHE_GB is '{chosen}', not a number.") from None
+    return int(number_from_environment("MGX_BISECT_CACHE_GB", _DEFAULT_CAP_GB) * 1e9)
 
 
 @dataclass(frozen=True)
@@ -60,7 +55,11 @@ class KeptBuilds:
 
     @contextmanager
     def use(
-        self, key: str, make: Callable[[Path], Mapping[str, Any]], task: Task
+        self,
+        key: str,
+        make: Callable[[Path], Mapping[str, Any]],
+        task: Task,
+        usable: Callable[[Entry], bool] = lambda _: True,
     ) -> Iterator[Entry]:
         """The build with this key, which cannot be pruned meanwhile.
 
@@ -69,12 +68,18 @@ class KeptBuilds:
         """
         with lock(self._home.lock_file(f"use-{key}"), shared=True, cancel=task.cancel):
             with lock(self._home.lock_file(f"make-{key}"), cancel=task.cancel):
-                if not self.find(key):
+                if not ((found := self.find(key)) and usable(found)):
                     self._make(key, make)
             (self._root / key / _MANIFEST).touch()
             entry = self.find(key)
             assert entry
             yield entry
+
+    @contextmanager
+    def peek(self, key: str) -> Iterator[Entry | None]:
+        """The build with this key if there is one, which cannot be pruned meanwhile."""
+        with lock(self._home.lock_file(f"use-{key}"), shared=True):
+            yield self.find(key)
 
     def _make(self, key: str, make: Callable[[Path], Mapping[str, Any]]) -> None:
         self._home.require_space()
@@ -83,7 +88,8 @@ class KeptBuilds:
             draft.mkdir()
             manifest = {**make(draft), "bytes": folder_size(draft)}
             (draft / _MANIFEST).write_text(json.dumps(manifest, default=str))
-            remove_tree(self._root / key)
+            with suppress(FileNotFoundError):
+                (self._root / key).rename(scratch / "replaced")
             self._root.mkdir(exist_ok=True)
             draft.rename(self._root / key)
         self.prune(size_cap())

@@ -95,8 +95,11 @@ class Slicer:
     def _compile_program(self, program: Path) -> None:
         build = self._project.build
         compiler = [*self._steps.launcher, *self._project.compiler()]
-        harness = f"-I{self._project.source / 'test/include'}"
-        arguments = (harness, "-MD", "-MF", "program.d", "-c", program, "-o", _PROGRAM)
+        # A kept build has these too, though the core library itself does without them.
+        source = self._project.source
+        roots = [source / "test/include", *sorted(source.glob("src/**/include"))]
+        compiler += [f"-I{root}" for root in roots]
+        arguments = ("-MD", "-MF", "program.d", "-c", program, "-o", _PROGRAM)
         self._steps.run(*compiler, *arguments, cwd=build, stage=Stage.COMPILE)
         self._list_symbols([_PROGRAM])
 

@@ -79,6 +79,7 @@ class Judge:
             known = learn(failures[:_FAILURES_TO_BE_SURE], passes[:_FAILURES_TO_BE_SURE])
         self._signature, self._learned_from = known, evidence
         differing = any(self.tally(o).verdict is Verdict.DIFFERENT_FAILURE for o in seen.values())
+        differing |= not all(map(known.matches, failures))
         if differing and known.templates and len(failures) < _FAILURES_TO_BE_SURE:
             raise ends.need(bad, "bad end, to see what varies")
 

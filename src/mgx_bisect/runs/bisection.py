@@ -8,6 +8,7 @@ from mgx_bisect.bisect.graph import Line
 from mgx_bisect.bisect.loop import Request, drive
 from mgx_bisect.bisect.planner import Planner, Step
 from mgx_bisect.builders.sandbox import Task
+from mgx_bisect.builders.toolchain import Builder
 from mgx_bisect.observations import CANNOT_TEST, Observation, Stage
 from mgx_bisect.result import Settings
 from mgx_bisect.runs.advisor import Advisor
@@ -53,17 +54,30 @@ class Bisection:
                 f"Reusing what earlier runs saw at {count(earlier, 'commit')} (--fresh ignores it)."
             )
         conclusion = drive(self.planner, self._probe, self._jobs, self._on_step)
-        self._forget_if_nothing_ran()
-        return conclusion
+        if isinstance(conclusion, Found) or not self._host_was_mended():
+            return conclusion
+        self._watcher.say("What failed to build or start before does so now. Trying those again.")
+        self.planner.forget(self._earlier_excuses())
+        return drive(self.planner, self._probe, self._jobs, self._on_step)
 
-    def _forget_if_nothing_ran(self) -> None:
-        """Where nothing ran at all, the likely cause is a missing tool that the user will install.
+    def _earlier_excuses(self) -> list[str]:
+        """The commits in range at which nothing would build or start in an earlier run."""
+        return [
+            commit
+            for commit, seen in self.planner.seen.items()
+            if commit in self.line.index and commit not in self.visits
+            if all(each.stage is not Stage.RUN or each.exit_code in CANNOT_TEST for each in seen)
+        ]
 
-        That would not change the store's key, so the next run is made to look again.
-        """
-        seen = (each for observations in self.planner.seen.values() for each in observations)
-        if all(each.stage is not Stage.RUN or each.exit_code in CANNOT_TEST for each in seen):
-            self.experiment.store.start_afresh(self.experiment.subject)
+    def _host_was_mended(self) -> bool:
+        """Installing a missing tool on the host changes no key, so one old failure is retried."""
+        if self.experiment.toolchain.builder is not Builder.LOCAL:
+            return False
+        for commit in self._earlier_excuses()[:1]:
+            before = self.planner.seen[commit][-1]
+            now = self._probe(Request(commit, before.exact, "retry"))
+            return (now.stage, now.exit_code) != (before.stage, before.exit_code)
+        return False
 
     def _probe(self, request: Request) -> Observation:
         def progress(doing: str) -> None:
