@@ -59,15 +59,15 @@ RUN apt-get update && DEBIAN_FRONTEND=noninteractive apt-get install -y --no-ins
     && rm -rf /var/lib/apt/lists/* \
     && /usr/bin/python3 -m venv /opt/tools \
     && /opt/tools/bin/pip install --no-cache-dir 'cget>=0.2' 'cmake>=3.28,<4' 'ninja>=1.11' \
-    && mkdir /opt/tools/path \
-    && for name in cget cmake ctest ninja; do ln -s ../bin/$name /opt/tools/path/; done
+    && mkdir -p /opt/tools/path \
+    && for name in cget cmake ctest ninja; do ln -sf ../bin/$name /opt/tools/path/; done
 ENV PATH=/opt/tools/path:${PATH}
 
 # AMD's packages up to ROCm 7.2. The priority keeps Ubuntu's own, older, packages of those names out.
 FROM ${BASE_IMAGE} AS rocm-packages
 ARG ROCM_VERSION
-ARG ROCM_SOURCE=https://repo.radeon.com/rocm/apt
-ARG ROCM_KEY=https://repo.radeon.com/rocm/rocm.gpg.key
+ARG ROCM_SOURCE
+ARG ROCM_KEY
 RUN . /etc/os-release && mkdir -p /etc/apt/keyrings \
     && curl -fsSL -o /tmp/key "$ROCM_KEY" && gpg --dearmor < /tmp/key > /etc/apt/keyrings/rocm.gpg \
     && echo "deb [arch=amd64 signed-by=/etc/apt/keyrings/rocm.gpg] $ROCM_SOURCE/$ROCM_VERSION $VERSION_CODENAME main" \
@@ -110,25 +110,25 @@ RUN { [ -e /opt/rocm/llvm/bin ] || ln -sfn lib/llvm /opt/rocm/llvm; } \
 ENV MGX_ROCM=${ROCM_VERSION} ROCM_PATH=/opt/rocm PATH=${PATH}:/opt/rocm/bin \
     CC=/opt/rocm/llvm/bin/clang CXX=/opt/rocm/llvm/bin/clang++
 
-# The Python packages that a case asks for. torch must be AMD's build for this ROCm, which the
-# default index lacks. Up to 7.2 AMD lists plain files, and the lighter ones use ROCm's own libraries.
+# The Python packages that a case asks for. Those in amd.txt must be AMD's builds for this ROCm, which
+# the default index would outbid. Up to 7.2 AMD lists plain files, and the lighter builds of torch
+# use ROCm's own libraries.
 FROM ${BASE_IMAGE} AS packages
 USER root
-ARG TORCH
-ARG TORCH_FILES
-ARG TORCH_INDEX
-ARG TORCH_ROCM
+ARG AMD_FILES
+ARG AMD_INDEX
 ENV PIP_BREAK_SYSTEM_PACKAGES=1 PIP_NO_CACHE_DIR=1 PIP_ROOT_USER_ACTION=ignore
-RUN python3 -m pip --version || { apt-get -o Acquire::Check-Valid-Until=false update \
-    && DEBIAN_FRONTEND=noninteractive apt-get install -y --no-install-recommends python3-pip; }
-RUN has_torch() { python3 -c 'import torch; assert torch.version.hip, "not a ROCm build"'; }; \
-    if [ -z "$TORCH" ] || has_torch 2> /dev/null; then true; \
-    elif [ -n "$TORCH_INDEX" ]; then \
-        python3 -m pip install --upgrade --index-url "$TORCH_INDEX" "$TORCH" "$TORCH_ROCM" && has_torch; \
-    else \
-        python3 -m pip download --no-deps --no-index --find-links "$TORCH_FILES" -d /tmp/torch "$TORCH" \
-        && python3 -m pip install --find-links "$TORCH_FILES" /tmp/torch/*.whl && rm -r /tmp/torch \
-        && { has_torch || { apt-get update && apt-get install -y rocm-libs && ldconfig && has_torch; }; }; \
+COPY amd.txt requirements.txt /tmp/
+RUN cd /tmp && pip="python3 -m pip" \
+    && { $pip --version || { apt-get -o Acquire::Check-Valid-Until=false update \
+        && DEBIAN_FRONTEND=noninteractive apt-get install -y --no-install-recommends python3-pip; }; } \
+    && if [ ! -s amd.txt ] || $pip install --no-index -r amd.txt > /dev/null 2>&1; then true; \
+    elif [ -n "$AMD_INDEX" ]; then $pip install --index-url "$AMD_INDEX" -r amd.txt; \
+    else $pip download --no-deps --no-index --find-links "$AMD_FILES" -d wheels -r amd.txt \
+        && $pip install --find-links "$AMD_FILES" wheels/*.whl && rm -r wheels; \
+    fi \
+    && $pip install -r requirements.txt \
+    && if grep -qi '^torch' amd.txt; then \
+        { python3 -c 'import torch' || { apt-get update && apt-get install -y rocm-libs && ldconfig; }; } \
+        && python3 -c 'import torch; assert torch.version.hip, "this torch is not a build for ROCm"'; \
     fi
-COPY requirements.txt /tmp/requirements.txt
-RUN python3 -m pip install -r /tmp/requirements.txt

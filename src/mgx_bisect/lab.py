@@ -17,7 +17,7 @@ from mgx_bisect.builders.migraphx import MigraphxBuilder, profile_key
 from mgx_bisect.builders.profile import Profile
 from mgx_bisect.builders.program import compiled
 from mgx_bisect.builders.sandbox import Sandbox, Task
-from mgx_bisect.builders.shell import ShellBuilder
+from mgx_bisect.builders.shell import ShellBuilder, may_write_elsewhere
 from mgx_bisect.builders.slices import MISSING_OPERATOR, NoSliceError
 from mgx_bisect.builders.toolchain import Builder, Target, Toolchain
 from mgx_bisect.cases.case import Repro
@@ -33,6 +33,7 @@ class Job:
     order: Order
     exact: bool = True  # False allows short cuts: a slice, or another commit's leftovers
     gpu: int | None = None  # which to replay on, if not any of the toolchain's architecture
+    passed_before: bool = False
 
     @property
     def sliced_program(self) -> Path | None:
@@ -103,7 +104,8 @@ class LocalLab:
         """Where a job for the GPU is replayed."""
         sandbox = self.sandbox(job.order.toolchain, task)
         gpus = suitable(job.order.toolchain.arch, job.gpu, grants_groups(sandbox))
-        return Bench(self.home, sandbox, gpus)
+        # Two GPUs of one architecture differ in speed, so measurements keep to one.
+        return Bench(self.home, sandbox, gpus[:1] if job.repro.form.EXCLUSIVE else gpus)
 
     def builder(self, order: Order, task: Task) -> MigraphxBuilder:
         assert isinstance(order.recipe, Recipe)
@@ -201,17 +203,30 @@ class LocalLab:
     def _in_tree(self, job: Job, recipe: ShellRecipe, task: Task) -> Observation:
         sandbox = self.sandbox(job.order.toolchain, task)
         builder = ShellBuilder(self.home, self.repository, sandbox, job.order, recipe)
+        form = job.repro.form
+        contained = job.repro.folder is not None and not may_write_elsewhere(recipe.command or "")
+        # A borrowed tree may run what another commit's build put elsewhere. That can repeat a pass,
+        # but cannot show anything new.
+        may_borrow = contained or (job.passed_before and not form.EXCLUSIVE)
+        seen, borrowed = self._run_in_tree(job, builder, may_borrow, task)
+        failed = seen.exit_code or (form.expect and re.search(form.expect, seen.output, re.M))
+        if borrowed and failed and not contained:
+            return self._run_in_tree(job, builder, False, task)[0]
+        return seen
+
+    def _run_in_tree(
+        self, job: Job, builder: ShellBuilder, may_borrow: bool, task: Task
+    ) -> tuple[Observation, bool]:
         with ExitStack() as held:
             with self._machine(task):
-                build = held.enter_context(builder.tree(job.exact, task))
+                build = held.enter_context(builder.tree(job.exact, task, may_borrow))
             scratch = held.enter_context(self.home.scratch())
             command = builder.command([], build.folder, scratch)
-            return self._seen(
-                job,
-                build,
-                task,
-                lambda place: execute(self.home, place, job.repro, command, None, scratch, task),
-            )
+
+            def run(place: Sandbox) -> Observation:
+                return execute(self.home, place, job.repro, command, None, scratch, task)
+
+            return self._seen(job, build, task, run), build.borrowed
 
     def _seen(
         self, job: Job, build: Build, task: Task, run: Callable[[Sandbox], Observation]

@@ -162,7 +162,7 @@ class Project:
             path.rename(into / path.parent.name / path.name)
         # Later roots first, so that the one that the compiler would search first wins.
         roots = [self.source / "test/include", *reversed(self._include_roots())]
-        for root in [*sorted(self.source.glob("src/targets/*/include")), *roots]:
+        for root in [*sorted(self.source.glob("src/**/include")), *roots]:
             if root.is_dir():
                 shutil.copytree(root, into / "include", dirs_exist_ok=True)
         for root in self.build.glob("src/**/include"):

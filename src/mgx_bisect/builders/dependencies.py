@@ -4,6 +4,7 @@ would make. rbuild itself starts again from nothing whenever any line changes.""
 import filecmp
 import hashlib
 import json
+import os
 import re
 import shlex
 import shutil
@@ -16,6 +17,7 @@ from typing import Any
 
 from mgx_bisect.builders.build import BuildError
 from mgx_bisect.builders.kept import Entry, KeptBuilds
+from mgx_bisect.builders.local import Host
 from mgx_bisect.builders.pins import Pin
 from mgx_bisect.builders.steps import Steps, check, compile_jobs
 from mgx_bisect.errors import BrokenEnvironmentError
@@ -26,6 +28,7 @@ from mgx_bisect.text import digest, short
 
 # protobuf's objects hold abseil's inlined code, so a new abseil calls for a new protobuf.
 _BUILT_INTO = {"protobuf": "abseil-cpp"}
+_NETWORK = re.compile(r"(?i)(https?|no)_proxy|SSL_CERT_(FILE|DIR)")
 _NAME_THEIR_PREFIX = (".cmake", ".pc", ".la")
 
 
@@ -117,6 +120,8 @@ class Dependencies:
             "CGET_USE_SYMLINKS": "0",  # a link cannot replace a file of an earlier dependency
             "PYTHONUNBUFFERED": "1",
         }
+        if isinstance(steps.sandbox, Host):
+            env |= {name: text for name, text in os.environ.items() if _NETWORK.fullmatch(name)}
         command = replace(command, env={**command.env, **env}, network=True)
         execution = steps.attempt(command)
         check(steps.home, replace(command, argv=["cget", "install", *pin.words]), execution)

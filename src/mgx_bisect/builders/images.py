@@ -5,14 +5,17 @@ import re
 from collections.abc import Sequence
 from pathlib import Path
 
+from packaging.requirements import Requirement
+
 from mgx_bisect.builders.container import Engine, Image
 from mgx_bisect.builders.installed import installed_rocm
-from mgx_bisect.builders.rocm import release, stream_of
+from mgx_bisect.builders.rocm import stream_of
 from mgx_bisect.builders.sandbox import Task
 from mgx_bisect.errors import BadInputError
 from mgx_bisect.home import Home
 
 DEFAULT_BASE_IMAGE = "debian:13"
+_AMD_BUILDS = ("torch", "torchaudio", "torchvision", "onnxruntime-migraphx", "onnxruntime-rocm")
 
 
 def _engine(home: Home) -> Engine:
@@ -48,38 +51,37 @@ def rocm_image(
     arguments = {"ROCM_VERSION": version}
     if not present:
         stream = stream_of(version)
+        source = {"ROCM_SOURCE": stream.source, "ROCM_KEY": stream.key}
         if stream.therock:
-            source = {"ROCM_SOURCE": stream.source, "ROCM_KEY": stream.key}
             source["GPU_ARCH"] = str(arch).partition(":")[0]
-            image = image.layer("rocm-therock", arguments | source, task)
-        else:
-            image = image.layer("rocm-packages", arguments, task)
+        stage = "rocm-therock" if stream.therock else "rocm-packages"
+        image = image.layer(stage, arguments | source, task)
     return image.layer("rocm", arguments, task)
 
 
 def with_packages(image: Image, requirements: Sequence[str], arch: str | None, task: Task) -> Image:
-    """With these Python packages. Given a GPU's architecture, torch is the build for ROCm."""
+    """With these Python packages. Given a GPU's architecture, those that use it are AMD's."""
     if not requirements:
         return image
-    torch = next((text for text in requirements if re.match(r"(?i)torch(?![\w.-])", text)), None)
-    arguments = _rocm_torch(image, torch, arch.partition(":")[0]) if torch and arch else {}
-    listing = "".join(f"{text}\n" for text in requirements).encode()
-    return _trusting(image, task).layer("packages", arguments, task, {"requirements.txt": listing})
+    amd = [text for text in requirements if arch and Requirement(text).name.lower() in _AMD_BUILDS]
+    arguments: dict[str, str] = {}
+    if amd:
+        version = image.env.get("MGX_ROCM") or installed_rocm(image.engine.home, image)
+        if not version:
+            raise BadInputError(
+                f"The case needs AMD's {amd[0]}, and {image.name} has no /opt/rocm to match it to."
+            )
+        arguments, amd = amd_wheels(amd, version, str(arch).partition(":")[0])
+    lists = {"amd.txt": amd, "requirements.txt": requirements}
+    files = {name: "".join(f"{text}\n" for text in lines).encode() for name, lines in lists.items()}
+    return _trusting(image, task).layer("packages", arguments, task, files)
 
 
-def _rocm_torch(image: Image, torch: str, arch: str) -> dict[str, str]:
-    found = image.env.get("MGX_ROCM") or installed_rocm(image.engine.home, image)
-    if not found:
-        raise BadInputError(
-            f"The case needs torch for ROCm, and {image.name} has no ROCm under /opt/rocm to match."
-        )
-    version = release(found)
+def amd_wheels(wanted: list[str], version: str, arch: str) -> tuple[dict[str, str], list[str]]:
+    """Where AMD's Python packages for a ROCm are, and how to ask for these."""
     stream = stream_of(version)
     if not stream.therock:
-        return {"TORCH": torch, "TORCH_FILES": f"{stream.wheels}/rocm-rel-{version}/"}
+        return {"AMD_FILES": f"{stream.wheels}/rocm-rel-{version}/"}, wanted
     # One index has every version of ROCm, and torch depends on the one that it was built for.
-    return {
-        "TORCH": f"torch[device-{arch}]{torch[len('torch') :]}",
-        "TORCH_INDEX": stream.wheels,
-        "TORCH_ROCM": f"rocm[libraries,device-{arch}]=={version}.*",
-    }
+    named = [re.sub(r"(?i)^torch(vision)?(?![\w[-])", rf"\g<0>[device-{arch}]", t) for t in wanted]
+    return {"AMD_INDEX": stream.wheels}, [*named, f"rocm[libraries,device-{arch}]=={version}.*"]

@@ -7,6 +7,7 @@ from mgx_bisect.errors import BadInputError
 from mgx_bisect.git import Repository
 from mgx_bisect.text import short
 
+_FIRST_THEROCK = (7, 9)
 # The first is how a Dockerfile names AMD's packages up to 7.2, and the second TheRock's.
 _NAMED = re.compile(r"""rocm/apt/(\d[\d.]*)|^ARG +ROCM_VERSION=["']?(\d[\d.]*)""", re.M)
 
@@ -19,16 +20,23 @@ class Stream:
     last: tuple[int, int]
     base_image: str
     wheels: str
-    source: str = ""  # of TheRock's packages. The Dockerfile knows where the older ones are.
-    key: str = ""
+    source: str  # for apt
+    key: str
 
     @property
     def therock(self) -> bool:
-        return bool(self.source)
+        return self.first >= _FIRST_THEROCK
 
 
 _STREAMS = (
-    Stream((5, 3), (7, 2), "ubuntu:22.04", "https://repo.radeon.com/rocm/manylinux"),
+    Stream(
+        (5, 3),
+        (7, 2),
+        "ubuntu:22.04",
+        "https://repo.radeon.com/rocm/manylinux",
+        "https://repo.radeon.com/rocm/apt",
+        "https://repo.radeon.com/rocm/rocm.gpg.key",
+    ),
     # 7.13 is a preview, but upstream's first Dockerfile for TheRock names it.
     Stream(
         (7, 13),
@@ -68,7 +76,7 @@ def release(text: str) -> str:
     found = re.fullmatch(r"(?:rocm|therock)?[ -]?v?(\d+\.\d+)(\.\d+)?(?:-\w+)?", text.strip(), re.I)
     if not found:
         raise BadInputError(f"'{text}' is not a ROCm version such as 6.4.2 or 7.14.")
-    short_form = found[2] in (None, ".0") or numbers(found[1]) >= (7, 9)
+    short_form = found[2] in (None, ".0") or numbers(found[1]) >= _FIRST_THEROCK
     return found[1] if short_form else found[1] + found[2]
 
 

@@ -12,7 +12,7 @@ import psutil
 from mgx_bisect.builders.build import BuildError
 from mgx_bisect.builders.sandbox import Command, Execution, Sandbox, Task, run
 from mgx_bisect.errors import BrokenEnvironmentError
-from mgx_bisect.home import Home
+from mgx_bisect.home import Home, number_from_environment
 from mgx_bisect.observations import Stage
 
 # MIGraphX's heaviest translation units take about this much to compile.
@@ -36,16 +36,15 @@ _MACHINE_FAULTS = (
         r"Name or service not known|Failed to connect to|Network is unreachable|"
         r"Connection (?:timed out|reset by peer)|Each download failed|Download failed|"
         r"urlopen error|Errno socket error|certificate verify failed|returned error: 5\d\d",
-        "A download failed. Check the network, then run the same command again.",
+        "A download failed. Check the network, then run the same command again. "
+        "If it is the commit's own fault, pass --skip.",
     ),
 )
 
 
 def compile_jobs(sharers: int = 1) -> int:
-    if chosen := os.environ.get("MGX_BISECT_COMPILE_JOBS", "").strip():
-        if not chosen.isdecimal() or int(chosen) < 1:
-            raise BrokenEnvironmentError(f"MGX_BISECT_COMPILE_JOBS is '{chosen}', not a count.")
-        return int(chosen)
+    if chosen := int(number_from_environment("MGX_BISECT_COMPILE_JOBS", 0)):
+        return chosen
     by_memory = psutil.virtual_memory().available // _BYTES_PER_JOB
     return max(1, min(len(os.sched_getaffinity(0)), by_memory) // sharers)
 
@@ -74,7 +73,7 @@ def check(
     shown = f"$ {shlex.join(command.argv)}"
     output = execution.output + ("\nKilled" if execution.exit_code == 137 else "")
     # A compiler quotes the source beside its errors, and the source may hold any of these words.
-    own_words = re.sub(r"(?m)^ *\d+ \|.*$", "", output)
+    own_words = re.sub(r"(?m)^(?: *\d+ \||\S+:\d+:\d+: error: ).*$", "", output)
     for pattern, remedy in _MACHINE_FAULTS:
         if fault := re.search(pattern, own_words, re.M):
             raise BrokenEnvironmentError(f"{shown[:500]}\n{fault[0].strip()}\n{remedy}")

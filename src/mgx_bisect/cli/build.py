@@ -37,7 +37,8 @@ def _built(arguments: dict[str, Any]) -> "Iterator[tuple[Job, Build, LocalLab]]"
     from mgx_bisect.store import Store
     from mgx_bisect.text import plain, short
 
-    home, settings = Home.find(), Settings.model_validate(arguments)
+    home = Home.find()
+    settings = setup.with_implied_target(Settings.model_validate(arguments), home)
     repro = repros.choose_repro(settings, home) if settings.case else repros.driver_repro(settings)
     if not isinstance(repro.form.recipe(repro.base), Recipe):
         raise BadInputError(f"{repro.name} is built by its own command, not as MIGraphX is.")

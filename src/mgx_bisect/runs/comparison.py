@@ -101,7 +101,7 @@ class Matrix:
     def compare(
         self, cases: Sequence[str], home: Home, watcher: Watcher, lab: LabFactory = LocalLab
     ) -> list[Comparison]:
-        each = [self._settings(case) for case in dict.fromkeys(cases)]
+        each = [setup.with_implied_target(self._settings(c), home) for c in dict.fromkeys(cases)]
         repros = [choose_repro(settings, home) for settings in each]
         for settings, repro in zip(each, repros, strict=True) if lab is LocalLab else ():
             setup.require_gpu(settings, repro)

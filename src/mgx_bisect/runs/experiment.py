@@ -17,7 +17,7 @@ from mgx_bisect.cases.replay import sieve
 from mgx_bisect.errors import BadInputError, BrokenEnvironmentError, CancelledError
 from mgx_bisect.git import Patch, Repository
 from mgx_bisect.lab import Job, Lab
-from mgx_bisect.observations import Observation
+from mgx_bisect.observations import Observation, Stage
 from mgx_bisect.store import Store
 from mgx_bisect.text import digest
 
@@ -25,7 +25,8 @@ from mgx_bisect.text import digest
 _INCIDENTAL_VARIABLES = re.compile(
     r"_|(OLD)?PWD|SHLVL|COLUMNS|LINES|STY|WINDOW(ID)?|DISPLAY|XAUTHORITY|INVOCATION_ID|\w*_PID|"
     r"JOURNAL_STREAM|GPG_TTY|\w*COLOR\w*|PYTEST_CURRENT_TEST|"
-    r"(TERM|TMUX|SSH_|XDG_SESSION_|DBUS_|VSCODE_|GNOME_|KITTY_|GITHUB_|RUNNER_|MGX_BISECT_)\w*"
+    r"(TERM|TMUX|SSH_|XDG_SESSION_|DBUS_|VSCODE_|GNOME_|KITTY_|GITHUB_|RUNNER_|MGX_BISECT_)\w*|"
+    r"(ACTIONS_|TRIGGER_|MEMORY_PRESSURE_)\w*"
 )
 
 
@@ -98,7 +99,8 @@ class Experiment:
     def subject(self) -> str:
         """The store's key for this experiment."""
         identity = "" if self.follows else self.lab.identity(self.toolchain, Task())
-        host = self.lab.measuring_host(self.toolchain) if self.repro.form.EXCLUSIVE else ""
+        measures = self.repro.form.EXCLUSIVE
+        host = (self.lab.measuring_host(self.toolchain), self.gpu or 0) if measures else ""
         return digest(self._conditions(), identity, self.toolchain.facts(), host, self.device())
 
     @cached_property
@@ -141,8 +143,12 @@ class Experiment:
 
     def observe(self, commit: str, task: Task, exact: bool = True) -> Observation:
         subject, fingerprint = self.subject, self._fingerprint
+        job = self.job(commit, exact)
+        if isinstance(job.order.recipe, ShellRecipe):
+            ran = (each for each in self.stored([commit]) if each.stage is Stage.RUN)
+            job = replace(job, passed_before=any(not each.exit_code for each in ran))
         with pointing_to_host(self.repro):
-            observation = replace(self.lab.observe(self.job(commit, exact), task), commit=commit)
+            observation = replace(self.lab.observe(job, task), commit=commit)
         if task.cancel.is_set():
             raise CancelledError
         if self.repro.fingerprint(self.store.home) != fingerprint:

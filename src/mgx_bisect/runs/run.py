@@ -31,7 +31,7 @@ def open_experiment(
     settings: Settings, home: Home, watcher: Watcher, lab: LabFactory = LocalLab
 ) -> Experiment:
     """Checks the case and opens the repository. Nothing is built yet."""
-    repro = choose_repro(setup.with_implied_target(settings, home), home)
+    repro = choose_repro(setup.with_implied_target(settings, home, searching=True), home)
     # What is wrong with these should show before a clone, which may take minutes.
     setup.read_patches(settings)
     setup.choose_toolchain(settings, repro)
@@ -116,7 +116,8 @@ def _extend(store: Store, result: Result, *sections: Section) -> Result:
 def run(
     settings: Settings, home: Home, watcher: Watcher | None = None, lab: LabFactory = LocalLab
 ) -> Result:
-    watcher, settings = watcher or Watcher(), setup.with_implied_target(settings, home)
+    watcher = watcher or Watcher()
+    settings = setup.with_implied_target(settings, home, searching=True)
     on_gpu = gpu_settings(settings, home)
     if lab is LocalLab:
         # With no --target the GPU is optional, unless one was asked for.

@@ -84,14 +84,17 @@ def leaves_rocm_open(toolchain: Toolchain) -> bool:
     return in_container and not (toolchain.rocm or toolchain.base_image)
 
 
-def with_implied_target(settings: Settings, home: Home) -> Settings:
-    """A --file that only the GPU form takes chooses that form."""
-    if settings.target or not (settings.case and settings.file):
+def with_implied_target(settings: Settings, home: Home, searching: bool = False) -> Settings:
+    """An option or a --file that only the GPU form takes chooses that form. A search of a case
+    with two forms uses both, so there such an option chooses nothing."""
+    options = any((settings.rocm, settings.gpu, settings.gpu_arch))
+    if settings.target or not (options or settings.file):
         return settings
+    forms = library.find(settings.case, home).forms if settings.case else {}
     names = {text.partition("=")[0] for text in settings.file}
-    forms = library.find(settings.case, home).forms
     fitting = [target for target, form in forms.items() if names <= form.files.keys()]
-    return settings.model_copy(update={"target": "gpu"}) if fitting == [Target.GPU] else settings
+    implied = fitting == [Target.GPU] or (options and not (searching and len(forms) > 1))
+    return settings.model_copy(update={"target": Target.GPU.value}) if implied else settings
 
 
 def require_gpu(settings: Settings, repro: Repro) -> None:
