@@ -15,7 +15,9 @@ from concurrent.futures import ThreadPoolExecutor
 from contextlib import ExitStack
 from pathlib import Path
 
-from overhead import TOOL, straight_history
+from overhead import TOOL
+
+from mgx_bisect.git import import_history
 
 sys.path.append(str(Path(__file__).parents[1] / "tests"))
 from hosts import Hosts
@@ -25,9 +27,16 @@ CULPRITS = (137, 562, 911)
 TARGETS = {1: 1.0, 3: 1.7, 7: 2.2}
 
 
+def numbered_history(path):
+    """One small file, so that a checkout costs nothing beside the build."""
+    commit = "commit refs/heads/develop\nmark :{0}\ncommitter T <t@example.invalid> {0} +0000\n"
+    commit += "data 0\nM 100644 inline number\ndata 4\n{0:4}\n"
+    stream = "".join(map(commit.format, range(1, COMMITS + 1)))
+    return import_history(path, stream.encode(), "develop")
+
+
 def search(home, repo, shas, culprit, seconds, flags):
-    # Each commit writes its number to a file, so the largest there is its own.
-    test = f'[ "$(sort -n src/* | tail -n 1)" -lt {culprit} ]'
+    test = f"[ $(cat number) -lt {culprit} ]"
     ends = ("--repo", repo, "--good", shas[1], "--bad", shas[COMMITS])
     command = [
         "run",
@@ -63,7 +72,7 @@ def searches(folder, repo, shas, seconds, jobs, dask):
 
 
 def main(folder, seconds):
-    shas = straight_history(folder / "repo.git", COMMITS)
+    shas = numbered_history(folder / "repo.git")
     print(f"{COMMITS:,} commits, builds of {seconds:g} s, culprits at {CULPRITS}")
     for where in ("local", "Dask"):
         totals = {}

@@ -48,14 +48,17 @@ class Hosts:
         wait_for(lambda: condition() or self.processes[name].poll() is not None)
         assert condition(), self.log(name)
 
-    def scheduler(self, *flags, env=None):
-        """Started again, it has the address that it had."""
+    def scheduler(self):
+        """It has no mgx-bisect. Started again, it has the address that it had."""
+        (bare := self.folder / "bare").mkdir(exist_ok=True)
+        (bare / "mgx_bisect.py").write_text("raise ImportError")
+        env = {"PYTHONPATH": str(bare)}
         note = self.folder / "scheduler.json"
         note.unlink(missing_ok=True)
         port = self.address.rpartition(":")[2] if self.address else 0
         where = ("--host", "127.0.0.1", "--port", port, "--scheduler-file", note)
         quiet = ("--no-dashboard", "--dashboard-address", "127.0.0.1:0")
-        self.start("scheduler", "-m", "dask", "scheduler", *where, *quiet, *flags, env=env)
+        self.start("scheduler", "-m", "dask", "scheduler", *where, *quiet, env=env)
         self.until(lambda: note.exists() and note.read_text().endswith("}"), "scheduler")
         self.address = json.loads(note.read_text())["address"]
         return self

@@ -45,7 +45,7 @@ def stall(tmp_path):
         flag = tmp_path / "stall"
         flags = (
             "--build",
-            f'cd .; t="$(printf %s {str(tmp_path)[1:]})"; n=$(cat n); '
+            f't="$(printf %s {str(tmp_path)[1:]})"; n=$(cat n); '
             'if [ -e "/$t/stall" ] && [ $n -gt 0 ] && [ $n -lt 15 ]; then '
             'echo $WORKER $$ > "/$t/note"; mv "/$t/note" "/$t/stalled"; exec sleep 600; fi',
         )
@@ -106,6 +106,22 @@ def test_a_case_and_its_large_file_reach_the_worker(pair, cli, ends, commits, tm
     assert done.json["culprit"] == commits[9]
 
 
+@pytest.mark.slow
+def test_one_worker_takes_all_of_a_searchs_measurements(pair, cli, ends, commits):
+    measure = (
+        "--metric",
+        r"took (\d+)",
+        "--",
+        "sh",
+        "-c",
+        "grep -q good state; echo took $((100 + 100 * $?))",
+    )
+    result = cli(
+        "run", "--scheduler", pair.address, "-j", 3, "--json", *ends, *measure, code=0
+    ).json
+    assert result["culprit"] == commits[9] and workers_of(result) == {"ash"}
+
+
 def test_doctor_lists_the_workers(pair, cli, repo, commits):
     out = cli("doctor", "--scheduler", pair.address, "--repo", repo, code=0).out
     assert "worker ash" in out and "worker birch" in out and "core" in out
@@ -142,7 +158,7 @@ def test_a_worker_killed_mid_build_leaves_the_answer_unchanged(hosts, practice, 
 @pytest.mark.parametrize("how", ["killed", "shut down", "frozen"])
 def test_a_lost_worker_costs_only_its_probe(hosts, ends, commits, stall, how):
     hosts.workers("ash", "birch")
-    hosts.client(*ends, *stall.flags, *CHECK, env={"DASK_DISTRIBUTED__COMM__TIMEOUTS__TCP": "6s"})
+    hosts.client(*ends, *stall.flags, *CHECK, env={"DASK_DISTRIBUTED__COMM__TIMEOUTS__TCP": "11s"})
     name, build = stall.wait(hosts)
     if how == "shut down":
         os.kill(build, signal.SIGTERM)

@@ -128,6 +128,8 @@ def _per_architecture(settings: "Settings", lab: "LabFactory") -> dict[str, "Set
 
 
 def _run_each(each: dict[str, "Settings"], lab: "LabFactory", dry_run: bool, as_json: bool) -> None:
+    from mgx_bisect.reports.privacy import Censor
+
     answers: dict[str, Any] = {}
     found = True
     for arch, settings in each.items():
@@ -140,7 +142,9 @@ def _run_each(each: dict[str, "Settings"], lab: "LabFactory", dry_run: bool, as_
         if not as_json:
             (_show_forecast if dry_run else _show_result)(answers[arch], False)
     if as_json:
-        results = {arch: answer.model_dump(mode="json") for arch, answer in answers.items()}
+        results = {
+            arch: Censor().model(answer).model_dump(mode="json") for arch, answer in answers.items()
+        }
         print(json.dumps({"version": _SEVERAL_VERSION, "architectures": results}, indent=2))
     if not found:
         raise typer.Exit(1)
@@ -166,9 +170,10 @@ def _show_result(result: "Result", as_json: bool) -> None:
     from rich.console import Console
 
     from mgx_bisect.reports import terminal
+    from mgx_bisect.reports.privacy import Censor
 
     if as_json:
-        print(result.model_dump_json(indent=2))
+        print(Censor().model(result).model_dump_json(indent=2))
     else:
         terminal.show(result, Console(highlight=False))
 

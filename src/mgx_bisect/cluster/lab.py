@@ -72,6 +72,7 @@ class ClusterLab:
         """A driver can make the difference as well as a commit, so one is held: the commonest."""
         arch = toolchain.arch or ""
         if arch not in self._drivers:
+            self._connection.members()  # a lost scheduler is no missing GPU
             try:
                 able = require(replayer(arch), self._connection)
             except BrokenEnvironmentError as error:

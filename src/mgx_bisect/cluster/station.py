@@ -68,13 +68,16 @@ class Station:
     def expect(self, ticket: str) -> None:
         self._calls.setdefault(ticket, _Call())
 
+    def forget(self, ticket: str) -> None:
+        self._calls.pop(ticket, None)
+
     @contextmanager
     def serving(self, ticket: str, may_build: bool) -> Iterator[Task]:
         call = self._calls.setdefault(ticket, _Call())
         try:
             yield Task(call.cancel, lambda doing: setattr(call, "doing", doing), 1, may_build)
         finally:
-            del self._calls[ticket]
+            self.forget(ticket)
             call.ended.set()
             # Whatever came of it, an exception too, may be the doing of this worker's end.
             if call.cancel.is_set():

@@ -32,9 +32,7 @@ _THREADS = 256  # resources limit the probes; a transfer or a stop must never wa
 
 def silence_dask() -> None:
     """It logs a traceback for each peer that goes away, which is reported here in a sentence."""
-    for name in ("distributed", "tornado", "tornado.application", "asyncio"):
-        logging.getLogger(name).handlers = [logging.NullHandler()]
-        logging.getLogger(name).propagate = False
+    logging.disable()
 
 
 def gpu_resource(arch: str) -> str:
@@ -79,6 +77,8 @@ class _Plugin(distributed.WorkerPlugin):
     def transition(self, key: Any, start: str, finish: str, **_: Any) -> None:
         if finish == "executing":
             self.station.expect(key)
+        elif finish == "error":
+            self.station.forget(key)
         elif start == "executing":
             self.station.cancel(key)
 

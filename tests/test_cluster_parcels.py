@@ -1,0 +1,83 @@
+"""What travels between hosts arrives whole, or is not used."""
+
+import random
+
+import pytest
+from support import write_case
+
+from mgx_bisect.builders.build import Order
+from mgx_bisect.builders.toolchain import Toolchain
+from mgx_bisect.cases.case import load
+from mgx_bisect.cluster import parcels
+from mgx_bisect.cluster.luggage import Luggage, moved
+from mgx_bisect.cluster.parcels import Parcel
+from mgx_bisect.errors import BrokenEnvironmentError
+from mgx_bisect.lab import Job
+
+
+def deliver(parcel, folder):
+    for pieces in parcel.chunks():
+        assert sum(piece.size for piece in pieces) <= parcels.CHUNK_BYTES
+        parcels.write(folder, pieces, parcels.read(pieces))
+    parcel.complete(folder)
+    return folder
+
+
+def pack(case, home):
+    repro = load(case).repro()
+    return Luggage.pack(Job(repro, Order("", repro.form.recipe(case), Toolchain())), home)
+
+
+def arrive(luggage, folder):
+    return luggage.unpack({p.key: deliver(p, folder / p.key) for p in luggage.parcels})[0]
+
+
+def test_a_build_arrives_with_its_links_and_modes(tmp_path, monkeypatch):
+    monkeypatch.setattr(parcels, "CHUNK_BYTES", 100)
+    (lib := tmp_path / "build/lib").mkdir(parents=True)
+    contents = {f"lib{size}.so": random.Random(size).randbytes(size) for size in (0, 1, 100, 1234)}
+    for name, content in contents.items():
+        (lib / name).write_bytes(content)
+    (lib / "lib1.so").chmod(0o755)
+    (lib / "near.so").symlink_to("lib1.so")
+    (lib / "far.so").symlink_to(lib / "lib100.so")
+    parcel = Parcel.of_folder("a build", lib.parent)
+    copy = deliver(parcel, tmp_path / "copy") / "lib"
+    assert {name: (copy / name).read_bytes() for name in contents} == contents
+    assert [(copy / name).resolve() for name in ("near.so", "far.so")] == [
+        copy / "lib1.so",
+        copy / "lib100.so",
+    ]
+    assert (copy / "lib1.so").stat().st_mode & 0o100
+
+
+def test_a_file_that_changed_on_the_way_is_refused(tmp_path):
+    (tmp_path / "model").write_text("one")
+    parcel = Parcel.of_files("a model", {"model": tmp_path / "model"})
+    (tmp_path / "model").write_text("two")
+    with pytest.raises(BrokenEnvironmentError, match="arrived with the sha256"):
+        deliver(parcel, tmp_path / "copy")
+
+
+def test_only_whole_paths_are_moved():
+    text = "/a/b '/a/b/c' /a/bc /x/a/b -I/a/b x=/a/b;"
+    assert moved(text, {"/a/b": "/n"}) == "/n '/n/c' /a/bc /x/a/b -I/n x=/n;"
+
+
+def test_a_program_outside_its_case_travels_with_its_headers(tmp_path, home):
+    write_case(tmp_path / "shared", "", repro_cpp="int main() {}", common_hpp="// common")
+    case = write_case(tmp_path / "case", '[host]\nkind = "cpp"\nprogram = "../shared/repro.cpp"')
+    repro = arrive(pack(case, home), tmp_path / "worker").repro
+    source = repro.form.source(repro.base).resolve()
+    assert source.is_relative_to(tmp_path / "worker")
+    assert source.with_name("common.hpp").read_text() == "// common"
+
+
+def test_a_compiled_program_must_be_the_same_on_the_worker(tmp_path, home):
+    (tool := tmp_path / "tool").write_bytes(b"\x7fELF one")
+    case = write_case(tmp_path / "case", f'[host]\nkind = "shell"\ncommand = "{tool} x"')
+    luggage = pack(case, home)
+    assert arrive(luggage, tmp_path / "like").repro.form.command == f"{tool} x"
+    tool.write_bytes(b"\x7fELF another")
+    with pytest.raises(BrokenEnvironmentError, match="missing or differs on the worker"):
+        arrive(luggage, tmp_path / "unlike")
