@@ -24,6 +24,11 @@ int hipDeviceSynchronize(void) {
 """
 
 
+# ccache goes by a compiler's name, and adds a flag that only the real clang knows.
+_WRAPPER = """#!/bin/sh
+for word; do shift; [ "$word" = -fcolor-diagnostics ] || set -- "$@" "$word"; done"""
+
+
 def make_gpus(root, architectures, groups=None):
     """A topology with a CPU and these GPUs. With `groups`, the device files are real devices."""
     nodes = root / "sys/class/kfd/kfd/topology/nodes"
@@ -52,7 +57,7 @@ def make_rocm(folder, version):
         (folder / part).mkdir(parents=True)
     (folder / ".info/version").write_text(f"{version}-43\n")
     for name, real in (("clang", "cc"), ("clang++", "c++")):
-        (folder / "llvm/bin" / name).write_text(f'#!/bin/sh\nexec {real} "$@"\n')
+        (folder / "llvm/bin" / name).write_text(f'{_WRAPPER}\nexec {real} "$@"\n')
         (folder / "llvm/bin" / name).chmod(0o755)
     compile_it = ["cc", "-shared", "-fPIC", "-xc", "-", "-o", folder / "lib/libamdhip64.so"]
     subprocess.run(compile_it, input=HIP, text=True, check=True)

@@ -3,13 +3,12 @@
 from mgx_bisect.bisect.answers import Direction, Found, Question, Status
 from mgx_bisect.bisect.graph import Graph
 from mgx_bisect.builders.toolchain import Target
-from mgx_bisect.cases import library
 from mgx_bisect.errors import Error
 from mgx_bisect.home import Home
 from mgx_bisect.result import Result, Section, Settings
 from mgx_bisect.runs import rocms
 from mgx_bisect.runs.experiment import Experiment
-from mgx_bisect.runs.repros import choose_repro
+from mgx_bisect.runs.repros import choose_repro, find_case
 from mgx_bisect.runs.searches import Inquiry
 from mgx_bisect.runs.setup import make_experiment
 from mgx_bisect.runs.watcher import Watcher
@@ -22,7 +21,7 @@ def gpu_settings(settings: Settings, home: Home) -> Settings | None:
     """The same run for the case's GPU form, if the choice between two forms was left open."""
     if settings.target or not settings.case:
         return None
-    if len(library.find(settings.case, home).forms) < len(Target):
+    if len(find_case(settings.case, settings, home).forms) < len(Target):
         return None
     # These were given for the host form, whose image, output and files are not the GPU form's.
     host_only = {"base_image": None, "expect": None, "metric": None, "file": ()}

@@ -11,7 +11,6 @@ from mgx_bisect.builders.build import Recipe
 from mgx_bisect.builders.devices import ARCHITECTURE, NoGpuError, suitable
 from mgx_bisect.builders.rocm import release, stream_of
 from mgx_bisect.builders.toolchain import Builder, Target, Toolchain
-from mgx_bisect.cases import library
 from mgx_bisect.cases.case import Repro
 from mgx_bisect.errors import BadInputError
 from mgx_bisect.git import Patch, Repository
@@ -20,6 +19,7 @@ from mgx_bisect.lab import Lab
 from mgx_bisect.result import Revision, Settings
 from mgx_bisect.revisions import OLDEST_SUPPORTED, Resolver
 from mgx_bisect.runs.experiment import Experiment, pointing_to_host
+from mgx_bisect.runs.repros import find_case
 from mgx_bisect.store import Store
 from mgx_bisect.text import short
 
@@ -90,7 +90,7 @@ def with_implied_target(settings: Settings, home: Home, searching: bool = False)
     options = any((settings.rocm, settings.gpu, settings.gpu_arch))
     if settings.target or not (options or settings.file):
         return settings
-    forms = library.find(settings.case, home).forms if settings.case else {}
+    forms = find_case(settings.case, settings, home).forms if settings.case else {}
     names = {text.partition("=")[0] for text in settings.file}
     fitting = [target for target, form in forms.items() if names <= form.files.keys()]
     implied = fitting == [Target.GPU] or (options and not (searching and len(forms) > 1))
