@@ -5,10 +5,12 @@ import onnx
 import pytest
 from case_support import llama, negated_sum, save_model, with_weights
 from support import write_case
+from typer.testing import CliRunner
 
 from mgx_bisect.builders.sandbox import Task
 from mgx_bisect.cases import library
 from mgx_bisect.cases.intake.draft import LARGEST_COPY
+from mgx_bisect.cli import app
 from mgx_bisect.explain import divergence, trace
 from mgx_bisect.runs.replays import Installed
 
@@ -21,7 +23,8 @@ def replay(cli, migraphx_image):
 
     def run(*folders, **cases):
         for name, arguments in cases.items():
-            cli("case", "add", name, *arguments, code=0)
+            added = CliRunner().invoke(app, ["case", "add", name, *map(str, arguments)])
+            assert added.exit_code == 0, added.output
         names = [*folders, *cases]
         rows = cli("replay", *names, "--image", migraphx_image, "--json").json["results"]
         return {row["case"]: f"{row['verdict']}: {row['reason']}" for row in rows}
@@ -31,20 +34,23 @@ def replay(cli, migraphx_image):
 
 def test_driver_cases(replay, tmp_path):
     model, fusing = negated_sum(tmp_path), "-p fuse_pointwise -p fuse_reduce"
+    exponential = save_model(tmp_path / "e.onnx", [("Exp", ["x"], "z")], {"x": [9]}, {"z": [9]})
     named = "version = 1\n[host]\nkind = 'driver'\nfiles.model.path = '../sum.onnx'\n"
     seen = replay(
         write_case(tmp_path / "missing", named + "args = ['--compiled-model', 'gone.mxr']"),
         verify=[model, "--input-dim", "x=4,3", "--input-dim", "y=4,3"],
         perf=[f"migraphx-driver perf {model} --ref -n 3"],
         throws=[f"migraphx-driver read {llama(tmp_path)} {fusing}"],
-        flag=[f"migraphx-driver compile {model} --no-such-flag"],
+        flag=[f"migraphx-driver run {model} --fill1 x --no-such-flag"],
+        half=[f"migraphx-driver verify {exponential} --ref --fp16 --rms-tol 1e-9"],
         newer=[f"migraphx-driver read {model} -p fuse_topk"],
     )
     assert (seen["verify"], seen["perf"]) == ("good: ", "good: ")
     assert seen["throws"].startswith("bad") and "Dimensions do not match" in seen["throws"]
-    assert seen["flag"].startswith("untestable: error: Found argument '--no-such-flag'")
+    assert seen["flag"].startswith("untestable") and "no flag --no-such-flag" in seen["flag"]
     assert seen["newer"].startswith("untestable") and "Unknown pass" in seen["newer"]
-    assert not seen["missing"].startswith("good")
+    assert seen["missing"].startswith("untestable") and "gone.mxr" in seen["missing"]
+    assert seen["half"].startswith("bad") and "FAILED: " in seen["half"]
 
 
 def test_passes_cases_and_their_trace(replay, home, migraphx_image, tmp_path):

@@ -1,5 +1,6 @@
 """A case: a folder with a `case.toml`."""
 
+import re
 import tomllib
 from collections.abc import Mapping
 from dataclasses import dataclass, replace
@@ -103,7 +104,7 @@ def parse_form(values: Mapping[str, Any], where: str) -> Form:
     kind = values.get("kind")
     if not isinstance(kind, str) or kind not in KINDS:
         problem = f"'{kind}' is not a kind of case" if kind else "'kind' is missing"
-        hint = suggest(str(kind), KINDS) if kind else f" It is one of {', '.join(KINDS)}."
+        hint = suggest(str(kind).lower(), KINDS) if kind else f" It is one of {', '.join(KINDS)}."
         raise BadInputError(f"{where}: {problem}.{hint}")
     try:
         return KINDS[kind].model_validate(values)
@@ -116,12 +117,15 @@ def read_toml(path: Path) -> dict[str, Any]:
     if path.stat().st_size > _LARGEST_FILE:
         raise BadInputError(f"{path} is larger than 1 MB, the limit for such a file.")
     try:
-        return tomllib.loads(path.read_text(encoding="utf-8-sig"))
+        return tomllib.loads(text := path.read_text(encoding="utf-8-sig"))
     except UnicodeDecodeError as error:
         raise BadInputError(f"{path} is not UTF-8 text. Save it as UTF-8.") from error
     except tomllib.TOMLDecodeError as error:
         escape = "\\" in str(error)
         hint = " Put a regular expression or a Windows path in 'single quotes'." if escape else ""
+        # Escaped, so that a no-break space or a curly quote from a browser shows for what it is.
+        if at := re.search(r"at line (\d+)", str(error)):
+            hint += " The line is " + ascii(text.split("\n")[int(at[1]) - 1][:120]) + "."
         raise BadInputError(f"{path} is not valid TOML: {error}.{hint}") from error
 
 

@@ -78,17 +78,21 @@ class Checked:
     """Judges a program that only reports, by adding a check's finding to what it printed."""
 
     def __init__(self, rules: Rules, any_failure: bool, check: Check, needs_good: bool) -> None:
-        self._check, self._needs_good = check, needs_good
+        self._check, self.needs_good = check, needs_good
         self._ran = Judge(replace(rules, expect=None))
         self._inner = Headlined(rules, any_failure, _MISMATCH)
         self._baseline: Observation | None = None
         self._found: dict[int, tuple[Observation, Observation, Finding]] = {}
 
     def calibrate(self, question: Question, seen: Observations) -> None:
-        if self._needs_good:
+        if self.needs_good:
             self._choose_baseline(question, seen)
         views = {commit: [self._view(o)[0] for o in each] for commit, each in seen.items()}
         self._inner.calibrate(question, views)
+
+    def compare_with(self, baseline: Observation | None) -> None:
+        if baseline is not self._baseline:
+            self._baseline, self._found = baseline, {}
 
     def _choose_baseline(self, question: Question, seen: Observations) -> None:
         if not question.good:
@@ -99,8 +103,7 @@ class Checked:
             question, {c: crashed if t.verdict is Verdict.BAD else t for c, t in tallies.items()}
         )
         good = ends.good(question.bad)
-        if tallies[good].shown is not self._baseline:
-            self._baseline, self._found = tallies[good].shown, {}
+        self.compare_with(tallies[good].shown)
         # A revision that does not agree with itself then fails, and is not taken for the truth.
         if len(seen[good]) < 2:
             raise ends.need(good, "good end, again")

@@ -12,7 +12,7 @@ from mgx_bisect.cases.models import MODEL, ModelForm
 
 Action = Literal["read", "params", "compile", "run", "verify", "perf", "time"]
 DEVICE_FLAGS = ("--gpu", "--ref", "--cpu")
-UNCOMPILED = ("read",)
+UNCOMPILED = ("read", "params")
 # No pattern is anchored: from b0577f62bb on, lines start with a time, a level and a place.
 _SUCCESS = {
     "verify": r"MIGraphX verification passed successfully",
@@ -24,6 +24,21 @@ _REFUSED = (
     r"error: .*(?:\n.*){0,12}?\n.*USAGE:|USAGE:|is not a valid command|Unknown pass: |"
     r"Program version mismatch"
 )
+_NO_FILE = r"Failure opening file: "
+# A flag that takes a list, such as --fill1, silently swallows an unknown flag that follows it.
+_IF_FLAGS_ARE_KNOWN = r"""
+if help=$("$1" "$2" --help 2>&1); then
+    known=" $(printf %s "$help" | tr -cs 'a-zA-Z0-9_-' ' ') "
+    for word; do
+        case $word in -[a-zA-Z-]*)
+            case $known in *" $word "*) ;; *)
+                echo "error: this driver's $2 command has no flag $word"; exit 125
+            esac
+        esac
+    done
+fi
+exec "$@"
+"""
 _NAME_INPUTS = ("--input-dim", "--dyn-input-dim", "--load-arg", "--fill0", "--fill1")
 
 
@@ -60,14 +75,16 @@ class DriverForm(ModelForm):
         words += [] if self.precision == "fp32" else [f"--{self.precision}"]
         words += ["--batch", str(self.batch)] if self.batch else []
         dims = [str(word) for name, lens in self.dims.items() for word in (f"@{name}", *lens)]
-        return [*words, "--input-dim", *dims] if dims else words
+        words += ["--input-dim", *dims] if dims else []
+        return ["sh", "-c", _IF_FLAGS_ARE_KNOWN, "sh", *words]
 
     def rules(self) -> Rules:
+        excuses = (self.untestable, _REFUSED, None if self.expect else _NO_FILE)
         return Rules(
             expect=self.expect,
             success=self.success or _SUCCESS.get(self.action, _COMPLETE),
             failure=r"FAILED: ",
-            untestable=f"{self.untestable}|{_REFUSED}" if self.untestable else _REFUSED,
+            untestable="|".join(filter(None, excuses)),
         )
 
     def judge(self, any_failure: bool) -> Oracle:

@@ -2,11 +2,13 @@
 
 from collections.abc import Iterable, Iterator
 from dataclasses import dataclass
+from functools import cache
 from pathlib import Path, PurePosixPath
 
 import onnx
 from google.protobuf.message import DecodeError  # type: ignore[import-untyped]
 
+from mgx_bisect.cases.files import sha256
 from mgx_bisect.cases.tensors import Array
 from mgx_bisect.errors import BadInputError, suggest
 
@@ -19,6 +21,11 @@ class Model:
 
     @classmethod
     def read(cls, path: Path) -> "Model":
+        return cls._read(path, sha256(path))
+
+    @classmethod
+    @cache
+    def _read(cls, path: Path, _hash: str) -> "Model":
         try:
             graph = onnx.load(path, format="protobuf", load_external_data=False).graph
         except DecodeError as error:

@@ -4,14 +4,14 @@ import math
 import re
 from collections.abc import Sequence
 from dataclasses import dataclass, replace
-from statistics import fmean, median, stdev
+from statistics import median
 
 from mgx_bisect.bisect.answers import Concluded, Conclusion, Found, Need, NotReproduced, Question
 from mgx_bisect.bisect.ends import Ends
 from mgx_bisect.cases.judge import Judge, Rules
 from mgx_bisect.cases.statistics import Estimate
 from mgx_bisect.errors import BadInputError
-from mgx_bisect.observations import Observation, Observations, Stage, Tallies, Tally, Verdict
+from mgx_bisect.observations import Observation, Observations, Tallies, Tally, Verdict
 from mgx_bisect.text import plain, short
 
 # The ends are looked at again after every run, so each look must be very sure. These were chosen
@@ -67,13 +67,14 @@ class Measured:
         self._in_full: set[str] = set()  # the commits whose runs are never stopped early
         self._numbers: dict[int, tuple[Observation, float | None]] = {}
 
+    def _read(self, run: Observation) -> float | None:
+        if id(run) not in self._numbers:
+            passed = self._ran.judge(run)[0] is Verdict.GOOD
+            self._numbers[id(run)] = run, self._metric.read(run.output) if passed else None
+        return self._numbers[id(run)][1]
+
     def _samples(self, observations: Sequence[Observation]) -> list[float]:
-        for each in observations:
-            if id(each) not in self._numbers:
-                passed = self._ran.judge(each)[0] is Verdict.GOOD
-                self._numbers[id(each)] = each, self._metric.read(each.output) if passed else None
-        numbers = (self._numbers[id(each)][1] for each in observations)
-        return [self._scaled(number) for number in numbers if number is not None]
+        return [self._scaled(n) for n in map(self._read, observations) if n is not None]
 
     def _scaled(self, number: float) -> float:
         return self._sign * math.log(max(number, _ZERO))
@@ -86,8 +87,7 @@ class Measured:
 
     def _unmeasurable(self, observations: Sequence[Observation]) -> Tally | None:
         """The verdict on a commit that mostly gives no number, for a cause other than its speed."""
-        ended = [each for each in observations if not each.timed_out]
-        failed = [each for each in ended if not self._samples([each])]
+        failed = [each for each in observations if not each.timed_out and self._read(each) is None]
         if 2 * len(failed) <= len(observations):
             return None
         verdict, reason = self._ran.judge(failed[0])
@@ -152,7 +152,9 @@ class Measured:
         for commit in self._seen:
             for parent in question.graph.parents.get(commit, ()):
                 pair = (parent, commit)
-                verdicts = {self.tally(self._seen[c]).verdict for c in pair if c in self._seen}
+                if parent not in self._seen:
+                    continue
+                verdicts = {self.tally(self._seen[c]).verdict for c in pair}
                 if verdicts == {Verdict.GOOD, Verdict.BAD}:
                     self._in_full.update(pair)
                     if min(len(self._seen[c]) for c in pair) < _END_RUNS:
@@ -177,7 +179,7 @@ class Measured:
         if side is Verdict.UNSETTLED and len(observations) >= _MOST_RUNS:
             side, reason = Verdict.UNTESTABLE, reason or "too close to call"
         measured = "timed out" if level is None else f"{self._metric.name} is {self._shown(level)}"
-        ran = (each for each in observations if each.stage is Stage.RUN and not each.timed_out)
+        ran = (each for each in observations if self._read(each) is not None)
         return Tally(
             side,
             passes=len(observations) if side is Verdict.GOOD else 0,
@@ -253,9 +255,9 @@ def _between(levels: _Levels, samples: list[float]) -> Verdict:
         return Verdict.UNSETTLED
     # A wild run counts for no more than one that is well past an end.
     least, most = levels.low - 2 * levels.noise, levels.high + 2 * levels.noise
-    clamped = [min(max(sample, least), most) for sample in samples]
-    error = max(levels.noise, stdev(clamped)) / math.sqrt(len(clamped))
-    return _sided(fmean(clamped) - (levels.low + levels.high) / 2, _PROBE_SIGMAS * error)
+    estimate = Estimate.of([min(max(sample, least), most) for sample in samples])
+    error = max(levels.noise / math.sqrt(len(samples)), estimate.error)
+    return _sided(estimate.value - (levels.low + levels.high) / 2, _PROBE_SIGMAS * error)
 
 
 def _sided(distance: float, margin: float) -> Verdict:

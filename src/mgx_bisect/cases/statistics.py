@@ -3,7 +3,7 @@
 import math
 from collections.abc import Sequence
 from dataclasses import dataclass
-from statistics import fmean, variance
+from statistics import fmean
 
 _TRIMMED_SHARE = 0.2
 
@@ -20,7 +20,7 @@ class Estimate:
         ordered, cut = sorted(samples), int(len(samples) * _TRIMMED_SHARE)
         kept = ordered[cut : len(ordered) - cut]
         clamped = [min(max(sample, kept[0]), kept[-1]) for sample in ordered]
-        squares = variance(clamped) * (len(clamped) - 1)
+        squares = math.dist(clamped, [fmean(clamped)] * len(clamped)) ** 2
         return cls(fmean(kept), math.sqrt(squares / len(kept) / (len(kept) - 1)), len(kept) - 1)
 
     def __sub__(self, other: "Estimate") -> "Estimate":

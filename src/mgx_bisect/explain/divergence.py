@@ -40,7 +40,7 @@ def _differing(
     after: Dump | None = None
     for index, (one, other) in enumerate(_aligned(old, new) if old and new else ()):
         before, after = one.dump if one else before, other.dump if other else after
-        if before and after and before.key != after.key:
+        if before and after and before != after and before.key != after.key:
             step = other or one
             assert step
             inner = _differing(one.inner, other.inner) if one and other else None
@@ -56,6 +56,8 @@ def _differing(
 def find(parent: Trace, culprit: Trace) -> list[Divergence]:
     """Where the programs first differ, and then where one side throws, if either happens."""
     ends = {"parent": parent, "culprit": culprit}
-    stopped = min((t.steps for t in ends.values() if t.unfinished), key=len, default=None)
+    stopped = min(
+        (t.steps for t in ends.values() if t.unfinished or t.failed), key=len, default=None
+    )
     throws = [Divergence(tuple(t.unfinished), side) for side, t in ends.items() if t.unfinished]
     return [*filter(None, [_differing(parent.steps, culprit.steps, stopped)]), *throws]

@@ -17,7 +17,7 @@ from mgx_bisect.observations import Observation, Stage, Tally, Verdict
 from mgx_bisect.result import Result, Section
 from mgx_bisect.runs import setup
 from mgx_bisect.runs.experiment import Experiment
-from mgx_bisect.runs.run import open_experiment
+from mgx_bisect.runs.run import reopen
 from mgx_bisect.runs.watcher import Watcher
 from mgx_bisect.store import Store
 from mgx_bisect.text import plain, short
@@ -45,8 +45,8 @@ def explain(run: int | None, revert: bool, home: Home, watcher: Watcher) -> Expl
     if not (result.culprit and result.parent):
         raise BadInputError(f"Run {result.run} ended {result.status}, so it has no culprit.")
     ends = {name: revision.commit for name, revision in result.revisions.items()}
-    settings = result.settings.model_copy(update={"target": result.target, **ends})
-    inquiry = _Inquiry(open_experiment(settings, home, watcher), result, watcher)
+    settings = result.settings.model_copy(update=ends)
+    inquiry = _Inquiry(reopen(result, home, watcher), result, watcher)
     found = Explanation(run=result.run, culprit=result.culprit, parent=result.parent)
     inquiry.experiment.prepare(Task())
     inquiry.trace(found)
@@ -91,7 +91,7 @@ class _Inquiry:
                 text = f"The {side} could not be traced: {why}."
                 found.sections.append(Section(title=_TRACE_TITLE, text=text))
                 return
-        parent, culprit = (trace.read(run.attachment) for run in runs.values())
+        parent, culprit = (trace.read(run.attachment, bool(run.exit_code)) for run in runs.values())
         sentences, code = [], []
         for each in divergence.find(parent, culprit):
             name = " > ".join(each.path)
@@ -162,8 +162,9 @@ def _alike(parent: int, culprit: int) -> str:
         return "The case runs no MIGraphX pass, so the change is not in one."
     if not (parent and culprit):
         return f"At the {'parent' if culprit else 'culprit'}, the run ends before the first pass."
+    counts = f" The parent runs {parent} and the culprit {culprit}." if parent != culprit else ""
     return (
-        f"The programs are the same after each of {min(parent, culprit)} passes. The change is in "
+        f"The programs are the same after every pass that both run.{counts} The change is in "
         "what a trace does not show, such as an operator, a kernel, a large literal or an API."
     )
 

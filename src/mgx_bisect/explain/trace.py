@@ -46,6 +46,7 @@ class Step:
 class Trace:
     steps: list[Step] = field(default_factory=list)
     unfinished: list[str] = field(default_factory=list)  # the passes it ended in, outermost first
+    failed: bool = False  # so it may lack passes for no reason but that it ended
 
 
 def _lines(compressed: bytes) -> Iterator[str]:
@@ -75,8 +76,8 @@ def _blocks(compressed: bytes) -> Iterator[str | list[str]]:
         yield block
 
 
-def read(compressed: bytes) -> Trace:
-    trace, dumps = Trace(), dict[bytes, Dump]()
+def read(compressed: bytes, failed: bool = False) -> Trace:
+    trace, dumps = Trace(failed=failed), dict[bytes, Dump]()
     nested: list[list[Step]] = []
     for block in _blocks(compressed):
         if isinstance(block, str):

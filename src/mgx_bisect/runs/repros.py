@@ -27,7 +27,7 @@ def choose_repro(settings: Settings, home: Home) -> Repro:
                 "--build goes with a command after --. A case says how it is built."
             )
         target = Target(settings.target) if settings.target else None
-        repro = _find(settings.case, settings, home).repro(target)
+        repro = find_case(settings.case, settings, home).repro(target)
     else:
         values = {"kind": "shell", "command": settings.command, "build": settings.build}
         form = parse_form(values, "The command")
@@ -35,7 +35,7 @@ def choose_repro(settings: Settings, home: Home) -> Repro:
     return with_overrides(repro, settings, home)
 
 
-def _find(name: str, settings: Settings, home: Home) -> Case:
+def find_case(name: str, settings: Settings, home: Home) -> Case:
     """A case by its name or folder, or the one that `case add` would write for a file."""
     if name in library.stored(home) or Path(name).is_dir() or Path(name).suffix in ("", ".toml"):
         return library.find(name, home)
@@ -47,7 +47,7 @@ def _find(name: str, settings: Settings, home: Home) -> Case:
     ends = {end: rev for end, rev in {"good": settings.good, "bad": settings.bad}.items() if rev}
     target = Target(settings.target) if settings.target else None
     draft = intake.draft(Report(name, repo=settings.repo, values=ends), home)
-    report = Report(name, target=target)
+    report = Report(name, target=target, values={"note": " ".join(draft.notes)})
     own = {n: sha256(each) if isinstance(each, Path) else each for n, each in draft.own.items()}
     folder = home.cache / "cases" / digest(draft.toml(report), own) / Path(name).name[:100]
     if not folder.exists():

@@ -55,7 +55,7 @@ def _declared(declaration: str) -> str | None:
     code = _code(declaration).strip()
     if code.startswith(("#", "namespace", "using namespace")):
         return None
-    while (shorter := re.sub(r"<[^<>(){};]*>", " ", code)) != code:
+    while (shorter := re.sub(r"<[^<>{};]*>", " ", code)) != code:
         code = shorter
     if named := re.match(
         r"(?:template\s+)?(?:struct|class|enum class|enum|using)\s+(\w+)\s*[:{=;]", code

@@ -6,6 +6,7 @@ import shutil
 import tempfile
 from collections.abc import Iterator, Mapping, Sequence
 from dataclasses import dataclass, field
+from functools import cache
 from itertools import count
 from pathlib import Path
 from typing import Any
@@ -54,9 +55,13 @@ def is_url(source: str) -> bool:
     return source.startswith(("http://", "https://"))
 
 
+# One command may draft a case several times, and no hash is known yet to find a download by.
+_download_once = cache(download)
+
+
 def fetch(source: str, home: Home) -> Path:
     if is_url(source):
-        return download(source, home)
+        return _download_once(source, home)
     path = Path(source).expanduser().absolute()
     if not path.is_file():
         raise BadInputError(f"{source} is not a file.")

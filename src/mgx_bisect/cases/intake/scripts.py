@@ -4,6 +4,7 @@ import ast
 import os
 import re
 import sys
+from contextlib import suppress
 from pathlib import Path
 
 from mgx_bisect.builders.toolchain import Target
@@ -65,14 +66,21 @@ def _attach_named(draft: Draft, folder: Path, words: list[str]) -> None:
             _attach(draft, path, str(Path(word)))
 
 
-def _read_python(path: Path, draft: Draft) -> set[str]:
-    """Add a script, the modules beside it and the files that they name. Returns other imports."""
-    text = read_text(path)
+def _parse(path: Path) -> tuple[bytes, ast.Module]:
+    """A script that Python accepts stays as it is. Only one that it refuses is tidied."""
+    tidied = read_text(path).encode()
+    with suppress(SyntaxError, ValueError):
+        return path.read_bytes(), ast.parse(path.read_bytes())
     try:
-        nodes = list(ast.walk(ast.parse(text)))
+        return tidied, ast.parse(tidied)
     except (SyntaxError, ValueError) as error:
         raise BadInputError(f"{path} is not valid Python: {error}.") from error
-    draft.own[path.name] = text.encode()
+
+
+def _read_python(path: Path, draft: Draft) -> set[str]:
+    """Add a script, the modules beside it and the files that they name. Returns other imports."""
+    draft.own[path.name], tree = _parse(path)
+    nodes = list(ast.walk(tree))
     imported = {a.name for node in nodes if isinstance(node, ast.Import) for a in node.names}
     imported |= {node.module or "" for node in nodes if isinstance(node, ast.ImportFrom)}
     others = set()

@@ -118,7 +118,8 @@ static void run_command(const std::string& command, const request& r)
     if(not r.error.empty())
     {
         std::cout << "error: " << r.error << "\n\nUSAGE:\n    migraphx-driver " << command
-                  << " <input file> [--ref] [--apply-pass NAME] [--input-dim @NAME DIM...]\n\n";
+                  << " <input file> [--onnx] [--ref|--gpu|--cpu] [-p|--apply-pass NAME]"
+                  << " [--input-dim @NAME DIM...]\n\n";
         return;
     }
     std::cout << "Reading: " << r.file << std::endl;
