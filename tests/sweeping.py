@@ -4,6 +4,7 @@ import json
 
 from support import write_case
 
+from mgx_bisect.lab import LocalLab
 from mgx_bisect.sweep.run import sweep
 from mgx_bisect.sweep.settings import SweepSettings
 
@@ -59,9 +60,11 @@ class Nights:
     def flags(self):
         return ["--repo", self.repo, "--cases", self.cases, "--builder", "local"]
 
-    def sweep(self, **settings):
+    def sweep(self, lab=LocalLab, **settings):
         usual = {"repo": str(self.repo), "cases": str(self.cases), "builder": "local"}
-        return sweep(SweepSettings(**usual | {"branches": "develop"} | settings), self.home)
+        return sweep(
+            SweepSettings(**usual | {"branches": "develop"} | settings), self.home, lab=lab
+        )
 
 
 def told(summary):

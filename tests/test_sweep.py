@@ -1,8 +1,15 @@
+import random
+from dataclasses import replace
+from itertools import pairwise
+
 import pytest
+from hosts import Hosts
 from support import Repo
 from sweeping import Nights, states, told
 
+from mgx_bisect.builders.toolchain import Builder, Toolchain
 from mgx_bisect.errors import BadInputError
+from mgx_bisect.lab import LocalLab
 from mgx_bisect.store import Store
 
 
@@ -139,6 +146,7 @@ def test_an_untestable_head_is_traced_but_pages_nobody(passing):
     assert (told(summary), summary.exit_code) == ([("untestable", skipped)], 0)
 
 
+@pytest.mark.slow
 def test_a_flaky_case_pages_once(passing):
     began = passing.add("pass", "flaky-4", "flaky-4")[1]
     summaries = []
@@ -152,7 +160,7 @@ def test_a_flaky_case_pages_once(passing):
     assert told(passing.sweep()) == [("fixed", fixed)]
 
 
-def test_a_single_hiccup_blames_nobody(nights, tmp_path):
+def test_a_single_hiccup_blames_nobody_and_hides_nothing(nights, tmp_path):
     nights.case("conv", before='rm "$COUNTERS/hiccup" 2>/dev/null && exit 1;')
     nights.add("pass")
     nights.sweep()
@@ -160,6 +168,9 @@ def test_a_single_hiccup_blames_nobody(nights, tmp_path):
     (tmp_path / "hiccup").touch()
     summary = nights.sweep()
     assert (told(summary), summary.exit_code) == ([("flaky", None)], 0)
+    broke = nights.add("pass", "layout", "layout")[1]
+    summary = nights.sweep()
+    assert (told(summary), summary.exit_code) == ([("broke", broke)], 1)
 
 
 @pytest.mark.parametrize("new_commits", [0, 3])
@@ -317,3 +328,105 @@ def test_a_mistake_is_refused_before_anything_is_built(nights, settings, message
     with pytest.raises(BadInputError, match=message):
         nights.sweep(**settings)
     assert not nights.count("builds")
+
+
+@pytest.mark.parametrize("limit", [{}, pytest.param({"limit": 130}, marks=pytest.mark.slow)])
+def test_a_measured_case_fails_by_getting_slower(nights, limit):
+    noisy = 'echo "took $(cat state).$(($$ % 10)) ms"; exit;'
+    nights.case("conv", before=noisy, metric=r"took (\S+) ms", **limit)
+    nights.add(120)
+    nights.sweep()
+    nights.add(120, 100)
+    assert told(nights.sweep()) == []
+    slower = nights.add(100, 150, 150)[1]
+    summary = nights.sweep()
+    assert (told(summary), summary.exit_code) == ([("broke", slower)], 1)
+    nights.add(150)
+    summary = nights.sweep()
+    assert (told(summary), states(summary)) == ([], {"conv": "known-failing"})
+    fixed = nights.add(150, 100, 100)[1]
+    summary = nights.sweep()
+    assert (told(summary), states(summary)) == ([("fixed", fixed)], {"conv": "fixed"})
+
+
+class TwoGpus(LocalLab):
+    """Runs everything on the host. Whatever fails there passes on gfx1100."""
+
+    HOST = Toolchain(Builder.LOCAL)
+
+    def architectures(self):
+        return ["gfx942", "gfx1100"]
+
+    def device(self, job):
+        return ""
+
+    def identity(self, toolchain, task):
+        return super().identity(self.HOST, task)
+
+    def observe(self, job, task):
+        seen = super().observe(replace(job, order=replace(job.order, toolchain=self.HOST)), task)
+        return replace(seen, exit_code=0) if job.order.toolchain.arch == "gfx1100" else seen
+
+
+def test_each_architecture_has_its_own_result(nights):
+    file = nights.cases / "conv/case.toml"
+    file.write_text(file.read_text() + file.read_text().replace("[host", "[gpu"))
+    settings = {"lab": TwoGpus, "targets": ("host", "gpu"), "gpus": ("gfx942", "gfx1100")}
+    nights.add("pass")
+    nights.sweep(**settings)
+    broke = nights.add("pass", "layout")[1]
+    summary = nights.sweep(**settings)
+    assert told(summary) == [("broke", broke)]
+    assert states(summary) == {
+        "conv": "newly-failing",
+        "conv (gfx942)": "newly-failing",
+        "conv (gfx1100)": "passing",
+    }
+
+
+@pytest.mark.slow
+@pytest.mark.parametrize("seed", range(2))
+def test_no_history_gets_a_wrong_commit(nights, seed):
+    rng, now = random.Random(seed), {"state": "pass", "broken": False}
+    truth = {nights.add("pass")[0]: "pass"}
+    nights.sweep()
+    reported = []
+    for _ in range(8):
+        for _ in range(rng.randint(1, 6)):
+            files = {"n": str(len(truth))}
+            if rng.random() < 0.3:
+                files["state"] = now["state"] = rng.choice(["pass", "layout", "stride", "skip"])
+            if rng.random() < (0.4 if now["broken"] else 0.1):
+                now["broken"] = not now["broken"]
+                files["broken"] = "" if now["broken"] else None
+            truth[nights.repo.commit(files)] = "broken" if now["broken"] else now["state"]
+        summary = nights.sweep(jobs=rng.choice([1, 3]))
+        assert not summary.sweep.problems
+        shown = {"pass": "passing", "broken": "unbuildable", "skip": "untestable"}
+        outcome = summary.branches[0].cases[0].history[-1].outcome
+        assert outcome == shown.get([*truth.values()][-1], "failing")
+        reported += [change for change in told(summary) if change[1]]
+
+    def kinds(before, after):
+        if "broken" in (before, after):
+            return "unbuildable" if after == "broken" else "builds-again"
+        if "skip" in (before, after):
+            return "untestable" if after == "skip" else "testable-again"
+        return "fixed" if after == "pass" else "broke" if before == "pass" else "fails-differently"
+
+    steps = ((truth[parent], truth[commit], commit) for parent, commit in pairwise(truth))
+    real = {(kinds(before, after), commit) for before, after, commit in steps if before != after}
+    assert reported and set(reported) <= real and len(set(reported)) == len(reported)
+
+
+@pytest.mark.slow
+def test_a_sweep_on_a_schedulers_workers(nights, cli, tmp_path):
+    with Hosts(tmp_path / "hosts") as hosts:
+        flags = [*nights.flags, "--scheduler", hosts.scheduler().workers("ash").address, "--json"]
+        nights.add("pass")
+        cli("sweep", *flags, code=0)
+        broke = nights.add("pass", "pass", "layout", "layout")[2]
+        [change] = cli("sweep", *flags, "--jobs", 2, code=1).json["changes"]
+    assert change["culprit"] == broke
+    assert (hosts.home("ash") / "cache/builds").is_dir()
+    assert not (nights.home.cache / "builds").exists()

@@ -246,6 +246,15 @@ class Footing(BaseModel):
     streak: int = 0  # of a flaky case: its latest passes in a row or, if negative, its failures
 
 
+class Pace(BaseModel):
+    """What a measured case is compared with."""
+
+    fast: str  # the best commit since it last passed; staying put, it lets a slow creep show
+    slow: str | None = None  # where it was last seen to be too slow, unless it has recovered
+    origin: Origin
+    reason: str = ""
+
+
 class Track(Subject):
     """All that is remembered of a case on a branch from one sweep to the next."""
 
@@ -261,6 +270,7 @@ class Track(Subject):
     reason: str = ""
     origin: Origin = Origin(since=0)
     footing: Footing | None = None
+    pace: Pace | None = None
     failed_at: str | None = None  # the last commit where it was seen to fail
     passed_at: str | None = None
     news: State | None = None  # shown in place of the plain state, until the next sweep

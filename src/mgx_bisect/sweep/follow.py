@@ -1,27 +1,23 @@
 """Takes a track from the head that it was last swept at to a new one."""
 
-import time
 from dataclasses import dataclass, field, replace
 
 from mgx_bisect.standing import (
-    Affected,
-    Change,
     Footing,
     Head,
     Kind,
     Mark,
-    Origin,
     Outcome,
     State,
     Track,
-    seconds,
 )
+from mgx_bisect.sweep.findings import Finding, kind_of, not_a_commit, origin_of
+from mgx_bisect.sweep.pace import Stopwatch
 from mgx_bisect.sweep.reading import FAILURES_TO_LEARN, Reading, beyond_luck, streak_with
-from mgx_bisect.sweep.tracing import Finding, OverturnedError, Tracer, kind_of
+from mgx_bisect.sweep.tracing import OverturnedError, Tracer
 from mgx_bisect.text import count, short
 
 _ATTEMPTS = 3
-_ALARMING = (Kind.BROKE, Kind.FLAKY, Kind.FAILS_DIFFERENTLY)
 _NEWS = {
     (Kind.BROKE, Outcome.FAILING): State.NEWLY_FAILING,
     (Kind.FAILS_DIFFERENTLY, Outcome.FAILING): State.FAILING_DIFFERENTLY,
@@ -59,6 +55,7 @@ class Advance:
         advance, now = cls(tracer, blank, False), tracer.reader.read(head.commit)
         if now.outcome.testable:
             advance._stand_on(now)
+            advance._pace(now)
         advance._settle(head, now)
         return blank
 
@@ -72,6 +69,7 @@ class Advance:
                 self._stand_on(block.at)
         if now.outcome.testable:
             self._outcome(now)
+            self._pace(now)
         elif block:
             self._up_to(block)
             self.findings.append(block)
@@ -87,22 +85,15 @@ class Advance:
 
     def _earlier(self, commit: str, now: Reading, footing: Footing | None = None) -> Reading | None:
         """None if a rewrite of the branch has left nothing to compare with."""
-        repository = self.tracer.experiment.repository
         if commit == now.commit:
             return now
-        if not repository.find(commit):
-            return None
-        if not repository.graph(commit, now.commit).merge_base(commit, now.commit):
+        if not self.tracer.related(commit, now.commit):
             return None
         return self.tracer.reader.read_again(commit, now, footing)
 
-    def _not_a_commit(self, kind: Kind, at: Reading) -> Finding:
-        cause = "the case or the toolchain" if self.edited else "something outside the repository"
-        return Finding(kind, at, f"No commit is to blame: {cause} has changed.")
-
     def _unknowable(self, kind: Kind, now: Reading, commit: str) -> Finding:
         if self.edited:
-            return self._not_a_commit(kind, now)
+            return not_a_commit(kind, now, self.edited)
         return Finding(kind, now, f"The branch was rewritten, and {short(commit)} is gone.")
 
     def _testability(self, now: Reading) -> Finding | None:
@@ -114,7 +105,7 @@ class Advance:
             return None
         old, kind = self._earlier(track.head, now), kind_of(track.outcome, now.outcome)
         if old and _equally_testable(old.outcome, now.outcome):
-            return self._not_a_commit(kind, now)
+            return not_a_commit(kind, now, self.edited)
         if old or (track.outcome.testable and not self.edited):
             return replace(self.tracer.testability(old, now), kind=kind)
         return self._unknowable(kind, now, track.head)
@@ -128,11 +119,13 @@ class Advance:
             footing.streak = streak_with(footing, now.streak)
             return None
         findings = self._changes(footing, now)
+        if (footing.outcome, now.outcome) == (Outcome.FLAKY, Outcome.FAILING) and not luck:
+            findings = findings or [self._worsening(footing, now)]
         now = self.tracer.reader.read(now.commit)  # a search may have run it again
         if findings:
             self.findings += findings
             return self._stand_on(now, findings[-1])
-        return self._carry_on(footing, now, luck)
+        return self._carry_on(footing, now)
 
     def _changes(self, footing: Footing, now: Reading) -> list[Finding]:
         reader, was = self.tracer.reader, footing.outcome
@@ -154,6 +147,14 @@ class Advance:
             return [self.tracer.outcome(None, now)]
         return [self._unknowable(kind, now, footing.commit)]
 
+    def _worsening(self, footing: Footing, now: Reading) -> Finding:
+        if footing.commit == now.commit or not self.tracer.related(footing.commit, now.commit):
+            return self._unknowable(Kind.BROKE, now, footing.commit)
+        old = self.tracer.reader.read(footing.commit, footing, after=now.seen[0].id)
+        if not old.tally.passes:
+            return not_a_commit(Kind.BROKE, now, self.edited)
+        return self.tracer.worsening(old, now, footing)
+
     def _between(self, was: Outcome, old: Reading, now: Reading) -> list[Finding]:
         """`old` is the footing's commit as it does today, which may not be as it did."""
         findings = []
@@ -168,13 +169,22 @@ class Advance:
     def _drift(self, kind: Kind, old: Reading) -> Finding:
         """A flaky case may have passed earlier heads by luck, and so have begun before them."""
         if kind is not Kind.FLAKY or self.edited:
-            return self._not_a_commit(kind, old)
+            return not_a_commit(kind, old, self.edited)
         if len(old.failures) < FAILURES_TO_LEARN:
             return Finding(kind, old, _too_rare(old))
         oldest = self.track.oldest
         if oldest == old.commit or not self.tracer.descends(old.commit, oldest):
             return Finding(kind, old, "It was flaky already when it was first swept.")
         return self.tracer.outcome(None, old, floor=oldest)
+
+    def _pace(self, now: Reading) -> None:
+        metric = self.tracer.experiment.repro.form.measured()
+        if not metric:
+            self.track.pace = None
+        elif now.outcome is Outcome.PASSING:
+            watch = Stopwatch(self.tracer.reader, metric, now.seen[0].id - 1)
+            self.track.pace, finding = watch.follow(self.tracer, self.track.pace, now, self.edited)
+            self.findings += filter(None, [finding])
 
     def _stand_on(self, now: Reading, finding: Finding | None = None) -> None:
         flaky = bool(finding and finding.kind is Kind.FLAKY and now.failures)
@@ -186,18 +196,15 @@ class Advance:
             passes=max(now.tally.passes, flaky) if now.failures else 0,
         )
 
-    def _carry_on(self, footing: Footing, now: Reading, luck: bool) -> None:
-        """It passes as before, or fails in the same way, though perhaps more or less often."""
-        footing.commit = now.commit
-        if luck and now.outcome is Outcome.FAILING:
+    def _carry_on(self, footing: Footing, now: Reading) -> None:
+        """It passes as before, or fails in the same way, though perhaps not every time."""
+        if (footing.outcome, now.outcome) == (Outcome.FLAKY, Outcome.FAILING):
             footing.streak = streak_with(footing, now.streak)
             return
         if now.outcome is not footing.outcome:
-            flaky = now.outcome is Outcome.FLAKY
-            why = "It also passes at times." if flaky else "It was flaky, and now fails every time."
-            self.findings.append(Finding(Kind.FLAKY if flaky else Kind.BROKE, now, why))
+            self.findings.append(Finding(Kind.FLAKY, now, "It also passes at times."))
             footing.outcome, footing.fails, footing.passes = now.outcome, 0, 0
-        footing.streak = 0
+        footing.commit, footing.streak = now.commit, 0
         if now.failures:
             footing.fails += now.tally.fails
             footing.passes += now.tally.passes
@@ -209,6 +216,11 @@ class Advance:
             track.outcome, track.origin = track.footing.outcome, track.footing.origin
         elif last or not track.head:
             track.outcome, track.origin = now.outcome, origin_of(last)
+        reason, pace = now.tally.reason[:300], track.pace
+        if track.outcome is Outcome.PASSING and pace and pace.slow:
+            track.outcome, track.origin, reason = Outcome.FAILING, pace.origin, pace.reason
+        elif track.outcome is Outcome.PASSING and pace and pace.origin.run:
+            track.origin = pace.origin
         if last or not track.head:
             origin = origin_of(last)
             track.marks.append(
@@ -216,7 +228,7 @@ class Advance:
             )
             track.news = _NEWS.get((last.kind, track.outcome)) if last else None
         if track.outcome is not Outcome.FLAKY or now.failures:
-            track.reason = now.tally.reason[:300]
+            track.reason = reason
         if now.failures:
             track.failed_at = now.commit
         elif track.outcome is Outcome.PASSING:
@@ -231,31 +243,3 @@ def _equally_testable(one: Outcome, other: Outcome) -> bool:
 def _too_rare(reading: Reading) -> str:
     runs = count(len(reading.seen), "run")
     return f"It failed in {reading.tally.fails} of {runs}, which is too seldom to bisect."
-
-
-def origin_of(finding: Finding | None) -> Origin:
-    if not (finding and finding.result):
-        return Origin(since=time.time())
-    result = finding.result
-    if not (culprit := finding.culprit):
-        left = result.candidates if finding.before else []
-        return Origin(since=time.time(), candidates=left, run=result.run)
-    commit = result.commits[culprit]
-    return Origin(since=seconds(commit.date), culprit=culprit, commit=commit, run=result.run)
-
-
-def change_of(finding: Finding, track: Track, past: bool = False) -> Change:
-    """`track` is as the finding, and those found with it, have left it."""
-    origin = origin_of(finding)
-    still_failing = track.footing is not None and track.footing.outcome is not Outcome.PASSING
-    alarming = finding.kind is Kind.UNBUILDABLE or (finding.kind in _ALARMING and still_failing)
-    subject = track.model_dump(include={"case", "target", "arch"})
-    return Change(
-        **track.model_dump(include={"repository", "branch", "head"}),
-        **{name: getattr(origin, name) for name in ("culprit", "commit", "candidates")},
-        kind=finding.kind,
-        regression=alarming and finding.by_commit and not past,
-        past=past,
-        why=finding.why,
-        cases=[Affected(**subject, run=origin.run, reason=finding.at.tally.reason[:300])],
-    )

@@ -1,17 +1,21 @@
 """One case, in one form, on one branch: each step of its sweep, stored as soon as it is done."""
 
-from collections.abc import Callable, Sequence
+from collections.abc import Callable, Iterator, Sequence
 from dataclasses import dataclass
 
 from mgx_bisect.result import Settings
+from mgx_bisect.revisions import Resolver
 from mgx_bisect.runs.watcher import Watcher
 from mgx_bisect.standing import Change, Head, Release, Track
 from mgx_bisect.sweep import past
-from mgx_bisect.sweep.follow import Advance, change_of
+from mgx_bisect.sweep.findings import change_of
+from mgx_bisect.sweep.follow import Advance
 from mgx_bisect.sweep.reading import Reader, StaleError
 from mgx_bisect.sweep.sharing import SweptExperiment
 from mgx_bisect.sweep.tracing import Tracer
 from mgx_bisect.text import digest
+
+_ONLY_HINTS = {"bad", "note", "suspects", "watch"}
 
 
 @dataclass
@@ -28,7 +32,7 @@ class Line:
     @property
     def _conditions(self) -> str:
         form = self.experiment.repro.form
-        return digest(self.experiment.subject, form.rules(), form.timeout)
+        return digest(self.experiment.subject, form.model_dump(exclude=_ONLY_HINTS))
 
     @property
     def up_to_date(self) -> bool:
@@ -51,7 +55,7 @@ class Line:
 
     def try_releases(self, releases: list[Release]) -> None:
         experiment = self.experiment.following() if self.own_rocm else self.experiment
-        reader = Reader(SweptExperiment.of(experiment), self.watcher, self.track.passed_at)
+        reader = self._reader(SweptExperiment.of(experiment))
         for track in past.try_releases(reader, self.track, releases):
             self.save(track)
 
@@ -62,9 +66,20 @@ class Line:
             self.experiment.store.save_track(track, changes, channels)
             self.track = track
 
+    def _reader(self, experiment: SweptExperiment) -> Reader:
+        reader = Reader(experiment, self.watcher, self.track.passed_at)
+        reader.compare_with(self._good_commits())
+        return reader
+
+    def _good_commits(self) -> Iterator[str]:
+        """The most trusted first."""
+        if good := self.experiment.repro.form.good:
+            yield Resolver(self.experiment.repository, refreshed=True).resolve(good)[0]
+        yield from filter(None, [self.track.passed_at, self.head.commit])
+
     def _traced(self, step: Callable[[Tracer], None], may_search: bool = True) -> None:
         while True:
-            reader = Reader(self.experiment, self.watcher, self.track.passed_at)
+            reader = self._reader(self.experiment)
             try:
                 return step(Tracer(reader, self.settings, self.watcher, may_search))
             except StaleError:

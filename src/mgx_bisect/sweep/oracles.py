@@ -18,7 +18,13 @@ _NUMBER = re.compile(r"(?:- )?\b\d\w*(?: [-+.] \d\w*)*")
 
 
 def any_failure(form: Form) -> Oracle:
-    """With no bad end to learn from, what the case expects is a failure whatever the exit code."""
+    """With no bad end to learn from, what the case expects is a failure whatever the exit code.
+
+    A measured case passes here if it gives its number. What the number is comes after that.
+    """
+    if metric := form.measured():
+        rules = form.rules()
+        return Judge(replace(rules, success=rules.success or metric.pattern), any_failure=True)
     oracle = form.oracle(any_failure=True)
     if type(oracle) is Judge:
         return Judge(replace(oracle.rules, trust_exit=False), any_failure=True)
@@ -75,6 +81,9 @@ class _Derived:
     def calibrate(self, question: Question, seen: Observations) -> None:
         pass
 
+    def patience(self, commit: str) -> float | None:
+        return None
+
     def describe(self) -> str:
         return self.description
 
@@ -97,11 +106,26 @@ class FailsSo(_Derived):
         tally = self.base.tally(observations)
         if tally.verdict is not Verdict.BAD:
             return tally
-        bad = [each for each in failures_among(self.base, observations) if self._counts(each)]
+        bad = [o for o in observations if any(map(self._counts, failures_among(self.base, [o])))]
         others = tally.passes + tally.fails - len(bad)
         if not bad:
             return Tally(Verdict.GOOD, others, 0, f"another failure, {tally.reason}", tally.shown)
         return replace(self.base.tally(bad[:1] * 2), passes=max(others, 0), fails=len(bad))
+
+
+@dataclass(frozen=True)
+class AlwaysFails(_Derived):
+    """For a case that was flaky before. Bad is failing so often in a row. Good is ever passing."""
+
+    runs: int
+
+    def tally(self, observations: Sequence[Observation]) -> Tally:
+        tally = self.base.tally(observations)
+        if tally.passes and tally.verdict.testable:
+            return Tally(Verdict.GOOD, tally.passes, shown=tally.shown)
+        if tally.verdict is Verdict.BAD and tally.fails < self.runs:
+            return replace(tally, verdict=Verdict.UNSETTLED, fails=0)
+        return tally
 
 
 @dataclass(frozen=True)
@@ -123,5 +147,7 @@ class Blocked(_Derived):
 
 
 def failures_among(oracle: Oracle, observations: Sequence[Observation]) -> list[Observation]:
+    """As the oracle shows them, which is with its findings added to their output."""
     # Each is judged twice over, because a time-out counts only once it has been repeated.
-    return [each for each in observations if oracle.tally([each, each]).verdict is Verdict.BAD]
+    tallies = (oracle.tally([each, each]) for each in observations)
+    return [tally.shown for tally in tallies if tally.verdict is Verdict.BAD and tally.shown]

@@ -8,7 +8,9 @@ from mgx_bisect.revisions import OLDEST_SUPPORTED
 from mgx_bisect.runs.outcome import commit_details
 from mgx_bisect.standing import Change, Head, Mark, Outcome, Release, Track, seconds
 from mgx_bisect.store import Store
-from mgx_bisect.sweep.follow import Advance, change_of, origin_of
+from mgx_bisect.sweep.findings import change_of, origin_of
+from mgx_bisect.sweep.follow import Advance
+from mgx_bisect.sweep.pace import Stopwatch
 from mgx_bisect.sweep.reading import Reader, Reading
 from mgx_bisect.sweep.tracing import Tracer
 
@@ -52,6 +54,10 @@ def try_releases(reader: Reader, track: Track, releases: list[Release]) -> Itera
         reading = reader.read(release.commit, footing)
         other = reading.failures and not _has_the_bug(reader, track, reading)
         outcome = Outcome.OTHER_FAILURE if other else reading.outcome
+        metric = reader.experiment.repro.form.measured()
+        if metric and track.pace and outcome is Outcome.PASSING:
+            slow = Stopwatch(reader, metric).too_slow(release.commit, track.pace)
+            outcome = Outcome.FAILING if slow else outcome
         if track.releases.get(release.tag) is not outcome:
             track = track.model_copy(update={"releases": track.releases | {release.tag: outcome}})
             yield track

@@ -1,10 +1,11 @@
 """What a case does at one commit, on a full build, run as often as it takes to say."""
 
-from collections.abc import Sequence
+from collections.abc import Iterable, Sequence
 from dataclasses import dataclass
 
 from mgx_bisect.bisect import belief
 from mgx_bisect.builders.sandbox import Task
+from mgx_bisect.cases.checks import Checked
 from mgx_bisect.observations import Observation, Tally
 from mgx_bisect.runs.watcher import Watcher
 from mgx_bisect.standing import Footing, Outcome
@@ -51,6 +52,12 @@ def beyond_luck(footing: Footing, streak: int) -> bool:
     return belief.chance_of_luck(-streak, footing.passes, footing.fails) < _LUCK
 
 
+def failures_beyond_doubt(footing: Footing) -> int:
+    """A streak that a flaky case is unlikely to give at any of the commits of a search."""
+    chances = ((n, belief.chance_of_luck(n, footing.passes, footing.fails)) for n in range(1, 1000))
+    return next((runs for runs, chance in chances if chance < _LUCK / 20), 1000)
+
+
 class Reader:
     def __init__(self, experiment: SweptExperiment, watcher: Watcher, passed: str | None) -> None:
         """`passed` is a commit where the case passed, whose output is no part of any failure."""
@@ -58,6 +65,14 @@ class Reader:
         self.oracle = any_failure(experiment.repro.form)
         self._watcher = watcher
         self._passed = passed
+
+    def compare_with(self, commits: Iterable[str]) -> None:
+        """For a case that needs a good revision's output, take that of the first commit to run."""
+        if isinstance(self.oracle, Checked) and self.oracle.needs_good:
+            for commit in filter(self.experiment.repository.find, commits):
+                if ran := [o for o in self.read(commit).seen if o.exit_code == 0]:
+                    self.oracle.compare_with(ran[0])
+                    return
 
     def read(
         self, commit: str, footing: Footing | None = None, *, failures: int = 0, after: int = 0
@@ -68,7 +83,7 @@ class Reader:
             reading = self._reading(commit, seen)
             if reading and not _wants_more(reading, footing, failures):
                 return reading
-            seen.append(self._observe(commit, seen))
+            seen.append(self.observe(commit, seen))
 
     def read_again(self, commit: str, now: Reading, footing: Footing | None = None) -> Reading:
         """An earlier commit as it does today. What it did on another night may no longer hold."""
@@ -104,8 +119,7 @@ class Reader:
 
     def failure(self, reading: Reading) -> Failure:
         usual = self.experiment.stored([self._passed]) if self._passed else []
-        failed = failures_among(self.oracle, usual)
-        passes = [each for each in usual if each not in failed][:FAILURES_TO_LEARN]
+        passes = [o for o in usual[:FAILURES_TO_LEARN] if not failures_among(self.oracle, [o])]
         expect = self.experiment.repro.form.rules().expect
         return Failure.of(expect, reading.failures[:_FAILURES_TO_BE_SURE], passes)
 
@@ -115,7 +129,7 @@ class Reader:
         failures = failures_among(self.oracle, seen) if tally.fails else []
         return Reading(commit, outcome, tally, tuple(seen), failures)
 
-    def _observe(self, commit: str, seen: Sequence[Observation]) -> Observation:
+    def observe(self, commit: str, seen: Sequence[Observation]) -> Observation:
         name = self.experiment.repro.name
         task = Task(progress=lambda doing: self._watcher.working(commit, f"{name}: {doing}"))
         task.progress("starting")

@@ -19,7 +19,8 @@ from mgx_bisect.reports.privacy import Censor
 from mgx_bisect.result import Settings
 from mgx_bisect.revisions import Resolver
 from mgx_bisect.runs.repros import choose_repro
-from mgx_bisect.runs.run import LabFactory, make_experiment, prepare
+from mgx_bisect.runs.run import LabFactory, prepare
+from mgx_bisect.runs.setup import make_experiment
 from mgx_bisect.runs.watcher import Watcher
 from mgx_bisect.standing import Board, Head, Problem, Sweep, Track
 from mgx_bisect.store import Store
@@ -221,18 +222,18 @@ class _Work:
         """The most urgent first: every head, then the searches, then the past."""
         releases = past.find_releases(repository)
         self._store.save_releases(repository.location, releases)
-        steps: list[Callable[[Line], None]] = [
-            lambda line: line.advance(may_search=False),
-            lambda line: line.advance(may_search=True),
-        ]
-        if since:
-            steps.append(lambda line: line.fill_in(since))
-        if self._settings.releases:
-            wanted = past.releases_since(repository, releases, since)
-            if not wanted:
-                self._watcher.say("There is no release tag to try.")
-            steps.append(lambda line: line.try_releases(wanted))
-        for step in steps:
-            for line in (line for line in lines if not line.track.problem):
+        for may_search, line in product((False, True), lines):
+            if not line.track.problem:
                 with self._noting(line.track.label, [line.track]), suppress(PostponedError):
-                    step(line)
+                    line.advance(may_search)
+        sound = [line for line in lines if not line.track.problem]
+        if since:
+            for line in sound:
+                with self._noting(line.track.label):
+                    line.fill_in(since)
+        if self._settings.releases:
+            if not (wanted := past.releases_since(repository, releases, since)):
+                self._watcher.say("There is no release tag to try.")
+            for line in sound:
+                with self._noting(line.track.label):
+                    line.try_releases(wanted)

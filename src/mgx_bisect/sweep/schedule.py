@@ -131,7 +131,6 @@ jobs:
         with:
           name: dashboard
           path: ${{{{ env.MGX_BISECT_HOME }}}}/dashboard
-          include-hidden-files: true
 """
 
 

@@ -2,7 +2,7 @@
 
 import threading
 import time
-from collections.abc import Iterator
+from collections.abc import Iterator, Sequence
 from contextlib import contextmanager
 from dataclasses import dataclass, field, fields, replace
 from typing import Any
@@ -59,11 +59,15 @@ class Shared:
 class SweptExperiment(Experiment):
     shared: Shared
     about_builds: bool = False  # a slice says nothing of whether the whole library builds
+    after: int = 0  # observations up to this number are too old to count
 
     @classmethod
     def of(cls, experiment: Experiment, **changes: Any) -> "SweptExperiment":
         values = {each.name: getattr(experiment, each.name) for each in fields(experiment)}
         return cls(**values | changes)
+
+    def stored(self, commits: Sequence[str]) -> list[Observation]:
+        return [each for each in super().stored(commits) if each.id > self.after]
 
     def observe(self, commit: str, task: Task, exact: bool = True) -> Observation:
         order = self.job(commit).order

@@ -1,5 +1,6 @@
 """The state of the sweeps, for the terminal. Users' text goes in as `Text`, never as markup."""
 
+import re
 from collections import Counter
 from datetime import datetime
 from itertools import groupby
@@ -11,6 +12,10 @@ from mgx_bisect.reports.terminal import table, text
 from mgx_bisect.standing import Board, Branch, Change, Kind, Standing, State, Sweep
 from mgx_bisect.text import count, short
 
+_COLUMNS = ("Case", "State", "Since", "Commit", "Run")
+_LEAST_DETAIL = 15
+# How an exception's line starts, which would leave no room for its message.
+_PREAMBLE = re.compile(r"^(?:\w+: )?what\(\): (?:\S+:\d+: )?")
 _STYLES = {
     State.NEWLY_FAILING: "bold red",
     State.FAILING_DIFFERENTLY: "bold red",
@@ -60,28 +65,35 @@ def _branch(branch: Branch, console: Console) -> None:
     counts = ", ".join(f"{number} {_words(state)}" for state, number in states.items())
     title = text(f"\n{branch.name} at {short(head)}", "bold")
     console.print(title + text(f" of {branch.repository}: {counts}"), soft_wrap=True)
-    shown = table("Case", "State", "Since", "Commit", "Run", "Detail")
-    for case in branch.cases:
-        swept = f"last swept at {short(case.head)}" if case.head else "not swept yet"
-        shown.add_row(
-            text(case.label),
-            text(_words(case.state), _STYLES.get(case.state, "yellow")),
-            text(f"{datetime.fromtimestamp(case.since):%Y-%m-%d}" if case.since else ""),
-            text(_blamed(case)),
-            text(case.run or ""),
-            text("; ".join(filter(None, [swept * (case.head != head), case.reason[:100]]))),
-        )
+    shown, rows = table(*_COLUMNS, "Detail"), [_row(case) for case in branch.cases]
+    used = sum(max(map(len, column)) + 2 for column in zip(_COLUMNS, *rows, strict=True))
+    for row, case in zip(rows, branch.cases, strict=True):
+        detail = text(_detail(case, head))
+        detail.truncate(max(console.width - used, _LEAST_DETAIL), overflow="ellipsis")
+        shown.add_row(*row, detail)
     console.print(shown)
     for case in (case for case in branch.cases if case.releases):
         console.print(text(f"{case.label} in releases: {_releases(case, branch)}"), soft_wrap=True)
 
 
+def _row(case: Standing) -> list[Text]:
+    return [
+        text(case.label),
+        text(_words(case.state), _STYLES.get(case.state, "yellow")),
+        text(f"{datetime.fromtimestamp(case.since):%Y-%m-%d}" if case.since else ""),
+        text(f"1 of {len(case.candidates)}" if case.candidates else short(case.culprit or "")),
+        text(case.run or ""),
+    ]
+
+
+def _detail(case: Standing, head: str) -> str:
+    swept = f"last swept at {short(case.head)}" if case.head else "not swept yet"
+    reason = _PREAMBLE.sub("", " ".join(case.reason.split()))
+    return "; ".join(filter(None, [swept * (case.head != head), reason]))
+
+
 def _words(value: str) -> str:
     return value.replace("-", " ")
-
-
-def _blamed(case: Standing) -> str:
-    return f"1 of {len(case.candidates)}" if case.candidates else short(case.culprit or "")
 
 
 def _releases(case: Standing, branch: Branch) -> str:

@@ -3,6 +3,7 @@
 import shlex
 import time
 from dataclasses import dataclass, replace
+from typing import Any
 
 from mgx_bisect.bisect.answers import Direction, Question, Status
 from mgx_bisect.bisect.planner import Oracle
@@ -12,9 +13,10 @@ from mgx_bisect.revisions import OLDEST_SUPPORTED
 from mgx_bisect.runs.bisection import Bisection
 from mgx_bisect.runs.outcome import describe
 from mgx_bisect.runs.watcher import Watcher
-from mgx_bisect.standing import Kind, Outcome
-from mgx_bisect.sweep.oracles import Blocked, FailsSo
-from mgx_bisect.sweep.reading import Reader, Reading
+from mgx_bisect.standing import Footing, Kind, Outcome
+from mgx_bisect.sweep.findings import Finding, kind_of
+from mgx_bisect.sweep.oracles import AlwaysFails, Blocked, FailsSo
+from mgx_bisect.sweep.reading import Reader, Reading, failures_beyond_doubt
 from mgx_bisect.sweep.sharing import SweptExperiment
 from mgx_bisect.text import short
 
@@ -33,36 +35,6 @@ class OverturnedError(Exception):
 
 
 @dataclass(frozen=True)
-class Finding:
-    kind: Kind
-    at: Reading  # the first commit known to do the new thing
-    why: str = ""  # there is no culprit
-    result: Result | None = None
-    by_commit: bool = (
-        False  # whether the history is to blame, even if no one commit was singled out
-    )
-    before: str | None = None  # the last commit known not to do the new thing
-
-    @property
-    def culprit(self) -> str | None:
-        return self.result.culprit if self.result and not self.why else None
-
-
-def kind_of(before: Outcome, after: Outcome) -> Kind:
-    if after is Outcome.UNBUILDABLE:
-        return Kind.UNBUILDABLE
-    if before is Outcome.UNBUILDABLE:
-        return Kind.BUILDS_AGAIN
-    if Outcome.UNTESTABLE in (before, after):
-        return Kind.TESTABLE_AGAIN if after.testable else Kind.UNTESTABLE
-    if after is Outcome.PASSING:
-        return Kind.FIXED
-    if before is Outcome.PASSING:
-        return Kind.FLAKY if after is Outcome.FLAKY else Kind.BROKE
-    return Kind.FAILS_DIFFERENTLY
-
-
-@dataclass(frozen=True)
 class Tracer:
     reader: Reader
     settings: Settings
@@ -72,6 +44,10 @@ class Tracer:
     @property
     def experiment(self) -> SweptExperiment:
         return self.reader.experiment
+
+    def related(self, old: str, new: str) -> bool:
+        repository = self.experiment.repository
+        return bool(repository.find(old) and repository.graph(old, new).merge_base(old, new))
 
     def descends(self, commit: str, ancestor: str) -> bool:
         return ancestor in self.experiment.repository.graph(commit).parents
@@ -104,11 +80,18 @@ class Tracer:
             # Where the new failure is a part of the old one, it is the rest that tells them apart.
             unlike = former if former and not any(map(former.matches, new.failures)) else None
             oracle = FailsSo(self.reader.oracle, str(failure), failure, unlike)
-        result = self._search(oracle, old, new, bool(new.failures), floor)
+        result = self.search(oracle, old, new, bool(new.failures), floor)
         finding = self._finding(result, old, new, bool(new.failures))
         if finding.kind is Kind.BROKE and self._passed_too(result):
             return replace(finding, kind=Kind.FLAKY)
         return finding
+
+    def worsening(self, old: Reading, new: Reading, footing: Footing) -> Finding:
+        """The commit from which a flaky case fails every time."""
+        runs = failures_beyond_doubt(footing)
+        oracle = AlwaysFails(self.reader.oracle, f"{runs} failures in a row", runs)
+        finding = self._finding(self.search(oracle, old, new, True), old, new, True)
+        return replace(finding, kind=Kind.BROKE)
 
     def _passed_too(self, result: Result) -> bool:
         """Whether a commit that has the failure was also seen to pass."""
@@ -122,7 +105,6 @@ class Tracer:
 
     def testability(self, old: Reading | None, new: Reading) -> Finding:
         """The commit that made the case unbuildable or untestable, or that ended that."""
-        self._when_allowed()
         building = Outcome.UNBUILDABLE in (new.outcome, old and old.outcome)
         block = Outcome.UNBUILDABLE if building else Outcome.UNTESTABLE
         description = "the build fails" if building else "the case cannot be tested"
@@ -130,21 +112,22 @@ class Tracer:
         known = self.experiment.shared.build_searches if building else {}
         key = (self.experiment.job(new.commit).order, old.commit if old else None)
         if key not in known:
-            known[key] = self._search(oracle, old, new, begins, building=building)
+            known[key] = self.search(oracle, old, new, begins, about_builds=building)
         finding = self._finding(known[key], old, new, begins)
         return replace(finding, kind=kind_of(old.outcome if old else Outcome.PASSING, new.outcome))
 
-    def _search(
+    def search(
         self,
         oracle: Oracle,
         old: Reading | None,
         new: Reading,
         begins: bool,
         floor: str | None = None,
-        building: bool = False,
+        **view: Any,
     ) -> Result:
-        """`begins` says that the new commit is the bad one."""
-        started, experiment = time.time(), replace(self.experiment, about_builds=building)
+        """`begins` says that the new commit is the bad one. `view` adjusts the experiment."""
+        self._when_allowed()
+        started, experiment = time.time(), replace(self.experiment, **view)
         good, bad = (old, new) if begins or not old else (new, old)
         settings = self.settings
         if Outcome.FLAKY in (new.outcome, old and old.outcome):
@@ -159,7 +142,7 @@ class Tracer:
             bisection = Bisection(experiment, question, settings, self.watcher)
             bisection.planner.oracle = oracle
             result = describe(bisection, bisection.run(), number, settings, revisions, started)
-            if isinstance(oracle, Blocked) or (good and good.failures):
+            if isinstance(oracle, Blocked | AlwaysFails) or (good and good.failures):
                 result.repeat = self._replay_command(result.culprit or bad.commit)
             experiment.store.save(result)
         return result
@@ -190,7 +173,7 @@ class Tracer:
             return replace(unknown, why=why, result=result, by_commit=True)
         good, bad = (self.reader.read(sides[verdict]) for verdict in (Verdict.GOOD, Verdict.BAD))
         before, at = (good, bad) if begins else (bad, good)
-        if begins and before.failures and self.reader.alike(before, at):
+        if before.outcome is at.outcome is Outcome.FAILING and self.reader.alike(before, at):
             raise OverturnedError(f"{short(before.commit)} fails as {short(at.commit)} does.")
         why = "" if result.culprit else result.summary
         return Finding(kind_of(before.outcome, at.outcome), at, why, result, True, before.commit)

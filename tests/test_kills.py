@@ -1,0 +1,117 @@
+"""`kill -9` at seeded moments. A moment is counted in the case's own steps, not in seconds."""
+
+import json
+import random
+import sqlite3
+import subprocess
+import sys
+import time
+from contextlib import closing, suppress
+
+import psutil
+import pytest
+from support import wait_for, write_case
+from sweeping import table
+
+from mgx_bisect.store import Store
+
+KILLS = 50
+BUILD = """
+echo building >> "$STEPS"; echo half > built; sleep 0.02
+echo "$MGX_COMMIT" > built; echo built >> "$STEPS"
+"""
+CHECK = """
+[ "$(cat built)" = "$MGX_COMMIT" ] || echo half-made >> "$STEPS"
+echo ran >> "$STEPS"
+grep -q pass state || { echo "error: the layout goes wrong"; exit 1; }
+"""
+
+
+class Trial:
+    def __init__(self, home, folder):
+        self.home, self.steps = home, folder / "steps"
+        self.steps.touch()
+        self.random = random.Random(7)
+        self.kills = 0
+        self.printed = []
+        Store(home)
+
+    def count(self, step=None):
+        return sum(step in (None, each) for each in self.steps.read_text().split())
+
+    def stored(self):
+        with closing(sqlite3.connect(Store(self.home).path)) as db:
+            assert db.execute("PRAGMA integrity_check").fetchall() == [("ok",)]
+            return set(db.execute('SELECT id, "commit", output FROM observations'))
+
+    def to_the_end(self, *arguments):
+        """Start the command again after each kill, until it ends by itself."""
+        command = [sys.executable, "-m", "mgx_bisect", *map(str, arguments), "--json"]
+        while True:
+            before, ran = self.stored(), self.count("ran")
+            pipes = {"stdout": subprocess.PIPE, "stderr": subprocess.PIPE, "text": True}
+            with subprocess.Popen(command, **pipes) as process:
+                if self.kills < KILLS:
+                    self._kill(process)
+                out, err = process.communicate()
+            wait_for(lambda: not self.children())
+            after = self.stored()
+            assert before <= after
+            assert len(after - before) >= self.count("ran") - ran - 1  # the one in flight
+            if process.returncode != -9:
+                assert out, err
+                return process.returncode, json.loads(out)
+            self.kills += 1
+            last = Store(self.home).last_sweep()
+            if last and last.announced and last.number not in self.printed:
+                return None, json.loads(out)  # killed on its way out
+
+    def _kill(self, process):
+        moment = self.count() + self.random.randint(1, 7)
+        wait_for(lambda: self.count() >= moment or process.poll() is not None)
+        time.sleep(self.random.uniform(0, 0.06))
+        process.kill()
+
+    def children(self):
+        found = []
+        for process in psutil.process_iter():
+            with suppress(psutil.Error):
+                found += [process] * (process.environ().get("STEPS") == str(self.steps))
+        return found
+
+
+@pytest.mark.slow
+def test_fifty_kills_lose_nothing_and_leave_nothing(repo, home, tmp_path):
+    trial, heard = Trial(home, tmp_path), tmp_path / "heard"
+    form = table(kind="shell", build=BUILD, command=CHECK, expect="layout goes wrong")
+    case = write_case(tmp_path / "conv", f"[host]\n{form}[host.env]\nSTEPS = '{trial.steps}'")
+    where = ["--repo", repo, "--builder", "local"]
+    commits = repo.states(["pass"] * 37 + ["layout"] * 60 + ["pass"])
+    code, result = trial.to_the_end("run", case, *where, "--good", commits[0], "--bad", commits[-2])
+    assert (code, result["culprit"]) == (0, commits[37])
+    assert trial.kills >= 5
+
+    def sweep():
+        tell = ["--on-change", f"cat >> {heard}"]
+        code, summary = trial.to_the_end("sweep", "--cases", case, *where, *tell)
+        trial.printed.append(summary["sweep"]["number"])
+        assert code in (None, any(change["regression"] for change in summary["changes"]))
+        return [(change["kind"], change["culprit"]) for change in summary["changes"]]
+
+    assert sweep() == []
+    expected, old, new = [], "pass", "layout"
+    while trial.kills < KILLS:
+        culprit = repo.states([old] * 5 + [new] * 7)[5]
+        expected.append(("fixed" if new == "pass" else "broke", culprit))
+        assert sweep() == expected[-1:]
+        old, new = new, old
+    assert sweep() == []
+
+    # A kill between a delivery and its record repeats that delivery, under the same id.
+    told = {each["id"]: each for each in map(json.loads, heard.read_text().splitlines())}
+    assert [(each["kind"], each["culprit"]) for each in told.values()] == expected
+    assert trial.count("half-made") == 0 and trial.count("building") > trial.count("built")
+    assert list((home.cache / "scratch").iterdir()) == []
+    assert all((build / "build.json").is_file() for build in (home.cache / "builds").iterdir())
+    pages = [path for path in (home.data / "dashboard").rglob("*") if path.is_file()]
+    assert {path.suffix for path in pages} == {".html", ".json"}

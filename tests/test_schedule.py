@@ -1,0 +1,121 @@
+import json
+import os
+import re
+import shutil
+import subprocess
+import sys
+from dataclasses import replace
+
+import pytest
+from support import need
+
+from mgx_bisect.sweep import schedule
+
+AWKWARD = ["--branch", "a b'c\"d%e\\%f\\\\$HOME`id`;#${{ x }}", "--budget", "6h"]
+
+
+@pytest.fixture
+def plan(tmp_path):
+    """In place of the sweep, it prints what it was given."""
+    (folder := tmp_path / "50% of 'it'").mkdir()
+    code = "import json, os, sys; print(json.dumps([os.getcwd(), os.environ['V'], *sys.argv[2:]]))"
+    program, log = [sys.executable, "-c", code], tmp_path / "100%.log"
+    return schedule.Schedule("nightly", 2, 30, program, AWKWARD, folder, {"V": "%h $x"}, log)
+
+
+@pytest.fixture
+def stand_ins(tmp_path):
+    """A crontab and a systemctl that touch nothing outside the test's folder."""
+    scripts = {
+        "crontab": f'cd {tmp_path}; [ "$1" = - ] && exec cat > table\n'
+        "[ -e locked ] && echo 'not allowed' >&2 && exit 1\n"
+        "cat table 2>/dev/null || { echo 'no crontab for you' >&2; exit 1; }",
+        "systemctl": f'echo "$@" >> {tmp_path}/calls',
+    }
+    (folder := tmp_path / "bin").mkdir()
+    for name, script in scripts.items():
+        (folder / name).write_text(f"#!/bin/sh\n{script}\n")
+        (folder / name).chmod(0o755)
+    return {"PATH": f"{folder}:{os.defpath}", "XDG_CONFIG_HOME": str(tmp_path / "config")}
+
+
+def test_a_cron_line_passes_its_words_on_unchanged(plan):
+    *when, command = schedule.cron_line(plan).split(" ", 5)
+    assert when == ["30", "2", "*", "*", "*"]
+    assert not re.search(r"(?<!\\)%", command)
+    subprocess.run(["sh", "-c", re.sub(r"\\([%\\])", r"\1", command)], check=True)  # as cron does
+    assert json.loads(plan.log.read_text()) == [str(plan.folder), "%h $x", *AWKWARD]
+
+
+def test_systemd_accepts_the_units_and_reads_their_words_as_meant(plan, tmp_path):
+    need(shutil.which("systemd-analyze"), "needs systemd-analyze")
+    for name, text in schedule.units(replace(plan, program=["sweeper"])).items():
+        (tmp_path / name).write_text(text)
+    verify = ["systemd-analyze", "verify", "--man=no", "nightly.service", "nightly.timer"]
+    done = subprocess.run(verify, cwd=tmp_path, capture_output=True, text=True)
+    assert (done.returncode, done.stderr) == (0, "")
+    env = os.environ | {"SYSTEMD_LOG_LEVEL": "debug"}
+    dump = subprocess.run(verify, cwd=tmp_path, capture_output=True, text=True, env=env).stdout
+    assert "Environment: V=%h $x" in dump and "02:30:00" in dump
+    words = re.search(r"Command Line: (.*)", dump)[1]
+    split = subprocess.check_output(["sh", "-c", f"printf '%s\\n' {words}"], text=True)
+    # $$ becomes $ only when the command is started.
+    assert split.replace("$$", "$").splitlines()[2:] == [
+        str(plan.folder),
+        "sweeper",
+        "sweep",
+        *AWKWARD,
+    ]
+
+
+def test_actionlint_accepts_the_workflow(cli):
+    need(shutil.which("actionlint"), "needs actionlint")
+    workflow = cli("schedule", "github", "--at", "23:05", "--", *AWKWARD, code=0).out
+    lint = ["actionlint", "-shellcheck=", "-"]
+    done = subprocess.run(lint, input=workflow, capture_output=True, text=True)
+    assert (done.returncode, done.stdout) == (0, "")
+    assert '"5 23 * * *"' in workflow
+    words = re.search(r"mgx-bisect sweep (.*)", workflow)[1]
+    split = subprocess.check_output(["bash", "-c", f"printf '%s\\n' {words}"], text=True)
+    assert split.splitlines() == AWKWARD
+
+
+def test_installing_a_cron_line_replaces_only_its_own(cli, stand_ins, tmp_path):
+    table = tmp_path / "table"
+    cli("schedule", "cron", "--install", env=stand_ins, code=0)
+    table.write_bytes(b"0 1 * * * backup caf\xe9\n" + table.read_bytes())
+    cli("schedule", "cron", "--install", "--at", "3:15", env=stand_ins, code=0)
+    other, own = (before := table.read_bytes()).splitlines()
+    assert other == b"0 1 * * * backup caf\xe9" and own.startswith(b"15 3 * * * cd ")
+
+    (tmp_path / "locked").touch()
+    assert "not allowed" in cli("schedule", "cron", "--install", env=stand_ins, code=3).err
+    assert table.read_bytes() == before
+
+
+def test_installing_a_timer(cli, stand_ins, tmp_path):
+    (tmp_path / "sweep.toml").write_text("budget = '6h'")
+    cli("schedule", "--install", "--config", "sweep.toml", env=stand_ins, cwd=tmp_path, code=0)
+    service = (tmp_path / "config/systemd/user/mgx-bisect-sweep.service").read_text()
+    assert f'"-C" "{tmp_path}"' in service and '"sweep" "--config" "sweep.toml"' in service
+    assert (tmp_path / "calls").read_text().splitlines() == [
+        "--user daemon-reload",
+        "--user enable --now mgx-bisect-sweep.timer",
+    ]
+
+
+@pytest.mark.parametrize(
+    ("arguments", "message"),
+    [
+        (["--at", "25:00"], "24-hour clock"),
+        (["--name", "../x"], "--name takes"),
+        (["--config", "missing.toml"], "missing.toml is not there"),
+        (["cron", "--", "--brnch", "x"], "--brnch"),
+        (["cron", "--", "--budget", "soon"], "with its unit"),
+        (["cron", "--", "--branch", "a\n* * * * * b"], "control character"),
+        (["cron", "--", "--webhook", "https://example.invalid/x"], "not a safe place"),
+        (["cron", "--", "--repo", "https://me:pw@example.invalid/x"], "not a safe place"),
+    ],
+)
+def test_a_mistake_is_refused_now_and_not_at_night(cli, arguments, message):
+    assert message in cli("schedule", *arguments, code=2).err
