@@ -85,6 +85,13 @@ def browse(index):
     with sync_playwright() as playwright:
         executable = shutil.which("chromium") or shutil.which("google-chrome")
         page = playwright.chromium.launch(executable_path=executable).new_page()
+        tools = page.context.new_cdp_session(page)
+        tools.send("Performance.enable", {"timeDomain": "threadTicks"})
+
+        def busy():
+            metrics = tools.send("Performance.getMetrics")["metrics"]
+            return next(each["value"] for each in metrics if each["name"] == "TaskDuration")
+
         for what, action in {
             "open": lambda: page.goto(index.as_uri()),
             "search": lambda: page.fill("[name=text]", "case-1"),
@@ -92,10 +99,11 @@ def browse(index):
             "show the last 30": lambda: page.select_option("[name=window]", "30"),
             "scroll to the end": lambda: page.evaluate("scrollTo(0, 1e6)"),
         }.items():
-            began = time.perf_counter()
+            began, cpu = time.perf_counter(), busy()
             action()
             page.evaluate(NEXT_FRAME)
-            print(f"Chromium, {what}: {time.perf_counter() - began:.2f} s to the next frame")
+            took = f"{time.perf_counter() - began:.2f} s to the next frame"
+            print(f"Chromium, {what}: {took} ({busy() - cpu:.2f} s CPU on the page's thread)")
 
 
 def main():
