@@ -65,8 +65,7 @@ def source(tmp_path, home, base_image, monkeypatch):
     make_rocm(tmp_path / "therock/opt/rocm/core-7.14", "7.14.0")
     shell(PUBLISH, context / "debian13", "stable", package(tmp_path / "therock", THEROCK))
     shell("gpgconf --kill gpg-agent")
-    tools = images._trusting(Engine(home).image(base_image, Task()), Task())
-    tools = tools.layer("tools", {}, Task())
+    tools = images.with_tools(Engine(home).image(base_image, Task()), Task())
     # Debian's own packages of those names must stay out.
     lines = [f"FROM {tools.name}", "COPY . /source", "RUN : > /etc/apt/sources.list"]
     (context / "Dockerfile").write_text("\n".join(lines))

@@ -179,6 +179,14 @@ def test_compare_says_what_makes_the_difference(cli, history, repo, tmp_path, fa
     }
 
 
+def test_compare_shows_what_was_measured(cli, repo, tmp_path):
+    commits = [repo.commit({"log": f"took {number}\n"}) for number in (17, 25)]
+    case = write_case(tmp_path / "case", '[host]\nkind = "shell"\ncommand = "cat log"\n')
+    flags = ("--repo", repo, "--builder", "local", "--metric", r"took (\d+)")
+    rows = cli("compare", case, "--at", *commits, *flags, code=0).out.splitlines()
+    assert [row.split() for row in rows[1:3]] == [[commits[0], "17"], [commits[1], "25"]]
+
+
 def test_a_dry_run_needs_no_gpu_and_no_image(cli, history, repo, tmp_path):
     commits = history(*[(OLD, OLD, "")] * 3, *[(NEW, NEW, NEW)] * 3)
     ends = ("--repo", repo, "--good", commits[0], "--bad", commits[-1], "--gpu-arch", "gfx1201")

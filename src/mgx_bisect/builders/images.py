@@ -15,6 +15,7 @@ from mgx_bisect.errors import BadInputError
 from mgx_bisect.home import Home
 
 DEFAULT_BASE_IMAGE = "debian:13"
+_TOOLS = "/opt/tools/path"
 _AMD_BUILDS = ("torch", "torchaudio", "torchvision", "onnxruntime-migraphx", "onnxruntime-rocm")
 
 
@@ -38,6 +39,13 @@ def host_image(home: Home, base: str | None, python: bool, task: Task) -> Image:
     return _trusting(image, task).layer("python", {}, task) if python else image
 
 
+def with_tools(image: Image, task: Task) -> Image:
+    """With what a GPU build needs besides ROCm. A base image may have been made from ours."""
+    if _TOOLS in image.env.get("PATH", "").split(":"):
+        return image
+    return _trusting(image, task).layer("tools", {}, task)
+
+
 def rocm_image(
     home: Home, base: str | None, wanted: str | None, arch: str | None, task: Task
 ) -> Image:
@@ -47,7 +55,7 @@ def rocm_image(
         raise BadInputError(f"The image {base} has ROCm {present}, so it cannot take {wanted}.")
     if not (version := present or wanted):
         raise BadInputError(f"The image {base} has no ROCm under /opt/rocm. Give --rocm as well.")
-    image = _trusting(image, task).layer("tools", {}, task)
+    image = with_tools(image, task)
     arguments = {"ROCM_VERSION": version}
     if not present:
         stream = stream_of(version)

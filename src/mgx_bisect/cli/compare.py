@@ -9,6 +9,7 @@ from typer.core import TyperCommand
 from mgx_bisect.cli import options
 
 if TYPE_CHECKING:
+    from mgx_bisect.observations import Tally
     from mgx_bisect.runs.comparison import Comparison
 
 _TAKE_SEVERAL = ("--at", "--rocm", "--image")
@@ -30,7 +31,7 @@ class CompareCommand(TyperCommand):
 
 
 def compare(
-    cases: Annotated[list[str], Argument(metavar="CASE...", help="Names or paths.")],
+    cases: Annotated[list[str], Argument(metavar="CASE", help="Names or paths.")],
     at: Annotated[
         list[str] | None, Option(metavar="REV...", help="Build and test these commits.")
     ] = None,
@@ -97,8 +98,17 @@ def _as_json(comparison: "Comparison") -> dict[str, object]:
 def _show(comparison: "Comparison") -> None:
     from rich.console import Console
     from rich.table import Table
+    from rich.text import Text
 
     from mgx_bisect.reports.terminal import text, verdict_text
+
+    def cell(tally: "Tally | None") -> Text:
+        if tally is None:
+            return Text()
+        if tally.value is None:
+            return verdict_text(tally.verdict)
+        number = text(f"{tally.value:.4g} ")
+        return number + verdict_text(tally.verdict) if tally.verdict.testable else number
 
     console, repro = Console(highlight=False), comparison.repro
     tallies = {(cell.source, cell.toolchain): cell.tally for cell in comparison.cells}
@@ -108,9 +118,9 @@ def _show(comparison: "Comparison") -> None:
         table.add_column(text(heading), overflow="fold")
     for source in sources:
         row = (tallies.get((source, toolchain)) for toolchain in toolchains)
-        table.add_row(text(source), *(verdict_text(t.verdict) if t else "" for t in row))
+        table.add_row(text(source), *map(cell, row))
     console.print(table)
     for (source, toolchain), tally in tallies.items():
-        if not tally.verdict.testable or tally.value is not None:
+        if not tally.verdict.testable and tally.value is None:
             console.print(text(f"{source}, {toolchain}: {tally.reason}", "dim"), soft_wrap=True)
     console.print(text(f"{comparison.summary}\n", "bold"), soft_wrap=True)

@@ -61,8 +61,11 @@ class Comparison:
     def summary(self) -> str:
         if not self._contrasts:
             tested = [cell.tally.verdict for cell in self.cells if cell.tally.verdict.testable]
-            everywhere = f"It is {tested[0]} wherever it could be tested." if tested else ""
-            return everywhere or "It could not be tested anywhere."
+            if tested:
+                return f"It is {tested[0]} wherever it could be tested."
+            if any(cell.tally.value is not None for cell in self.cells):
+                return "These are measurements. A case with a limit would judge them."
+            return "It could not be tested anywhere."
         if self.cause == "toolchain":
             return "The toolchain makes the difference, and the source does not."
         alike = [(a, b) for a, b in self._contrasts if a.shares_toolchain(b)]
