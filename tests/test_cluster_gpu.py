@@ -43,6 +43,18 @@ def test_each_architecture_has_a_result_of_its_own(search):
     assert culprits == {"gfx942": commits[2], "gfx1100": commits[3]}
 
 
+def test_sweep_and_compare_use_the_workers(lab, cli, search, repo, tmp_path):
+    commits, case = search[1], tmp_path / "case"
+    repo.git("branch", "between", commits[2])
+    flags = ("--repo", repo, "--builder", "local", "--scheduler", lab.address)
+    gpus = ("--gpu", "gfx942", "--gpu", "gfx1100")
+    swept = cli("sweep", "--cases", case, "--branch", "between", *gpus, *flags, "--json", code=0)
+    states = {each["arch"]: each["state"] for each in swept.json["branches"][0]["cases"]}
+    assert states == {"gfx942": "known-failing", "gfx1100": "passing"}
+    compared = cli("compare", case, "--at", *commits[2:4], "--gpu", "gfx1100", *flags).out
+    assert "good" in compared and "bad" in compared
+
+
 @pytest.mark.parametrize("named", ["gfx90a", "gfx942,gfx90a"])
 def test_an_architecture_that_nobody_has_is_an_error_before_any_probe(lab, search, named):
     before = lab.log("instinct")
