@@ -97,12 +97,12 @@ def test_a_case_is_replaced_only_by_a_whole_one_and_on_request(case, home):
     "text",
     [
         "MIGRAPHX_A=1 migraphx-driver verify sum.onnx --gpu --fp16 --input-dim @x 2 3",
-        "$ MIGRAPHX_A=1 /opt/rocm/bin/migraphx-driver verify /m/sum.onnx \\\r\n --gpu --fp16 \\ \r\n"
-        " --input-dim @x 2 3 2>&1 | tee log\r\n",
+        "$ MIGRAPHX_A=1 /opt/rocm/bin/migraphx-driver verify /m/sum.onnx \\\r\n --gpu \\ \r\n"
+        " --fp16 --input-dim @x 2 3 2>&1 | tee log\r\n",
         "Run migraphx-driver so:\n```sh\nexport MIGRAPHX_A=\u201c1\u201d\n./bin/driver\u00a0verify "
         "\u2013gpu \u2014fp16 --input-dim @x 2 3 sum.onnx  # fails\n```\n",
-        "set MIGRAPHX_A=1\r\nC:\\mgx\\migraphx-driver.exe verify C:\\m\\sum.onnx ^\r\n --gpu --fp16 "
-        '--input-dim "@x" 2 3',
+        "set MIGRAPHX_A=1\r\nC:\\mgx\\migraphx-driver.exe verify C:\\m\\sum.onnx ^\r\n --gpu "
+        '--fp16 --input-dim "@x" 2 3',
         '$env:MIGRAPHX_A = "1"\n.\\migraphx-driver.exe verify .\\sum.onnx `\n --gpu --fp16 '
         "--log-level error --input-dim @x 2 3",
         "Try `MIGRAPHX_A=1 migraphx-driver verify sum.onnx --gpu --fp16 --input-dim @x 2 3` first.",

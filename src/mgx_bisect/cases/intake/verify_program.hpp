@@ -27,7 +27,7 @@ inline std::vector<migraphx::argument> evaluate(migraphx::program p, const std::
     options.offload_copy = true;
     p.compile(migraphx::make_target(target), options);
     auto outputs = p.eval(inputs);
-    p.finish();
+    p.get_context().finish();
     for(auto& output : outputs)
         output = output.copy(); // it may be a view of the program's own memory
     return outputs;
