@@ -1,7 +1,7 @@
 """A C++ project that really compiles, with MIGraphX's proportions and none of its code.
 
 It has an object for each of the core library's, with the same headers, the same links between
-objects and a fixed fraction of the compile time. Its commits change the files that the real ones do.
+objects and a fixed fraction of the compile time. Its commits change what the real ones do.
 """
 
 import re

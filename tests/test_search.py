@@ -178,6 +178,17 @@ def test_ends_that_do_not_differ_are_not_reproduced(states):
     assert isinstance(along(states).conclusion, NotReproduced)
 
 
+def test_a_failure_that_never_comes_again_is_not_waited_for():
+    once = iter("B")
+    found = search(straight(9), lambda _: next(once, "G"), "0", "8")
+    assert "1 of 100 runs" in found.conclusion.why
+
+
+def test_spare_jobs_start_on_the_range_while_the_ends_are_tested():
+    found = along("G" * 40 + "B" * 20, jobs=4)
+    assert found.probed[:4] == ["59", "0", "20", "40"]
+
+
 def test_an_older_bad_end_finds_the_fix():
     conclusion = along("BBBGG", good=-1, bad=0).conclusion
     assert (conclusion.direction, conclusion.culprit, conclusion.parent) == ("fix", "3", "2")

@@ -46,9 +46,8 @@ class Ends:
         return tally.verdict
 
     def need(self, commit: str, purpose: str, *also: str) -> Need:
-        """A call for a probe. The good end is wanted in any case, so a spare job may start it."""
-        known = {commit, None, *self.tallies, *self.question.skipped}
-        spare = [c for c in dict.fromkeys([self.question.good, *also]) if c and c not in known]
+        """A call for a probe, and for others that spare jobs may start on."""
+        spare = [other for other in also if other not in self.tallies]
         return Need([commit, *spare], purpose, useful=self.tallies)
 
     def bad(self) -> str:

@@ -41,7 +41,7 @@ def drive(
                     live.pop(commit).cancel.set()
                 wanted = [commit for commit in step.need.commits if commit not in live]
                 for commit in wanted[: max(jobs - len(live), 0)]:
-                    request = Request(commit, step.exact[commit], step.need.purpose)
+                    request = Request(commit, step.exact[commit], step.purposes[commit])
                     running[pool.submit(probe, request)] = request
                 for future in wait(running, return_when=FIRST_COMPLETED).done:
                     request = running.pop(future)

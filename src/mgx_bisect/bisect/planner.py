@@ -40,6 +40,7 @@ class Step:
     need: Need | None = None  # None when the search is over
     conclusion: Conclusion | None = None  # provisional, if there is a need as well
     exact: Mapping[str, bool] = field(default_factory=dict)  # for each commit that is needed
+    purposes: Mapping[str, str] = field(default_factory=dict)  # likewise
 
 
 class Planner:
@@ -93,15 +94,37 @@ class Planner:
             # A commit that is merely being rerun may yet come round to the short cut's verdict.
             if need.purpose != "rerun" and self._give_up_short_cuts():
                 return self.step(jobs, running)
+            purposes = dict.fromkeys(need.commits, need.purpose)
+            if need.bracket is None:
+                purposes |= self._meanwhile(need, jobs)
+            need.commits = list(purposes)
             exact = {c: not self._short_cuts or bool(self._exact[c]) for c in need.commits}
-            return Step(need, exact=exact)
+            return Step(need, None, exact, purposes)
         rough = [commit for commit in conclusion.rests_on if not self.is_exact([commit])]
         if not (rough and self._confirm):
             return Step(conclusion=conclusion)
         if self._give_up_short_cuts():
             return self.step(jobs, running)
         confirming = Need(rough, "confirm", useful=conclusion.rests_on)
-        return Step(confirming, conclusion, dict.fromkeys(rough, True))
+        return Step(
+            confirming, conclusion, dict.fromkeys(rough, True), dict.fromkeys(rough, "confirm")
+        )
+
+    def _meanwhile(self, need: Need, jobs: int) -> dict[str, str]:
+        """Work for spare jobs until the range is known to be sound: the probes that will follow."""
+        question = self.question
+        if question.good is None:
+            return {}
+        line = question.graph.line(question.good, question.bad).commits
+        base = question.graph.merge_base(question.good, question.bad)
+        ends = {question.bad: "bad end", question.good: "good end"}
+        ends.setdefault(base or question.good, "merge base")
+        parts = jobs - len(ends) + 1
+        inner = {line[len(line) * i // parts]: "bisect" for i in range(1, parts)}
+        begun = len(self.seen.keys() - ends.keys() - inner.keys()) > 0
+        known = {*self.seen, *question.skipped, *need.commits[:1]}
+        wanted = ends | {c: why for c, why in inner.items() if c not in ends and not begun}
+        return {commit: why for commit, why in wanted.items() if commit not in known}
 
     def _conclude(self, jobs: int, running: Collection[str]) -> Conclusion:
         notes: list[str] = []

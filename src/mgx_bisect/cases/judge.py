@@ -4,7 +4,7 @@ import re
 from collections.abc import Sequence
 from dataclasses import dataclass
 
-from mgx_bisect.bisect.answers import Conclusion, Question
+from mgx_bisect.bisect.answers import Concluded, Conclusion, NotReproduced, Question
 from mgx_bisect.bisect.ends import Ends
 from mgx_bisect.builders.steps import first_error
 from mgx_bisect.cases.signature import Signature, learn
@@ -23,6 +23,7 @@ from mgx_bisect.text import plain
 _FAILURES_TO_LEARN = 3
 # If another commit then fails differently, what varies may just not have varied yet.
 _FAILURES_TO_BE_SURE = 12
+_MOST_RUNS_TO_LEARN = 100
 
 
 @dataclass(frozen=True)
@@ -69,7 +70,13 @@ class Judge:
         ends = Ends(question, {commit: self.tally(each) for commit, each in seen.items()})
         bad = ends.bad()
         failures = [each for each in seen[bad] if self.judge(each)[0] is Verdict.BAD]
+        patient = len(seen[bad]) < _MOST_RUNS_TO_LEARN
         if len(failures) < _FAILURES_TO_LEARN:
+            if not patient:
+                why = f"The bad end failed in only {len(failures)} of {len(seen[bad])} runs."
+                raise Concluded(
+                    NotReproduced(why=f"{why} That is too rare to bisect.", rests_on=(bad,))
+                )
             raise ends.need(bad, "bad end, again")
         if self.rules.expect or self._any_failure:
             return
@@ -80,7 +87,7 @@ class Judge:
         self._signature, self._learned_from = known, evidence
         differing = any(self.tally(o).verdict is Verdict.DIFFERENT_FAILURE for o in seen.values())
         differing |= not all(map(known.matches, failures))
-        if differing and known.templates and len(failures) < _FAILURES_TO_BE_SURE:
+        if differing and patient and known.templates and len(failures) < _FAILURES_TO_BE_SURE:
             raise ends.need(bad, "bad end, to see what varies")
 
     def patience(self, commit: str) -> float | None:
