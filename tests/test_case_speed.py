@@ -63,6 +63,9 @@ def test_a_probe_far_on_the_slow_side_is_stopped_early(bad_end_times_out):
     oracle = Measured(Rules(), Metric(r"took (\S+)"))
     question = Question(Graph({"c": ("b",), "b": ("a",), "a": ()}), "c", "a")
     seen = {"a": [run("a", 10)] * 6, "c": [run("c", 1000, bad_end_times_out)] * 6}
+    with pytest.raises(Need):
+        oracle.calibrate(question, {"a": seen["a"]})
+    assert oracle.tally(seen["a"]).verdict == "unsettled"
     oracle.calibrate(question, seen)
     assert (oracle.patience("b"), oracle.patience("c")) == (100, None)
     stopped = [run("b", 100, timed_out=True)]

@@ -64,6 +64,7 @@ class Measured:
         self._sign = -1 if metric.higher_is_better else 1
         self._levels: _Levels | None = None
         self._seen: Observations = {}
+        self._measuring_ends = False
         self._in_full: set[str] = set()  # the commits whose runs are never stopped early
         self._numbers: dict[int, tuple[Observation, float | None]] = {}
 
@@ -97,17 +98,24 @@ class Measured:
         return Tally(verdict, reason=reason, shown=failed[0])
 
     def calibrate(self, question: Question, seen: Observations) -> None:
-        self._seen, self._levels = seen, None
+        self._seen, self._levels, self._measuring_ends = seen, None, False
         if not question.good:
             if self._metric.limit is None:
                 raise BadInputError("A measurement needs --good to compare with, or a limit.")
             return
-        failed = {commit: self._unmeasurable(each) for commit, each in seen.items()}
+        try:
+            self._measure_the_ends(question)
+        except Need:
+            self._measuring_ends = True
+            raise
+        self._measure_the_step(question)
+
+    def _measure_the_ends(self, question: Question) -> None:
+        failed = {commit: self._unmeasurable(each) for commit, each in self._seen.items()}
         bad = Ends(question, {c: t or Tally(Verdict.BAD) for c, t in failed.items()}).bad()
         good = Ends(question, {c: t or Tally(Verdict.GOOD) for c, t in failed.items()}).good(bad)
         self._in_full = {good, bad}
         self._levels = self._tell_apart(good, bad)
-        self._measure_the_step(question)
 
     def _in_turn(self, commits: Sequence[str], purpose: str) -> Need:
         """Taking turns spreads a drift of the machine over both commits."""
@@ -198,7 +206,10 @@ class Measured:
             if late >= _STOPPED_RUNS and not samples:
                 return Verdict.BAD, ""
             side = _between(levels, [*samples, *[levels.high] * late])
-            return side, "between the two ends" if side is Verdict.UNSETTLED else ""
+            stuck = side is Verdict.UNSETTLED and len(samples) >= _PROBE_RUNS
+            return side, "between the two ends" if stuck else ""
+        if self._measuring_ends:
+            return Verdict.UNSETTLED, ""
         if self._metric.limit is None:
             return Verdict.UNTESTABLE, "with no limit and no difference of ends to judge it by"
         limit = self._scaled(self._metric.limit)
