@@ -1,0 +1,380 @@
+// Loads an ONNX model, transforms it, and reports on it. It judges nothing: mgx-bisect does.
+//
+// It must compile against every MIGraphX from rocm-6.1.0 on, so it keeps to the oldest interfaces.
+// What comes before this text defines `each_pass(f)` and `quantize(program, target, parameters)`.
+// The arguments are KEY=VALUE words. Tensors are read and written as a line, "TYPE COUNT RANK
+// LENS... NAME", followed by COUNT numbers of TYPE f (float) or d (double), in row-major order.
+#include <migraphx/onnx.hpp>
+#include <migraphx/pass_manager.hpp>
+#include <migraphx/program.hpp>
+#include <migraphx/register_target.hpp>
+
+#include <algorithm>
+#include <cctype>
+#include <chrono>
+#include <cstdint>
+#include <cstdlib>
+#include <fstream>
+#include <iostream>
+#include <map>
+#include <sstream>
+#include <sys/resource.h>
+
+namespace {
+
+using migraphx::argument;
+using migraphx::program;
+using migraphx::shape;
+using sizes = std::vector<std::size_t>;
+
+struct tensor
+{
+    std::string name;
+    sizes lens;
+    std::vector<double> values;
+};
+
+std::map<std::string, std::string> options;
+std::map<std::string, double> fills;
+std::map<std::string, tensor> stored;
+migraphx::onnx_options onnx;
+
+// Inputs are known by this, so that a commit which respells a name still gets the same numbers.
+std::string key_of(std::string name)
+{
+    for(auto& c : name)
+        c = std::isalnum(static_cast<unsigned char>(c)) ? c : '_';
+    return name;
+}
+
+void warn(const std::string& text) { std::cout << "mgx-bisect warning: " << text << std::endl; }
+
+[[noreturn]] void cannot_test(const std::string& why)
+{
+    std::cout << "mgx-bisect cannot test: " << why << std::endl;
+    std::exit(125);
+}
+
+void read_inputs(const std::string& path)
+{
+    std::ifstream file(path, std::ios::binary);
+    if(not file)
+        cannot_test("there is no file " + path);
+    char type         = 0;
+    std::size_t count = 0;
+    std::size_t rank  = 0;
+    while(file >> type >> count >> rank)
+    {
+        tensor t{"", sizes(rank), std::vector<double>(count)};
+        for(auto& len : t.lens)
+            file >> len;
+        std::getline(file.ignore(), t.name);
+        file.read(reinterpret_cast<char*>(t.values.data()), count * sizeof(double));
+        if(rank > 0)
+            onnx.map_input_dims[t.name] = t.lens;
+        stored[key_of(t.name)] = t;
+    }
+}
+
+void read_argument(const std::string& word)
+{
+    const auto key   = word.substr(0, word.find('='));
+    const auto value = word.substr(key.size() + 1);
+    const auto name  = value.substr(value.find('@') + 1);
+    std::istringstream numbers(value.substr(0, value.find('@')));
+    if(key == "dim")
+        for(std::size_t len = 0; numbers >> len;)
+            onnx.map_input_dims[name].push_back(len);
+    else if(key == "fill")
+        numbers >> fills[key_of(name)];
+    else if(key == "batch")
+        numbers >> onnx.default_dim_value;
+    else if(key == "inputs")
+        read_inputs(value);
+    else
+        options[key] = value;
+}
+
+bool is_float(const shape& s)
+{
+    const auto type = s.type_string();
+    return type.find("int") == std::string::npos and type.find("bool") == std::string::npos;
+}
+
+// MIGraphX's own generator changes between commits. Multiples of 1/128 are exact in 16-bit floats.
+argument make_input(const std::string& name, const shape& s)
+{
+    const auto key      = key_of(name);
+    std::uint64_t state = std::stoull(options["seed"]);
+    for(unsigned char c : key)
+        state = (state ^ c) * 0x100000001b3ULL;
+    const auto* given = stored.count(key) != 0 ? &stored[key].values : nullptr;
+    const auto* fill  = fills.count(key) != 0 ? &fills[key] : nullptr;
+    const bool floats = is_float(s);
+    const auto count  = s.elements();
+    if(given != nullptr and given->size() != count)
+        cannot_test("the stored input " + name + " does not have the parameter's size");
+    argument result{s};
+    result.visit([&](auto view) {
+        using type = std::remove_cv_t<std::remove_reference_t<decltype(view[0])>>;
+        using wide = std::conditional_t<std::is_arithmetic<type>::value, double, float>;
+        for(std::size_t i = 0; i < count; i++)
+        {
+            state        = state * 6364136223846793005ULL + 1442695040888963407ULL;
+            double value = floats ? (state >> 56) / 128.0 - 1 : state >> 63;
+            value        = given != nullptr ? (*given)[i] : fill != nullptr ? *fill : value;
+            view[i]      = static_cast<type>(static_cast<wide>(value));
+        }
+    });
+    return result;
+}
+
+migraphx::parameter_map make_inputs(const program& p)
+{
+    migraphx::parameter_map inputs;
+    std::map<std::string, bool> used;
+    for(const auto& name : p.get_parameter_names())
+    {
+        inputs[name]       = make_input(name, p.get_parameter_shape(name));
+        used[key_of(name)] = true;
+    }
+    for(const auto& entry : stored)
+        if(not used[entry.first])
+            cannot_test("no parameter takes the stored input " + entry.second.name);
+    return inputs;
+}
+
+template <class T>
+void write_values(std::ostream& file, char type, const std::string& name, const argument& a)
+{
+    const auto& s = a.get_shape();
+    std::vector<T> values(s.elements());
+    a.visit([&](auto view) {
+        for(std::size_t i = 0; i < values.size(); i++)
+            values[i] = static_cast<T>(view[i]);
+    });
+    file << type << ' ' << values.size() << ' ' << s.lens().size();
+    for(auto len : s.lens())
+        file << ' ' << len;
+    file << ' ' << name << ' ' << s.type_string() << '\n';
+    file.write(reinterpret_cast<const char*>(values.data()), values.size() * sizeof(T));
+}
+
+void write_outputs(const std::string& role, const std::vector<argument>& outputs)
+{
+    std::ofstream file(std::getenv("MGX_RESULT"), std::ios::binary | std::ios::app);
+    for(const auto& a : outputs)
+    {
+        if(is_float(a.get_shape()) and a.get_shape().type_string() != "double_type")
+            write_values<float>(file, 'f', role, a);
+        else
+            write_values<double>(file, 'd', role, a);
+    }
+    if(not file.flush())
+        cannot_test("the outputs could not be written");
+}
+
+template <class T>
+std::string printed(const T& x)
+{
+    std::ostringstream text;
+    text << x;
+    return text.str();
+}
+
+std::string braced(const sizes& numbers)
+{
+    std::string text;
+    for(auto n : numbers)
+        text += (text.empty() ? "" : ", ") + std::to_string(n);
+    return "{" + text + "}";
+}
+
+void show(const std::string& what, const shape& s)
+{
+    std::cout << what << " = ";
+    if(s.dynamic() or s.type_string() == "tuple_type")
+        std::cout << s << std::endl;
+    else
+        std::cout << s.type_string() << ", " << braced(s.lens()) << ", " << braced(s.strides())
+                  << std::endl;
+}
+
+void show_outputs(const std::string& role, const program& p)
+{
+    int index = 0;
+    for(const auto& s : p.get_output_shapes())
+        show(role + " " + std::to_string(index++), s);
+}
+
+void apply_passes(program& p)
+{
+    each_pass([&](const auto& pass) {
+        const auto before = printed(p);
+        migraphx::run_passes(p, {pass});
+        if(printed(p) == before)
+            warn("the pass " + pass.name() + " changed nothing");
+    });
+}
+
+void compile(program& p)
+{
+    const auto target = migraphx::make_target(options["target"]);
+    quantize(p, target, [&] { return make_inputs(p); });
+    migraphx::compile_options settings;
+    settings.offload_copy = options["offload_copy"] == "1";
+    settings.fast_math    = options["fast_math"] == "1";
+    p.compile(target, settings);
+}
+
+// Waits for the device. Older programs have no `finish` of their own.
+template <class P>
+auto finish(const P& p, int) -> decltype(p.finish())
+{
+    p.finish();
+}
+
+template <class P>
+void finish(const P& p, long)
+{
+    p.get_context().finish();
+}
+
+migraphx::parameter_map target_inputs(const program& p)
+{
+    auto inputs = make_inputs(p);
+    if(options["offload_copy"] != "1")
+        for(auto& entry : inputs)
+            entry.second = migraphx::make_target(options["target"]).copy_to(entry.second);
+    return inputs;
+}
+
+void run_on_target(const program& p)
+{
+    const auto inputs = target_inputs(p);
+    auto outputs      = p.eval(inputs);
+    finish(p, 0);
+    if(options["offload_copy"] != "1")
+        for(auto& a : outputs)
+            a = migraphx::make_target(options["target"]).copy_from(a);
+    write_outputs("output", outputs);
+}
+
+void run_on_reference(const std::string& role, program p)
+{
+    migraphx::compile_options settings;
+    settings.offload_copy = true;
+    settings.fast_math    = false;
+    p.compile(migraphx::make_target("ref"), settings);
+    const auto inputs = make_inputs(p);
+    write_outputs(role, p.eval(inputs));
+}
+
+// An operator that has no reference implementation excuses the values. Any other error is a failure.
+void compare_values(const program& before, const program& after)
+{
+    bool comparable = false;
+    try
+    {
+        run_on_reference("reference", before);
+        comparable = true;
+        run_on_reference("output", after);
+    }
+    catch(const std::exception& error)
+    {
+        const std::string what = error.what();
+        if(comparable and what.find("Not computable") == std::string::npos)
+            throw;
+        warn("values were not compared, as the reference target says " +
+             what.substr(what.find(' ') + 1));
+    }
+}
+
+template <class F>
+double milliseconds(F work)
+{
+    const auto began = std::chrono::steady_clock::now();
+    work();
+    return std::chrono::duration<double, std::milli>(std::chrono::steady_clock::now() - began)
+        .count();
+}
+
+// The median of up to 1,000 runs or a second's worth, after one to warm up.
+double run_time(const program& p)
+{
+    const auto inputs = target_inputs(p);
+    const auto run    = [&] {
+        p.eval(inputs);
+        finish(p, 0);
+    };
+    run();
+    std::vector<double> times;
+    for(double total = 0; total < 1000 and times.size() < 1000; total += times.back())
+        times.push_back(milliseconds(run));
+    std::sort(times.begin(), times.end());
+    return times[times.size() / 2];
+}
+
+void measure(program& p, const std::string& what)
+{
+    double value = milliseconds([&] {
+        each_pass([&](const auto& pass) { migraphx::run_passes(p, {pass}); });
+        compile(p);
+    });
+    if(what == "run-time")
+        value = run_time(p);
+    if(what == "memory")
+    {
+        const auto inputs = target_inputs(p);
+        p.eval(inputs);
+        finish(p, 0);
+        rusage usage{};
+        getrusage(RUSAGE_SELF, &usage);
+        value = usage.ru_maxrss / 1024.0;
+    }
+    std::cout << what << ": " << value << (what == "memory" ? " MB" : " ms") << std::endl;
+}
+
+void report(program& p, const std::string& task)
+{
+    const bool reference = task == "passes" or options["reference"] == "1";
+    const auto original  = reference ? p : program{};
+    apply_passes(p);
+    if(task == "passes")
+    {
+        show_outputs("reference", original);
+        show_outputs("output", p);
+        if(options["values"] == "1")
+            compare_values(original, p);
+        return;
+    }
+    compile(p);
+    if(task == "interface")
+    {
+        for(const auto& name : p.get_parameter_names())
+            show("parameter " + name, p.get_parameter_shape(name));
+        show_outputs("output", p);
+        return;
+    }
+    run_on_target(p);
+    if(reference)
+        run_on_reference("reference", original);
+}
+
+} // namespace
+
+int main(int argc, const char* argv[])
+{
+    for(int i = 1; i < argc; i++)
+        read_argument(argv[i]);
+    if(not std::ifstream(options["model"]))
+        cannot_test("there is no file " + options["model"]);
+    auto p = migraphx::parse_onnx(options["model"], onnx);
+    if(std::getenv("MIGRAPHX_TRACE_PASSES") != nullptr)
+        std::cout << "Pass: parse_onnx\n" << p << std::endl;
+    if(options["task"] == "speed")
+        measure(p, options["measure"]);
+    else
+        report(p, options["task"]);
+    std::cout << "mgx-bisect: done" << std::endl;
+}
