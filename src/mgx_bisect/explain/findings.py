@@ -8,7 +8,6 @@ from pydantic import BaseModel
 
 from mgx_bisect.bisect.answers import Concluded, Direction, Need
 from mgx_bisect.bisect.planner import Oracle, Planner
-from mgx_bisect.builders.sandbox import Task
 from mgx_bisect.errors import BadInputError
 from mgx_bisect.explain import divergence, trace
 from mgx_bisect.git import Checkout, Patch
@@ -18,6 +17,7 @@ from mgx_bisect.result import Result, Section
 from mgx_bisect.runs import setup
 from mgx_bisect.runs.experiment import Experiment
 from mgx_bisect.runs.run import reopen
+from mgx_bisect.runs.searches import Inquiry
 from mgx_bisect.runs.watcher import Watcher
 from mgx_bisect.store import Store
 from mgx_bisect.text import plain, short
@@ -46,43 +46,37 @@ def explain(run: int | None, revert: bool, home: Home, watcher: Watcher) -> Expl
         raise BadInputError(f"Run {result.run} ended {result.status}, so it has no culprit.")
     ends = {name: revision.commit for name, revision in result.revisions.items()}
     settings = result.settings.model_copy(update=ends)
-    inquiry = _Inquiry(reopen(result, home, watcher), result, watcher)
+    # What the run observed must stay, even if the run itself began afresh.
+    inquiry = Inquiry(settings.model_copy(update={"fresh": False}), watcher)
+    experiment = reopen(result, home, watcher)
+    autopsy = _Autopsy(experiment, result, inquiry)
     found = Explanation(run=result.run, culprit=result.culprit, parent=result.parent)
-    inquiry.experiment.prepare(Task())
-    inquiry.trace(found)
+    autopsy.trace(found)
     if revert:
-        question, _ = setup.pose(settings, inquiry.experiment.repro, inquiry.experiment.repository)
-        oracle = inquiry.experiment.repro.form.oracle(settings.any_failure)
-        seen = inquiry.experiment.stored(list(question.graph.parents))
+        question, _ = setup.pose(settings, experiment.repro, experiment.repository)
+        oracle = experiment.repro.form.oracle(settings.any_failure)
+        seen = experiment.stored(list(question.graph.parents))
         with suppress(Need, Concluded):
             oracle.calibrate(question, Planner(question, oracle, seen).seen)
-        inquiry.revert(found, oracle)
+        autopsy.revert(found, oracle)
     titles = {section.title for section in found.sections}
     result.sections = [*(s for s in result.sections if s.title not in titles), *found.sections]
-    inquiry.experiment.store.save(result)
+    experiment.store.save(result)
     return found
 
 
 @dataclass(frozen=True)
-class _Inquiry:
+class _Autopsy:
     experiment: Experiment
     result: Result
-    watcher: Watcher
-
-    def _observe(self, experiment: Experiment, commit: str, purpose: str) -> Observation:
-        task = Task(progress=lambda doing: self.watcher.working(commit, f"{purpose}: {doing}"))
-        try:
-            return experiment.observe(commit, task)
-        finally:
-            self.watcher.working(commit, None)
+    inquiry: Inquiry
 
     def trace(self, found: Explanation) -> None:
         repro = self.experiment.repro
         traced = repro.changed(trace=True, timeout=repro.form.timeout * _TRACING_SLOWS_BY)
         experiment = replace(self.experiment, repro=traced)
         runs = {
-            side: next((each for each in experiment.stored([commit]) if each.exact), None)
-            or self._observe(experiment, commit, "tracing")
+            side: self.inquiry.seen(experiment, commit, "tracing")[0]
             for side, commit in {"parent": found.parent, "culprit": found.culprit}.items()
         }
         for side, run in runs.items():
@@ -142,7 +136,7 @@ class _Inquiry:
         passes = 1 if rate >= 1 else math.ceil(math.log(doubt) / math.log(1 - rate))
         seen: list[Observation] = []
         while True:
-            seen.append(self._observe(experiment, commit, "reverted"))
+            seen.append(self.inquiry.observe(experiment, commit, "reverted"))
             tally = oracle.tally(seen)
             lucky = tally.verdict is Verdict.GOOD and len(seen) < passes
             if tally.verdict is not Verdict.UNSETTLED and not lucky:
