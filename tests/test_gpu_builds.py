@@ -47,6 +47,8 @@ def test_pins_are_read_as_rbuild_reads_them():
         ("rocMLIR", "def", False, "https://github.com/ROCm/rocMLIR"),
     ]
     assert pins[1].words == ("sqlite3@3.50.4", "-DA=b c")
+    sectionless = {"rbuild.ini": "words", "requirements.txt": "a/b@1"}
+    assert list(map(str, read_pins(sectionless.get))) == ["a/b@1"]
     for text in ("-f requirements.txt", "a@1 -DB='"):
         with pytest.raises(BuildError, match="cannot read the dependencies"):
             read_pins({"requirements.txt": text}.get)

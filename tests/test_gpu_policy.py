@@ -234,7 +234,7 @@ def test_every_supported_commit_of_the_real_history_has_its_rocm_and_pin(home, t
     for commit in reversed(list(graph.parents)):
         if supported.intersection(graph.parents[commit]):
             supported.add(commit)
-    assert len(supported) > 1500
+    assert supported >= set(map(repository.find, ("rocm-6.1.0", "rocm-7.2.4", "develop")))
     found = set()
     for sha, commit in repository.commits(supported).items():
         known = real[commit.subject.split()[1]]

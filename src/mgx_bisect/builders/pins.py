@@ -5,6 +5,7 @@ import posixpath
 import re
 import shlex
 from collections.abc import Callable, Iterator, Sequence
+from contextlib import suppress
 from dataclasses import dataclass
 from pathlib import PurePosixPath
 
@@ -75,7 +76,8 @@ def read_pins(read: Reader, replacements: Sequence[str] = ()) -> list[Pin]:
     """What `rbuild build` would install, in its order."""
     settings = configparser.ConfigParser(interpolation=None, default_section="default")
     try:
-        settings.read_string(_text(read, _RBUILD))
+        with suppress(configparser.MissingSectionHeaderError):  # then it has nothing to add
+            settings.read_string(_text(read, _RBUILD))
         main = settings["main" if "main" in settings else "default"]
         ignored = tuple(main.get("ignore", "").split())
         pins = list(_expand(read, main.get("deps", f"-f {_LIST}"), _RBUILD, _DEEPEST))

@@ -6,7 +6,7 @@ from functools import partial
 
 from mgx_bisect.bisect.answers import Found, NotReproduced, Question
 from mgx_bisect.bisect.planner import Planner
-from mgx_bisect.builders.build import Recipe
+from mgx_bisect.builders.build import BuildError, Recipe
 from mgx_bisect.builders.pins import Pin, read_pins
 from mgx_bisect.builders.toolchain import Target
 from mgx_bisect.errors import Error
@@ -54,10 +54,13 @@ def pin_sections(inquiry: Inquiry, finding: Finding) -> Iterator[Section]:
     pinned = repro.target is Target.GPU and isinstance(repro.form.recipe(repro.base), Recipe)
     if not (isinstance(found, Found) and pinned):
         return
-    old, new = (
-        {pin.name: pin for pin in read_pins(partial(experiment.repository.read, commit))}
-        for commit in (found.parent, found.culprit)
-    )
+    try:
+        old, new = (
+            {pin.name: pin for pin in read_pins(partial(experiment.repository.read, commit))}
+            for commit in (found.parent, found.culprit)
+        )
+    except BuildError:
+        return  # only a --patch made the list readable, so the commits' own pins were not built
     moves = [_Move(old[name], pin) for name, pin in new.items() if old.get(name, pin) != pin]
     changed = [each.path for each in experiment.repository.changes([found.culprit])[found.culprit]]
     only = len(moves) == 1 and old.keys() == new.keys() and changed == [moves[0].new.listed_in]
