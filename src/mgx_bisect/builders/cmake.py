@@ -42,6 +42,8 @@ def cmake_options(order: Order, recipe: Recipe) -> dict[str, str]:
     # The GPU target is built as a release is: optimised, and compiling its kernels with hipRTC.
     gpu = dict.fromkeys(("GPU_TARGETS", "AMDGPU_TARGETS"), str(order.toolchain.arch))
     gpu |= {"MIGRAPHX_ENABLE_MLIR": "On", "MIGRAPHX_USE_HIPRTC": "On"}
+    # No package is made, and some commits refuse to configure for TheRock's without more options.
+    gpu["MIGRAPHX_PACKAGE_BACKEND"] = "default"
     flags = ("-O3" if recipe.optimize or on_gpu else "-O0") + (
         "" if recipe.assertions else " -DNDEBUG"
     )
