@@ -150,6 +150,28 @@ def test_results_are_reused_until_what_they_depend_on_changes(cli, repo, tmp_pat
     assert run() == (4, False)
 
 
+def test_an_edit_to_a_helper_or_its_data_counts_and_a_growing_log_does_not(cli, repo, tmp_path):
+    commits = [repo.commit({"n": str(n)}) for n in range(8)]
+    tools = tmp_path / "tools"
+    tools.mkdir()
+    (tools / "check.sh").write_text('echo ran >> "$2"; . "$(dirname "$0")/helper.sh"')
+    (tools / "log").touch()
+
+    def run():
+        command = ("sh", "-c", f"sh $TOOLS/check.sh {tools}/limit {tools}/log")
+        where = {"cwd": repo.path, "env": {"TOOLS": str(tools)}}
+        found = cli("run", "--json", "--good", commits[0], "--", *command, **where).json
+        return commits.index(found["culprit"]), all(probe["reused"] for probe in found["probes"])
+
+    (tools / "helper.sh").write_text('test "$(cat n)" -lt "$(cat "$1")"')
+    (tools / "limit").write_text("2")
+    assert [run(), run()] == [(2, False), (2, True)]
+    (tools / "limit").write_text("5")
+    assert run() == (5, False)
+    (tools / "helper.sh").write_text('test "$(cat n)" -le "$(cat "$1")"')
+    assert run() == (6, False)
+
+
 def test_a_missing_tool_is_not_held_against_commits_once_it_is_installed(bisect, repo, tmp_path):
     commits = repo.states(["good", "good", "bad"])
     env = {"PATH": f"{tmp_path}:{os.environ['PATH']}"}

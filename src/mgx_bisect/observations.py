@@ -32,6 +32,8 @@ class Observation:
     attachment: bytes = b""  # what the case wrote to $MGX_RESULT
     void: str = ""  # why the run says nothing about the commit, whatever it printed
     sieve: str = ""  # if the output was cut, a key for the patterns whose matches were kept
+    # The hashes of outside files that a command names. Empty for one that the probe itself changed.
+    inputs: Mapping[str, str] = field(default_factory=dict)
     id: int = 0  # given by the store
 
     @property

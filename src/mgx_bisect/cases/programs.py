@@ -1,6 +1,5 @@
 """The kinds of case that run a program of the user's own."""
 
-import os
 import re
 from dataclasses import replace
 from pathlib import Path
@@ -13,6 +12,7 @@ from mgx_bisect.builders.toolchain import Target
 from mgx_bisect.cases.files import sha256
 from mgx_bisect.cases.form import Form, Place, Regex
 from mgx_bisect.cases.judge import Rules
+from mgx_bisect.cases.outside import is_script, named_paths, scripts_on_path
 from mgx_bisect.text import digest
 
 ShellWords = Annotated[str | tuple[str, ...], Field(min_length=1)]
@@ -98,31 +98,18 @@ class ShellForm(Form):
     kind: Literal["shell"]
     command: ShellWords
     build: str | None = None
+    timeout: float = Field(default=3600, gt=0)  # such a command often builds as well
 
     def recipe(self, folder: Path) -> ShellRecipe:
-        named = self._named_paths()
-        hashes = [(path, sha256(path)) for path in named if _is_script(path)]
+        words = [*_argv(self.command), self.build or ""]
+        named = named_paths(words)
+        scripts = [*filter(is_script, named), *scripts_on_path(words)]
+        hashes = [(path, sha256(path)) for path in scripts]
         env = tuple(sorted(self.env.items()))
         return ShellRecipe(self.build, digest(hashes), tuple(named), env)
-
-    def _named_paths(self) -> list[Path]:
-        """What the commands name outside the tree. System folders are the container's own."""
-        words = [self.command] if isinstance(self.command, str) else list(self.command)
-        text = " ".join([*words, self.build or ""])
-        quoted = re.findall(r"""["'](/[^"']+)["']""", text)
-        names = {*words, *quoted, *re.findall(r"""(?<![\w.$})])/[^\s"';|&<>()]+""", text)}
-        written = set(re.findall(r""">>?\s*["']?(/[^\s"';|&<>()]+)""", text))
-        system = re.compile(r"/+(bin|sbin|usr|lib\w*|etc|dev|proc|sys|run)(/|$)|/+(tmp/*)?$")
-        outside = (name for name in names - written if name.startswith("/"))
-        return sorted(Path(n) for n in outside if not system.match(n) and os.access(n, os.F_OK))
 
     def command_line(self, place: Place) -> list[str]:
         return _argv(self.command)
 
     def rules(self) -> Rules:
         return replace(super().rules(), trust_exit=True)
-
-
-def _is_script(path: Path) -> bool:
-    """Whether to treat a named file as an input. A log that the command appends to is not one."""
-    return path.is_file() and path.suffix not in (".log", ".out") and os.access(path, os.R_OK)

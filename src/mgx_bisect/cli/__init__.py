@@ -1,5 +1,6 @@
 """The command line: parses, calls, prints. Commands import what they need only when they run."""
 
+import os
 import signal
 import sys
 from collections.abc import Callable
@@ -7,8 +8,25 @@ from typing import Annotated
 
 import typer
 
-from mgx_bisect.cli import build, cache, cases, demo, doctor, replay, report, run
+from mgx_bisect.cli import (
+    build,
+    cache,
+    case,
+    cases,
+    compare,
+    demo,
+    doctor,
+    explain,
+    replay,
+    report,
+    run,
+    schedule,
+    status,
+    sweep,
+    worker,
+)
 from mgx_bisect.cli.errors import reporting_errors
+from mgx_bisect.errors import BadInputError
 
 app = typer.Typer(
     help="Find the commit that broke MIGraphX, or any other repository.",
@@ -17,18 +35,14 @@ app = typer.Typer(
     pretty_exceptions_enable=False,
     context_settings={"help_option_names": ["-h", "--help"]},
 )
-_COMMANDS: list[Callable[..., None]] = [
-    replay.replay,
-    build.build,
-    build.shell,
-    cases.cases,
-    report.runs,
-    report.report,
-    cache.cache,
-    doctor.doctor,
-    demo.demo,
-]
 app.command(cls=run.RunCommand)(reporting_errors(run.run))
+app.command(cls=compare.CompareCommand)(reporting_errors(compare.compare))
+app.add_typer(case.app, name="case")
+_COMMANDS: list[Callable[..., None]] = [
+    *(replay.replay, explain.explain, report.report, report.runs, cases.cases),
+    *(sweep.sweep, status.status, schedule.schedule, worker.worker),
+    *(build.build, build.shell, cache.cache, doctor.doctor, demo.demo),
+]
 for _command in _COMMANDS:
     app.command()(reporting_errors(_command))
 
@@ -57,4 +71,7 @@ def main() -> None:
             signal.signal(number, signal.default_int_handler)
     for stream in (sys.stdout, sys.stderr):
         stream.reconfigure(errors="replace")  # type: ignore[union-attr]
+    if odd := [word for word in sys.argv[1:] if word.encode(errors="replace") != os.fsencode(word)]:
+        print(f"Error: the argument {odd[0]!r} is not valid UTF-8.", file=sys.stderr)
+        sys.exit(BadInputError.exit_code)
     app(prog_name="mgx-bisect")

@@ -45,7 +45,10 @@ AnyFailure = Annotated[
 ]
 Timeout = Annotated[
     float | None,
-    Option(metavar="SECONDS", help="The time limit of one run. [default: the case's, else 600]"),
+    Option(
+        metavar="SECONDS",
+        help="The time limit of one run. [default: the case's; 3600 for a command]",
+    ),
 ]
 Jobs = Annotated[int, Option("--jobs", "-j", min=1, max=64, help="Commits to probe at once.")]
 Scheduler = Annotated[

@@ -2,10 +2,11 @@
 
 import os
 import re
-from collections.abc import Iterator, Sequence
-from contextlib import contextmanager
+from collections.abc import Iterable, Iterator, Sequence
+from contextlib import contextmanager, suppress
 from dataclasses import dataclass, replace
 from functools import cached_property
+from pathlib import Path
 
 from mgx_bisect.builders.build import Order, ShellRecipe
 from mgx_bisect.builders.devices import NoGpuError
@@ -13,6 +14,7 @@ from mgx_bisect.builders.rocm import rocm_of
 from mgx_bisect.builders.sandbox import Task
 from mgx_bisect.builders.toolchain import Builder, Target, Toolchain
 from mgx_bisect.cases.case import Repro, load
+from mgx_bisect.cases.files import sha256
 from mgx_bisect.cases.replay import sieve
 from mgx_bisect.errors import BadInputError, BrokenEnvironmentError, CancelledError
 from mgx_bisect.git import Patch, Repository
@@ -40,6 +42,22 @@ def pointing_to_host(repro: Repro) -> Iterator[None]:
             way_on = f"{repro.name} also has a form that needs no GPU: pass --target host."
             raise BrokenEnvironmentError(f"{error}\n{way_on}") from error
         raise
+
+
+def _hashes(paths: Iterable[Path]) -> dict[str, str]:
+    hashes = {}
+    for path in filter(Path.is_file, paths):
+        with suppress(FileNotFoundError, PermissionError):
+            hashes[str(path)] = sha256(path)
+    return hashes
+
+
+def _on_same_inputs(observations: Sequence[Observation]) -> list[Observation]:
+    """Without those whose outside files were edited since. A file that probes write is a log."""
+    inputs = [pair for each in observations for pair in each.inputs.items()]
+    read = {path for path, _ in inputs} - {path for path, content in inputs if not content}
+    now = _hashes(map(Path, read))
+    return [o for o in observations if all(now.get(p, old) == old for p, old in o.inputs.items())]
 
 
 @dataclass(frozen=True)
@@ -127,7 +145,7 @@ class Experiment:
         limit, kept = self.repro.form.timeout, ("", sieve(self.repro))
         return [
             each
-            for each in self.store.observations(self.subject, commits)
+            for each in _on_same_inputs(self.store.observations(self.subject, commits))
             if each.sieve in kept and (each.run_seconds >= limit) == each.timed_out
             if not self.follows or self._is_current(each)
         ]
@@ -144,11 +162,17 @@ class Experiment:
     def observe(self, commit: str, task: Task, exact: bool = True) -> Observation:
         subject, fingerprint = self.subject, self._fingerprint
         job = self.job(commit, exact)
+        named: Sequence[Path] = ()
         if isinstance(job.order.recipe, ShellRecipe):
+            named = job.order.recipe.readable
             ran = (each for each in self.stored([commit]) if each.stage is Stage.RUN)
             job = replace(job, passed_before=any(not each.exit_code for each in ran))
+        before = _hashes(named)
         with pointing_to_host(self.repro):
-            observation = replace(self.lab.observe(job, task), commit=commit)
+            observation = self.lab.observe(job, task)
+        after = _hashes(named)
+        inputs = {path: old if after.get(path) == old else "" for path, old in before.items()}
+        observation = replace(observation, commit=commit, inputs=inputs)
         if task.cancel.is_set():
             raise CancelledError
         if self.repro.fingerprint(self.store.home) != fingerprint:

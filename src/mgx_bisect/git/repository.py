@@ -1,87 +1,35 @@
-"""The one module that talks to git."""
+"""Reads a repository, and keeps this tool's own mirrors."""
 
 import os
 import re
-import shutil
-import tempfile
-from collections.abc import Iterable, Iterator, Mapping, Sequence
+from collections.abc import Iterable, Iterator
 from contextlib import contextmanager
 from dataclasses import dataclass
 from functools import cached_property
 from pathlib import Path
 
 from mgx_bisect.bisect.graph import Change, Graph
-from mgx_bisect.errors import BadInputError, BrokenEnvironmentError
+from mgx_bisect.errors import BadInputError
+from mgx_bisect.git.command import (
+    GitError,
+    as_text,
+    download,
+    forget_ambient_repository,
+    run_git,
+    without_credentials,
+)
 from mgx_bisect.home import Home, lock, remove_tree
 from mgx_bisect.text import digest
 
-try:
-    import git
-except ImportError as error:
-    raise BrokenEnvironmentError("git was not found. Install it and put it on PATH.") from error
-
 UPSTREAM = "https://github.com/ROCm/AMDMIGraphX"
 _URL = re.compile(r"[a-z][a-z0-9+]*://|[\w.-]+@[\w.-]+:")
-# No prompt for a password, and no waiting for ever on a connection that has gone quiet.
-_UNATTENDED = {
-    "GIT_TERMINAL_PROMPT": "0",
-    "GIT_HTTP_LOW_SPEED_LIMIT": "1",
-    "GIT_HTTP_LOW_SPEED_TIME": "120",
-}
-
-
-class GitError(BrokenEnvironmentError):
-    pass
-
-
-def forget_ambient_repository() -> None:
-    """A git hook's environment names its repository, which would override every other."""
-    for name in _text(_run("rev-parse", "--local-env-vars")).split():
-        if not name.startswith("GIT_CONFIG"):
-            os.environ.pop(name, None)
-
-
-def without_credentials(text: str) -> str:
-    return re.sub(r"(?<=://)[^/@\s]+@", "", text)
-
-
-def _run(*args: str | Path, stdin: bytes = b"", env: Mapping[str, str] | None = None) -> bytes:
-    with tempfile.TemporaryFile() as source:
-        source.write(stdin)
-        source.seek(0)
-        status, out, err = git.Git().execute(
-            ["git", *map(str, args)],
-            istream=source,
-            env={**_UNATTENDED, **(env or {})},
-            with_extended_output=True,
-            with_exceptions=False,
-            stdout_as_string=False,
-            strip_newline_in_stdout=False,
-        )
-    if status:
-        raise GitError(without_credentials(err.strip()) or f"git ended with exit {status}")
-    return bytes(out)
-
-
-def _text(output: bytes) -> str:
-    return output.decode(errors="replace").removesuffix("\n")
-
-
-def _download(location: str, *args: str | Path) -> None:
-    try:
-        _run(*args)
-    except GitError as error:
-        raise GitError(
-            f"Cannot fetch from {without_credentials(location)}: {error}\n"
-            "Check the address, the network and the disk, or pass --repo with a local clone."
-        ) from error
 
 
 def import_history(path: Path, stream: bytes, branch: str) -> dict[int, str]:
     """Make a bare repository from a fast-import stream. Returns the sha of each mark."""
-    _run("init", "--quiet", "--bare", "--template=", "-b", branch, path)
+    run_git("init", "--quiet", "--bare", "--template=", "-b", branch, path)
     marks = path.resolve() / "marks"
-    _run("--git-dir", path, "fast-import", "--quiet", f"--export-marks={marks}", stdin=stream)
+    run_git("--git-dir", path, "fast-import", "--quiet", f"--export-marks={marks}", stdin=stream)
     rows = (line.split() for line in marks.read_text().splitlines())
     return {int(mark[1:]): sha for mark, sha in rows}
 
@@ -92,12 +40,6 @@ class Commit:
     author: str
     date: str
     subject: str
-
-
-@dataclass(frozen=True)
-class Patch:
-    name: str
-    diff: bytes
 
 
 @dataclass(frozen=True)
@@ -119,7 +61,7 @@ class Repository:
             return mirror
         path = Path(location).expanduser().resolve()
         try:
-            found = _text(_run("-C", path, "rev-parse", "--absolute-git-dir"))
+            found = as_text(run_git("-C", path, "rev-parse", "--absolute-git-dir"))
         except GitError as error:
             raise BadInputError(f"{location} is not a git repository: {error}") from error
         return cls(Path(found), str(path))
@@ -138,10 +80,10 @@ class Repository:
                 return
             draft = self.git_dir.with_suffix(".draft")
             remove_tree(draft)
-            _download(self.location, "clone", "--quiet", "--bare", "--", str(self.url), draft)
+            download(self.location, "clone", "--quiet", "--bare", "--", str(self.url), draft)
             # Commits that a force-push drops are still named by observations, so none is pruned.
-            _run("--git-dir", draft, "config", "gc.pruneExpire", "never")
-            _run("--git-dir", draft, "config", "remote.origin.url", self.location)
+            run_git("--git-dir", draft, "config", "gc.pruneExpire", "never")
+            run_git("--git-dir", draft, "config", "remote.origin.url", self.location)
             draft.rename(self.git_dir)
 
     def fetch(self, *refspecs: str) -> None:
@@ -151,10 +93,10 @@ class Repository:
         refspecs = refspecs or ("+refs/heads/*:refs/heads/*", "+refs/tags/*:refs/tags/*")
         with self._writing():
             fetch = ("-c", "gc.autoDetach=false", "fetch", "--quiet", "--prune", "--", self.url)
-            _download(self.location, "--git-dir", self.git_dir, *fetch, *refspecs)
+            download(self.location, "--git-dir", self.git_dir, *fetch, *refspecs)
 
     def _git(self, *args: str | Path, stdin: bytes = b"") -> str:
-        return _text(_run("--git-dir", self.git_dir, *args, stdin=stdin))
+        return as_text(run_git("--git-dir", self.git_dir, *args, stdin=stdin))
 
     def _maybe(self, *args: str) -> str | None:
         try:
@@ -231,7 +173,7 @@ class Repository:
         return self._maybe("cat-file", "blob", f"{commit}:{path}")
 
     def diff(self, old: str, new: str) -> bytes:
-        return _run("--git-dir", self.git_dir, "diff-tree", "-p", "--binary", old, new)
+        return run_git("--git-dir", self.git_dir, "diff-tree", "-p", "--binary", old, new)
 
     @cached_property
     def objects(self) -> Path:
@@ -262,7 +204,7 @@ class Repository:
         trees = [f"{commit}^{{tree}}", *(f"^{each}^{{tree}}" for each in known if self.find(each))]
         objects = self._git("rev-list", "--objects", "--no-object-names", *trees, "--")
         wanted = "".join(f"{name}\n" for name in (commit, *objects.split()))
-        return _run(
+        return run_git(
             "--git-dir", self.git_dir, "pack-objects", "-q", "--stdout", stdin=wanted.encode()
         )
 
@@ -270,7 +212,7 @@ class Repository:
         """Take in what `pack` made on another host. Git names each object by its own hash."""
         with self._writing():
             hashing = f"--object-format={'sha1' if len(commit) == 40 else 'sha256'}"
-            _run("init", "--quiet", "--bare", "--template=", hashing, self.git_dir)
+            run_git("init", "--quiet", "--bare", "--template=", hashing, self.git_dir)
             self._git("unpack-objects", "-q", stdin=pack)
             with (self.git_dir / "shallow").open("a") as shallow:
                 shallow.write(f"{commit}\n")
@@ -289,74 +231,5 @@ def reach(location: str | None, home: Home) -> str:
     location = location or UPSTREAM
     if not _URL.match(location):
         return Repository.open(location, home).location
-    _download(location, "ls-remote", "--", location, "HEAD")
+    download(location, "ls-remote", "--", location, "HEAD")
     return without_credentials(location)
-
-
-class Checkout:
-    """A work tree that borrows a repository's objects and writes nothing to it.
-
-    Git stamps the files that it rewrites with the present time and leaves the rest alone, which is
-    just what an incremental build needs. The caller must have the folder to itself.
-    """
-
-    def __init__(self, repository: Repository, folder: Path) -> None:
-        self.repository = repository
-        self.tree = folder / "source"
-        self.git_dir = folder / "git"
-        if not (self.git_dir / "objects/info/alternates").exists():
-            remove_tree(self.git_dir)
-            hashing = f"--object-format={repository.hashing}"
-            _run("init", "--quiet", "--bare", "--template=", hashing, self.git_dir)
-            _run("--git-dir", self.git_dir, "config", "core.bare", "false")
-            (self.git_dir / "objects/info/alternates").write_text(f"{repository.objects}\n")
-        if (shallow := repository.objects.with_name("shallow")).exists():
-            shutil.copy(shallow, self.git_dir)
-        for stale in self.git_dir.glob("*.lock"):
-            stale.unlink()
-        self.tree.mkdir(exist_ok=True)
-
-    def _git(self, *args: str, stdin: bytes = b"", index: str = "index") -> str:
-        env = {"GIT_INDEX_FILE": str(self.git_dir / index), "GIT_CONFIG_GLOBAL": os.devnull}
-        where = ("-C", self.tree, "--git-dir", self.git_dir, "--work-tree", self.tree)
-        return _text(_run(*where, *args, stdin=stdin, env=env))
-
-    def patched(self, commit: str, patches: Sequence[Patch]) -> tuple[str, tuple[str, ...]]:
-        """The commit's tree with each patch that it accepts, and the names of those patches."""
-        self.repository.fetch_files(commit)
-        tree, applied = commit, []
-        for patch in patches:
-            self._git("read-tree", tree, index="draft")
-            try:
-                apply = ("apply", "--cached", "--3way", "--ignore-whitespace", "-")
-                self._git(*apply, stdin=patch.diff, index="draft")
-            except GitError:
-                continue
-            tree = self._git("write-tree", index="draft")
-            applied.append(patch.name)
-        return tree, tuple(applied)
-
-    def switch(self, commit: str, patches: Sequence[Patch] = ()) -> tuple[str, ...]:
-        """Make the tracked files those of the commit. Returns the patches that applied."""
-        tree, applied = self.patched(commit, patches)
-        self._git("update-index", "-q", "--ignore-missing", "--refresh")
-        self._git("read-tree", "--reset", "-u", tree)
-        (self.git_dir / "HEAD").write_text(f"{commit}\n")
-        return applied
-
-    def point_at(self, commit: str) -> None:
-        """Take the files to be those of the commit, without touching them."""
-        if (self.git_dir / "HEAD").read_text() != f"{commit}\n":
-            self._git("read-tree", "--reset", commit)
-            (self.git_dir / "HEAD").write_text(f"{commit}\n")
-
-    def untracked(self) -> list[Path]:
-        return [self.tree / name for name in self._git("ls-files", "-oz").split("\0")[:-1]]
-
-    def clean(self) -> None:
-        self._git("clean", "-qffdx")
-
-    def expose_git(self) -> None:
-        """Let commands in the tree use git, as they can under `git bisect run`."""
-        (self.tree / ".git").write_text("gitdir: ../git\n")
-        (self.git_dir / "packed-refs").write_text(self.repository.tags)

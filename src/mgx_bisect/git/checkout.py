@@ -1,0 +1,90 @@
+"""Puts a commit's files in a folder."""
+
+import os
+import shutil
+from collections.abc import Sequence
+from dataclasses import dataclass
+from pathlib import Path
+
+from mgx_bisect.git.command import (
+    GitError,
+    as_text,
+    run_git,
+)
+from mgx_bisect.git.repository import Repository
+from mgx_bisect.home import remove_tree
+
+
+@dataclass(frozen=True)
+class Patch:
+    name: str
+    diff: bytes
+
+
+class Checkout:
+    """A work tree that borrows a repository's objects and writes nothing to it.
+
+    Git stamps the files that it rewrites with the present time and leaves the rest alone, which is
+    just what an incremental build needs. The caller must have the folder to itself.
+    """
+
+    def __init__(self, repository: Repository, folder: Path) -> None:
+        self.repository = repository
+        self.tree = folder / "source"
+        self.git_dir = folder / "git"
+        if not (self.git_dir / "objects/info/alternates").exists():
+            remove_tree(self.git_dir)
+            hashing = f"--object-format={repository.hashing}"
+            run_git("init", "--quiet", "--bare", "--template=", hashing, self.git_dir)
+            run_git("--git-dir", self.git_dir, "config", "core.bare", "false")
+            (self.git_dir / "objects/info/alternates").write_text(f"{repository.objects}\n")
+        if (shallow := repository.objects.with_name("shallow")).exists():
+            shutil.copy(shallow, self.git_dir)
+        for stale in self.git_dir.glob("*.lock"):
+            stale.unlink()
+        self.tree.mkdir(exist_ok=True)
+
+    def _git(self, *args: str, stdin: bytes = b"", index: str = "index") -> str:
+        env = {"GIT_INDEX_FILE": str(self.git_dir / index), "GIT_CONFIG_GLOBAL": os.devnull}
+        where = ("-C", self.tree, "--git-dir", self.git_dir, "--work-tree", self.tree)
+        return as_text(run_git(*where, *args, stdin=stdin, env=env))
+
+    def patched(self, commit: str, patches: Sequence[Patch]) -> tuple[str, tuple[str, ...]]:
+        """The commit's tree with each patch that it accepts, and the names of those patches."""
+        self.repository.fetch_files(commit)
+        tree, applied = commit, []
+        for patch in patches:
+            self._git("read-tree", tree, index="draft")
+            try:
+                apply = ("apply", "--cached", "--3way", "--ignore-whitespace", "-")
+                self._git(*apply, stdin=patch.diff, index="draft")
+            except GitError:
+                continue
+            tree = self._git("write-tree", index="draft")
+            applied.append(patch.name)
+        return tree, tuple(applied)
+
+    def switch(self, commit: str, patches: Sequence[Patch] = ()) -> tuple[str, ...]:
+        """Make the tracked files those of the commit. Returns the patches that applied."""
+        tree, applied = self.patched(commit, patches)
+        self._git("update-index", "-q", "--ignore-missing", "--refresh")
+        self._git("read-tree", "--reset", "-u", tree)
+        (self.git_dir / "HEAD").write_text(f"{commit}\n")
+        return applied
+
+    def point_at(self, commit: str) -> None:
+        """Take the files to be those of the commit, without touching them."""
+        if (self.git_dir / "HEAD").read_text() != f"{commit}\n":
+            self._git("read-tree", "--reset", commit)
+            (self.git_dir / "HEAD").write_text(f"{commit}\n")
+
+    def untracked(self) -> list[Path]:
+        return [self.tree / name for name in self._git("ls-files", "-oz").split("\0")[:-1]]
+
+    def clean(self) -> None:
+        self._git("clean", "-qffdx")
+
+    def expose_git(self) -> None:
+        """Let commands in the tree use git, as they can under `git bisect run`."""
+        (self.tree / ".git").write_text("gitdir: ../git\n")
+        (self.git_dir / "packed-refs").write_text(self.repository.tags)
