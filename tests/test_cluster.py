@@ -5,11 +5,21 @@ import random
 import signal
 import subprocess
 import sys
+import threading
+from concurrent.futures import ThreadPoolExecutor
+from contextlib import suppress
 
 import psutil
 import pytest
 from hosts import Hosts
 from support import wait_for, write_case
+
+from mgx_bisect.builders.sandbox import Task
+from mgx_bisect.cluster.address import parse
+from mgx_bisect.cluster.connection import connect
+from mgx_bisect.cluster.parcels import CHUNK_BYTES, Parcel
+from mgx_bisect.cluster.station import Station
+from mgx_bisect.errors import CancelledError
 
 CHECK = ("--", "grep", "-q", "good", "state")
 
@@ -122,6 +132,26 @@ def test_one_worker_takes_all_of_a_searchs_measurements(pair, cli, ends, commits
     assert result["culprit"] == commits[9] and workers_of(result) == {"ash"}
 
 
+def test_a_case_that_writes_to_its_folder_is_refused_and_leaves_nothing(pair, cli, ends, tmp_path):
+    command = 'grep -q good state && touch "$MGX_CASE/left"; test -e "$MGX_CASE/left"'
+    toml = f"""[host]\nkind = "shell"\ncommand = '{command}'\n"""
+    case = write_case(tmp_path / "case", toml, data_txt="")
+    done = cli("run", case, "--builder=local", "--scheduler", pair.address, *ends, code=2)
+    assert "must not write to its own folder" in done.err
+    assert not list(pair.folder.glob("*/cache/builds/**/left"))
+
+
+def test_a_rerun_borrows_its_build_as_it_does_on_one_machine(pair, cli, ends, tmp_path):
+    def builds(log, *flags):
+        build = ("--build", f"cp state $PWD/built; echo $MGX_COMMIT >> {log}")
+        cli("run", *flags, *ends, *build, "--", "grep", "-q", "good", "built", code=0)
+        return log.read_text()
+
+    assert builds(tmp_path / "far.log", "--scheduler", pair.address) == builds(
+        tmp_path / "near.log"
+    )
+
+
 def test_doctor_lists_the_workers(pair, cli, repo, commits):
     out = cli("doctor", "--scheduler", pair.address, "--repo", repo, code=0).out
     assert "worker ash" in out and "worker birch" in out and "core" in out
@@ -217,6 +247,21 @@ def test_workers_that_differ_are_left_out(hosts, ends, commits, tmp_path):
 
 
 @pytest.mark.slow
+def test_namesakes_do_not_share_measurements(pair, cli, ends):
+    pair.worker("twin", "--name", "ash")
+    try:
+        flags = ("--scheduler", pair.joined("twin").address, *ends, "--metric", r"(\d+)")
+        assert "Give each its own --name" in cli("run", *flags, "--", "cat", "n", code=3).err
+    finally:
+        pair.processes["twin"].terminate()
+        pair.processes["twin"].wait()
+
+
+def test_a_stray_comma_among_architectures_is_bad_input(cli, ends):
+    assert "a comma with no name" in cli("run", *ends, "--gpu-arch=gfx942,", *CHECK, code=2).err
+
+
+@pytest.mark.slow
 def test_workers_build_in_containers(hosts, base_image, ends, commits):
     hosts.workers("ash", "birch")
     hosts.client("--builder", "docker", "--build", "cp state built", "-j", 2, *ends, *CHECK)
@@ -229,3 +274,18 @@ def test_without_the_extra_the_install_command_is_given(home, args):
     hidden = "import sys; sys.modules['distributed'] = None; import mgx_bisect.__main__"
     done = subprocess.run([sys.executable, "-c", hidden, *args], capture_output=True, text=True)
     assert done.returncode == 3 and "pip install '.[cluster]'" in done.stderr
+
+
+def test_a_cancelled_call_does_not_cost_its_neighbours_their_worker(pair, tmp_path):
+    (tmp_path / "large").write_bytes(bytes(CHUNK_BYTES))
+    pieces = next(Parcel.of_files("", {"large": tmp_path / "large"}).chunks())
+
+    def fetch(number):
+        task = Task()
+        if number % 2:
+            threading.Timer(number % 16 / 50, task.cancel.set).start()
+        with suppress(CancelledError):
+            return len(connection.call(connection.members()[0], task, {}, Station.read, pieces)[0])
+
+    with connect(parse(pair.address, "client")) as connection, ThreadPoolExecutor(12) as pool:
+        assert set(list(pool.map(fetch, range(48)))[::2]) == {CHUNK_BYTES}

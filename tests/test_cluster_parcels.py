@@ -1,6 +1,8 @@
 """What travels between hosts arrives whole, or is not used."""
 
 import random
+import shutil
+import subprocess
 
 import pytest
 from support import write_case
@@ -11,7 +13,7 @@ from mgx_bisect.cases.case import load
 from mgx_bisect.cluster import parcels
 from mgx_bisect.cluster.luggage import Luggage, moved
 from mgx_bisect.cluster.parcels import Parcel
-from mgx_bisect.errors import BrokenEnvironmentError
+from mgx_bisect.errors import BadInputError, BrokenEnvironmentError
 from mgx_bisect.lab import Job
 
 
@@ -81,3 +83,37 @@ def test_a_compiled_program_must_be_the_same_on_the_worker(tmp_path, home):
     tool.write_bytes(b"\x7fELF another")
     with pytest.raises(BrokenEnvironmentError, match="missing or differs on the worker"):
         arrive(luggage, tmp_path / "unlike")
+
+
+@pytest.mark.parametrize("command", ["sh {0}/check.sh", "cat ~/data", "cat $HOME/data"])
+def test_a_file_whose_path_cannot_be_rewritten_must_be_on_the_worker(
+    tmp_path, home, monkeypatch, command
+):
+    monkeypatch.setenv("HOME", str(tmp_path))
+    (tmp_path / "data").write_text("expected")
+    (tmp_path / "check.sh").write_text(f"cmp out {tmp_path}/data")
+    toml = f'[host]\nkind = "shell"\ncommand = "{command.format(tmp_path)}"'
+    luggage = pack(write_case(tmp_path / "case", toml), home)
+    folders = {p.key: deliver(p, tmp_path / "worker" / p.key) for p in luggage.parcels}
+    luggage.unpack(folders)
+    (tmp_path / "data").unlink()
+    with pytest.raises(BrokenEnvironmentError, match="data, which is missing or differs"):
+        luggage.unpack(folders)
+
+
+def test_a_script_travels_with_its_helper(tmp_path, home):
+    own = write_case(tmp_path / "own", "", check_sh='. "${0%/*}/lib.sh"', lib_sh="echo helped")
+    toml = f'[host]\nkind = "shell"\ncommand = "sh {own}/check.sh"'
+    luggage = pack(write_case(tmp_path / "case", toml), home)
+    folders = {p.key: deliver(p, tmp_path / "worker" / p.key) for p in luggage.parcels}
+    shutil.rmtree(own)
+    command = luggage.unpack(folders)[0].repro.form.command
+    assert subprocess.check_output(command, shell=True) == b"helped\n"
+
+
+def test_a_case_that_links_to_a_folder_is_refused(tmp_path, home):
+    case = write_case(tmp_path / "case", '[host]\nkind = "shell"\ncommand = "true"')
+    (tmp_path / "inputs").mkdir()
+    (case / "data").symlink_to(tmp_path / "inputs")
+    with pytest.raises(BadInputError, match="data is a link to a folder"):
+        pack(case, home)

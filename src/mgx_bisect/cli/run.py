@@ -118,7 +118,9 @@ def _per_architecture(settings: "Settings", lab: "LabFactory") -> dict[str, "Set
 
     if settings.target == "host":
         raise BadInputError("Several architectures need a GPU. Leave out --target host.")
-    names = (name.strip().lower() for name in getattr(settings, flag).split(","))
+    names = [name.strip().lower() for name in getattr(settings, flag).split(",")]
+    if not all(names):
+        raise BadInputError(f"'{getattr(settings, flag)}' has a comma with no name beside it.")
     each = {name: settings.model_copy(update={flag: name, "target": "gpu"}) for name in names}
     with watching() as view:
         experiments = [open_experiment(one, Home.find(), view, lab) for one in each.values()]

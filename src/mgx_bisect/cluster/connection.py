@@ -5,7 +5,7 @@ import pickle
 import threading
 import time
 import uuid
-from collections.abc import Awaitable, Callable, Iterator, Mapping
+from collections.abc import Callable, Iterator, Mapping
 from concurrent.futures import Future, wait
 from contextlib import contextmanager, suppress
 from dataclasses import dataclass
@@ -74,8 +74,12 @@ class _Deferred:
         return worker.perform, self.arguments
 
 
-async def _fetched(future: Awaitable[bytes]) -> bytes:
-    return await future
+async def _fetched(future: Any) -> bytes:
+    """Dask fetches the results of several futures together, so cancelling one would cancel all."""
+    if error := await future.exception():
+        raise error
+    response = await future.client.scheduler.gather(keys=[future.key])
+    return bytes(response["data"][future.key])
 
 
 class Connection:

@@ -161,6 +161,11 @@ class ClusterLab:
                     f"The worker {name} took this search's measurements, and no other host's "
                     "compare with them. Start it again to go on, or run without it to start afresh."
                 )
+            if len(members) > 1:
+                raise BrokenEnvironmentError(
+                    f"Several workers are called {name}, and only one may take a search's "
+                    "measurements. Give each its own --name."
+                )
         with self._floor.seat(role, members, job.order.commit, task, last) as seat:
             yield seat
 

@@ -3,7 +3,7 @@
 import os
 import re
 import shlex
-from collections.abc import Callable, Mapping
+from collections.abc import Callable, Mapping, Sequence
 from dataclasses import dataclass, replace
 from pathlib import Path
 from typing import Any
@@ -11,8 +11,9 @@ from typing import Any
 from mgx_bisect.builders.build import ShellRecipe
 from mgx_bisect.cases.case import Repro
 from mgx_bisect.cases.files import File, sha256
+from mgx_bisect.cases.outside import is_script
 from mgx_bisect.cluster.parcels import Parcel
-from mgx_bisect.errors import BrokenEnvironmentError
+from mgx_bisect.errors import BadInputError, BrokenEnvironmentError
 from mgx_bisect.home import Home
 from mgx_bisect.lab import Job
 
@@ -26,20 +27,23 @@ class Luggage:
     case_root: Path  # what the names in `case` start from
     files: Mapping[str, Parcel]  # one each, so that editing a case does not send its model again
     named: Parcel  # the outside files that a shell command names
-    # Folders and compiled programs depend on what lies around them, so a worker needs its own.
+    # What a worker needs at the same path: folders and compiled programs, which depend on what lies
+    # around them, and files that are looked for by a path that cannot be rewritten.
     fixtures: Mapping[Path, str | None]
 
     @classmethod
     def pack(cls, job: Job, home: Home) -> "Luggage":
         repro, recipe = job.repro, job.order.recipe
+        _refuse_linked_folders(repro)
         root, own = _case_files(repro)
         outside = recipe.readable if isinstance(recipe, ShellRecipe) else ()
         outside = tuple(path for path in outside if path != repro.folder and path not in own)
         fixtures = {p: sha256(p) if p.is_file() else None for p in outside if _stays(p)}
         named = {_name(path): path for path in outside if path not in fixtures}
+        fixtures |= {path: sha256(path) for path in _out_of_reach(list(named.values()), repro)}
         return cls(
             job,
-            Parcel.of_files(f"the case {repro.name}", {str(p.relative_to(root)): p for p in own}),
+            _case_parcel(repro),
             root,
             {
                 name: Parcel.of_files(path.name, {path.name: path})
@@ -80,12 +84,16 @@ class Luggage:
             order = replace(order, recipe=ShellRecipe(**moved(vars(order.recipe), moves)))
         return replace(self.job, repro=repro, order=order), moves
 
+    def case_is_intact(self, unpacked: Job) -> bool:
+        return _case_parcel(unpacked.repro).key == self.case.key
+
     def _check_fixtures(self) -> None:
         for path, wanted in self.fixtures.items():
             if not path.exists() or (wanted and not (path.is_file() and sha256(path) == wanted)):
                 raise BrokenEnvironmentError(
-                    f"The command names {path}, which is missing or differs on the worker. Folders "
-                    "and compiled programs are not sent: install it there, or put it in a case."
+                    f"The command needs {path}, which is missing or differs on the worker. A "
+                    "folder, a compiled program, and a file that is named with ~, with a variable "
+                    "or in a script must be at the same path there. Copy it, or put it in a case."
                 )
 
 
@@ -96,6 +104,39 @@ def _case_files(repro: Repro) -> tuple[Path, list[Path]]:
         beside = [source, *source.parent.glob("*.h*")]
         paths += [Path(os.path.normpath(path)) for path in beside if path.is_file()]
     return Path(os.path.commonpath([repro.base, *(path.parent for path in paths)])), paths
+
+
+def _case_parcel(repro: Repro) -> Parcel:
+    root, own = _case_files(repro)
+    return Parcel.of_files(f"the case {repro.name}", {str(p.relative_to(root)): p for p in own})
+
+
+def _refuse_linked_folders(repro: Repro) -> None:
+    """What lies behind one is not part of the case, and its absence would pass for a failure."""
+    for path in repro.folder.rglob("*") if repro.folder else ():
+        hidden = any(part.startswith(".") for part in path.relative_to(repro.base).parts)
+        if path.is_symlink() and path.is_dir() and not hidden:
+            raise BadInputError(
+                f"{path} is a link to a folder, which is not sent to workers. Copy the folder into "
+                "the case, or list what the case needs of it under `files`."
+            )
+
+
+def _out_of_reach(files: Sequence[Path], repro: Repro) -> list[Path]:
+    """The files whose copies would not be found, since only the form's own text is rewritten."""
+    values = repro.form.model_dump()
+    scripts = {path: path.read_text(errors="replace") for path in files if is_script(path)}
+
+    def is_in(value: Any, path: Path) -> bool:
+        return bool(moved(value, {str(path): ""}) != value)
+
+    def is_found(path: Path) -> bool:
+        beside = [text for p, text in scripts.items() if p != path and p.parent == path.parent]
+        is_helper = path in scripts and any(path.stem in text for text in beside)
+        others = [text for p, text in scripts.items() if p != path]
+        return (is_helper or is_in(values, path)) and not is_in(others, path)
+
+    return [path for path in files if not is_found(path)]
 
 
 def _name(path: Path) -> str:

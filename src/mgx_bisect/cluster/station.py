@@ -12,7 +12,7 @@ from pathlib import Path
 from typing import Any
 
 from mgx_bisect.builders.build import Build, BuildError, Order
-from mgx_bisect.builders.kept import Entry, KeptBuilds
+from mgx_bisect.builders.kept import Entry, KeptBuilds, size_cap
 from mgx_bisect.builders.migraphx import open_build
 from mgx_bisect.builders.sandbox import Task
 from mgx_bisect.builders.toolchain import Toolchain
@@ -21,10 +21,10 @@ from mgx_bisect.cluster.errands import Errand, Greeting, LackingError, Report, S
 from mgx_bisect.cluster.likeness import Likeness
 from mgx_bisect.cluster.luggage import moved
 from mgx_bisect.cluster.parcels import Parcel, Piece
-from mgx_bisect.errors import BrokenEnvironmentError, CancelledError
+from mgx_bisect.errors import BadInputError, BrokenEnvironmentError, CancelledError
 from mgx_bisect.git import Repository
 from mgx_bisect.home import Home, remove_tree
-from mgx_bisect.lab import LocalLab
+from mgx_bisect.lab import Job, LocalLab
 from mgx_bisect.observations import Observation, Stage
 from mgx_bisect.text import digest, short
 
@@ -107,6 +107,7 @@ class Station:
     def greet(self, task: Task, visitor: Visitor, toolchain: Toolchain) -> Greeting:
         lab, likeness = self._visits(visitor)
         self.home.require_space()
+        size_cap()  # a bad setting shows now, and not in the middle of a probe
         lab.identity(toolchain, task)
         return Greeting(likeness(toolchain), lab.repository.received()[:_RECENT_COMMITS])
 
@@ -194,11 +195,24 @@ class Station:
                 build = open_build(Entry(folders[shipment.parcel.key], shipment.manifest, 0))
                 held.callback(_SHIPPED.reset, _SHIPPED.set(build))
             before = None if errand.wants_profile else lab.profile(job)
-            observation = lab.observe(job, task)
+            try:
+                observation = lab.observe(job, task)
+            finally:
+                self._require_intact(errand, job)
             profile = lab.profile(job)
         _outlast_shutdown(observation, task)
         output = moved(observation.output, {new: old for old, new in moves.items()})
         return Report(replace(observation, output=output), None if profile == before else profile)
+
+    def _require_intact(self, errand: Errand, job: Job) -> None:
+        """The client cannot see what a probe does to this copy, which later commands would get."""
+        if not errand.luggage.case_is_intact(job):
+            if entry := self._kept.find(errand.luggage.case.key):
+                remove_tree(entry.folder)
+            raise BadInputError(
+                f"The files of the case {job.repro.name} changed on a worker while it ran. "
+                "A case must not write to its own folder."
+            )
 
     def _lab(self, task: Task, errand: Errand) -> LocalLab:
         greeting = self.greet(task, errand.visitor, errand.luggage.job.order.toolchain)
