@@ -21,8 +21,9 @@ from mgx_bisect.home import Home
 from mgx_bisect.observations import Observation, Stage
 from mgx_bisect.reports.dashboard import write_dashboard
 from mgx_bisect.result import CommitInfo, Probe, Result
-from mgx_bisect.standing import Head, Mark, Origin, Outcome, Release, Sweep, Track
+from mgx_bisect.standing import Head, Origin, Outcome, Release, Sweep
 from mgx_bisect.store import Store
+from mgx_bisect.tracks import Mark, Track
 
 CASES, SWEEPS, CHANGES = 200, 1000, 10
 START, DAY = 1_700_000_000, 86_400

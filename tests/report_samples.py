@@ -4,17 +4,8 @@ import hashlib
 
 from mgx_bisect.observations import Observation, Stage
 from mgx_bisect.result import CommitInfo, Evidence, Probe, Result, Revision, Section, Settings
-from mgx_bisect.standing import (
-    Affected,
-    Change,
-    Head,
-    Mark,
-    Origin,
-    Problem,
-    Release,
-    Sweep,
-    Track,
-)
+from mgx_bisect.standing import Affected, Change, Head, Origin, Problem, Release, Sweep
+from mgx_bisect.tracks import Mark, Track
 
 WEB = "https://github.com/example/project"
 FAILURE = "what(): reshape: Shapes are not in standard layout"

@@ -11,7 +11,7 @@ from report_samples import FAILURE, HOSTILE, RESULTS, WEB, sha
 from mgx_bisect.reports import dashboard, formats, pictures, timeline, wording
 from mgx_bisect.reports.privacy import Censor
 from mgx_bisect.result import Result, Section, Settings
-from mgx_bisect.standing import Board, Stretch
+from mgx_bisect.standing import Board, Branch, Head, Release, Stretch
 from mgx_bisect.store import Store
 
 FORMATS = ["terminal", "markdown", "html", "junit", "json"]
@@ -64,7 +64,7 @@ def test_bad_input_is_named_and_leaves_the_output_as_it_was(cli, store, tmp_path
     assert "no run 9" in cli("report", 9, "-o", kept, code=2).err
     assert "markdown" in cli("report", "-f", "pdf", "-o", kept, code=2).err
     assert "both need stdout" in cli("report", "-f", "html", "--json", code=2).err
-    for path in (tmp_path, kept / "inside.md"):
+    for path in (tmp_path, kept / "inside.md", tmp_path / ("x" * 300)):
         assert f"Cannot write {path}" in cli("report", "-o", path, code=2).err
     assert kept.read_text() == "mine"
 
@@ -229,6 +229,13 @@ def test_the_range_narrows_with_each_probe_of_a_real_speed_case(cli, repo, store
     result = store.result()
     assert [step.doubt.commits for step in pictures.narrowing(result)][-1] == 1
     assert {point.probe.value for point in pictures.plot(result).points} == {100, 130}
+
+
+def test_a_release_that_is_the_first_head_is_marked():
+    head = Head(commit="b", time=0, date="2025-01-02", subject="")
+    releases = [Release(tag=f"v-{commit}", commit=commit, date="") for commit in "ab"]
+    branch = Branch(repository="", name="", heads=[head], releases=releases)
+    assert timeline.axis(branch, 1).tags == [(0, "v-b")]
 
 
 def test_a_restless_case_is_drawn_in_part_but_keeps_every_run():

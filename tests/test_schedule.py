@@ -93,6 +93,13 @@ def test_installing_a_cron_line_replaces_only_its_own(cli, stand_ins, tmp_path):
     assert table.read_bytes() == before
 
 
+def test_a_schedule_keeps_the_choice_of_gpus_and_says_that_it_drops_a_webhook(cli):
+    env = {"ROCR_VISIBLE_DEVICES": "1", "MGX_BISECT_WEBHOOK": "https://example.invalid/s3cr3t"}
+    done = cli("schedule", env=env, code=0)
+    assert "ROCR_VISIBLE_DEVICES=1" in done.out and "will post nothing" in done.err
+    assert "s3cr3t" not in done.out + done.err
+
+
 def test_installing_a_timer(cli, stand_ins, tmp_path):
     (tmp_path / "sweep.toml").write_text("budget = '6h'")
     cli("schedule", "--install", "--config", "sweep.toml", env=stand_ins, cwd=tmp_path, code=0)
@@ -110,6 +117,7 @@ def test_installing_a_timer(cli, stand_ins, tmp_path):
         (["--at", "25:00"], "24-hour clock"),
         (["--name", "../x"], "--name takes"),
         (["--config", "missing.toml"], "missing.toml is not there"),
+        (["cron", "--", "--cases", "nowhere"], "neither a folder nor a stored case"),
         (["cron", "--", "--brnch", "x"], "--brnch"),
         (["cron", "--", "--budget", "soon"], "with its unit"),
         (["cron", "--", "--branch", "a\n* * * * * b"], "control character"),

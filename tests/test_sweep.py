@@ -1,4 +1,5 @@
 import random
+import re
 from dataclasses import replace
 from itertools import pairwise
 
@@ -10,6 +11,7 @@ from sweeping import Nights, states, told
 from mgx_bisect.builders.toolchain import Builder, Toolchain
 from mgx_bisect.errors import BadInputError
 from mgx_bisect.lab import LocalLab
+from mgx_bisect.reports import formats
 from mgx_bisect.store import Store
 
 
@@ -85,6 +87,20 @@ def test_several_changes_in_one_night_are_told_apart(passing):
     summary = passing.sweep()
     assert (told(summary), summary.exit_code) == ([("builds-again", mended)], 0)
     assert summary.branches[0].cases[0].culprit == commits[3]
+
+    store = Store(passing.home)
+    for culprit, headline, sides in [
+        (commits[1], "broke", ["fails", "passes"]),
+        (commits[3], "changed the failure of", ["fails", "fails differently"]),
+        (unbuildable, "broke the build of", ["does not build", "builds"]),
+        (mended, "fixed the build of", ["does not build", "builds"]),
+    ]:
+        [result] = [store.result(row.id) for row in store.runs() if row.culprit == culprit]
+        report = formats.render(result, store, "markdown")
+        assert report.startswith(f"## {culprit[:10]} {headline} `conv`")
+        assert re.findall(r"\*\*(.+)\*\* .*:\n", report) == sides
+        page = formats.render(result, store, "html")
+        assert re.findall(r"<figcaption>.*?</svg>(.*?)</span>", page) == sides
 
 
 def test_a_break_among_unbuildable_commits_names_no_culprit(passing):
@@ -226,6 +242,30 @@ def test_a_head_that_is_gone_from_the_clone(passing):
     passing.repo.git("reflog", "expire", "--expire=now", "--all")
     passing.repo.git("gc", "-q", "--prune=now")
     assert told(passing.sweep()) == [("broke", broke)]
+
+
+def test_the_default_branch_has_one_history_by_its_name(passing):
+    passing.repo.git("branch", "-m", "main")
+    passing.sweep(branches=())
+    [broke] = passing.add("layout")
+    assert told(passing.sweep(branches="main")) == [("broke", broke)]
+    assert told(passing.sweep(branches=())) == []
+
+
+def test_a_clone_is_swept_at_what_it_fetched(nights, tmp_path):
+    [first] = nights.add("pass")
+    clone = str(tmp_path / "clone")
+    nights.repo.git("clone", "-q", ".", clone)
+    nights.sweep(repo=clone, branches=())
+    [broke] = nights.add("layout")
+    nights.repo.git("-C", clone, "fetch", "-q")
+    nights.repo.git("-C", clone, "tag", "develop", first)
+    assert told(nights.sweep(repo=clone)) == [("broke", broke)]
+
+    nights.repo.git("-C", clone, "merge", "-q", "origin/develop")
+    nights.repo.git("-C", clone, "revert", "--no-edit", "HEAD")
+    fixed = nights.repo.git("-C", clone, "rev-parse", "HEAD")
+    assert told(nights.sweep(repo=clone)) == [("fixed", fixed)]
 
 
 def test_a_failed_fetch_loses_nothing(nights, tmp_path):

@@ -69,6 +69,36 @@ def test_each_channel_hears_of_each_change_once_and_in_order(nights, hook, tmp_p
     assert [(each["culprit"], len(each["cases"])) for each in changes] == [(broke, 2), (fixed, 2)]
 
 
+def test_changes_that_waited_are_not_merged_across_sweeps(nights, hook, tmp_path):
+    nights.add("pass")
+    nights.sweep()
+    for code, hook.answer in [(1, 500), (0, 500), (1, 200)]:
+        nights.case("conv", before=f"exit {code};")
+        nights.sweep(webhook=hook.url)
+    assert [text.split()[0] for text in hook.received] == ["Failing", "Fixed", "Failing"]
+
+
+def test_a_cases_last_change_is_told_last(nights, cli):
+    nights.case("add", file="other")
+    nights.repo.commit({"state": "layout", "other": "pass", "n": "0"})
+    nights.sweep()
+    fixed = nights.repo.commit({"state": "pass"})
+    broke = nights.repo.commit({"state": "stride", "other": "stride"})
+    summary = nights.sweep()
+    assert told(summary) == [("fixed", fixed), ("broke", broke)]
+    assert f"mgx-bisect report {summary.changes[1].cases[0].run}\n" in cli("status").out
+
+
+def test_a_printed_token_stays_out_of_the_progress_lines_and_the_pages(nights, cli):
+    nights.case("conv", before="grep -q pass built || { echo error: $MY_TOKEN is bad; exit 1; };")
+    for state in ("pass", "layout"):
+        nights.add(state)
+        done = cli("sweep", *nights.flags, env={"MY_TOKEN": "hunter-hunter"})
+    assert "REDACTED is bad" in done.err and "hunter" not in done.out + done.err
+    pages = "".join(path.read_text() for path in nights.home.data.glob("dashboard/**/*.html"))
+    assert "Counted as the failure: exit 1: error: REDACTED" in pages and "hunter" not in pages
+
+
 def test_secrets_reach_no_log_or_report(nights, hook, cli):
     nights.case("conv", before="env;")
     hook.answer, shown = 403, ""
@@ -134,6 +164,11 @@ def test_settings_come_from_the_file_then_the_environment_then_flags(tmp_path, m
     assert settings.webhook.get_secret_value() == "https://example.invalid/env"
 
 
+def test_a_gpus_index_needs_no_quotes(tmp_path):
+    (tmp_path / "sweep.toml").write_text("gpus = [0, 'gfx942']")
+    assert load(tmp_path / "sweep.toml", {}).gpus == ("0", "gfx942")
+
+
 @pytest.mark.parametrize(
     ("text", "message"),
     [
@@ -143,6 +178,7 @@ def test_settings_come_from_the_file_then_the_environment_then_flags(tmp_path, m
         ("version = 2", "'version'"),
         ("targets = 'cpu'", "'host' or 'gpu'"),
         (f"webhook = 'ftp://example.invalid/{SECRET}'", "http or https URL"),
+        (f"webhook = 'https://example.invalid/{SECRET}\nrepo = 'x'", "not valid TOML.*line 1"),
         ("", "no settings in it"),
     ],
 )

@@ -4,12 +4,9 @@ Programs read this, and old stores must keep opening: add fields, with defaults,
 Times are seconds since 1970.
 """
 
-from bisect import bisect_left
 from collections.abc import Iterable, Sequence
 from datetime import datetime
 from enum import StrEnum
-from itertools import accumulate
-from typing import ClassVar
 
 from pydantic import BaseModel
 
@@ -78,6 +75,7 @@ class Change(BaseModel):
     """One finding, with all the cases that have it in common."""
 
     id: int = 0  # the same however often it is delivered
+    sweep: int = 0  # the number of the one that found it
     repository: str
     branch: str
     head: str
@@ -93,6 +91,12 @@ class Change(BaseModel):
     @staticmethod
     def of(group: Sequence["Change"]) -> "Change":
         return group[0].model_copy(update={"cases": [c for each in group for c in each.cases]})
+
+    @property
+    def evidence(self) -> str:
+        """The command that shows it, if it was bisected."""
+        run = next((each.run for each in self.cases if each.run), None)
+        return f"Details: mgx-bisect report {run}" if run else ""
 
     @property
     def summary(self) -> str:
@@ -118,11 +122,15 @@ _HEADINGS = {
 
 
 def together(changes: Iterable[Change]) -> list[list[Change]]:
-    """Groups of changes that are of one kind and have one cause, in the order they were found."""
+    """Groups of changes that are of one kind and have one cause, in the order they happened."""
     groups: dict[str, list[Change]] = {}
+    changed_before = set()
     for change in changes:
         key = change.model_dump_json(exclude={"id", "cases", "head", "commit"})
         groups.setdefault(key, []).append(change)
+        if (case := (change.branch, change.cases[0].label)) in changed_before:
+            groups[key] = groups.pop(key)  # another case may have begun the group too early
+        changed_before.add(case)
     return list(groups.values())
 
 
@@ -178,23 +186,6 @@ class Branch(BaseModel):
     releases: list[Release] = []  # the oldest first
     cases: list[Standing] = []  # the most pressing first
 
-    @staticmethod
-    def of(
-        tracks: Sequence["Track"], heads: list[Head], releases: list[Release], sweep: int
-    ) -> "Branch":
-        times, order = [head.time for head in heads], list(State)
-        cases = [track.standing(times, sweep) for track in tracks]
-        dates = list(accumulate((seconds(head.date) for head in heads), max))
-        for release in releases:
-            release.position = bisect_left(dates, seconds(release.date))
-        return Branch(
-            repository=tracks[0].repository,
-            name=tracks[0].branch,
-            heads=heads,
-            releases=releases,
-            cases=sorted(cases, key=lambda each: (order.index(each.state), each.label)),
-        )
-
 
 def seconds(date: str) -> float:
     return datetime.fromisoformat(date).timestamp()
@@ -224,90 +215,3 @@ class Board(BaseModel):
     sweep: Sweep | None = None  # the latest
     changes: list[Change] = []  # those that it found
     branches: list[Branch] = []
-
-
-class Mark(BaseModel):
-    """The start of a stretch, by its head's time, which holds still when the past is filled in."""
-
-    time: float
-    outcome: Outcome
-    culprit: str | None = None
-    run: int | None = None
-
-
-class Footing(BaseModel):
-    """What a case did at the last commit where it could be tested."""
-
-    commit: str
-    outcome: Outcome
-    origin: Origin
-    fails: int = 0  # runs since it began to fail
-    passes: int = 0
-    streak: int = 0  # of a flaky case: its latest passes in a row or, if negative, its failures
-
-
-class Pace(BaseModel):
-    """What a measured case is compared with."""
-
-    fast: str  # the best commit since it last passed; staying put, it lets a slow creep show
-    slow: str | None = None  # where it was last seen to be too slow, unless it has recovered
-    origin: Origin
-    reason: str = ""
-
-
-class Track(Subject):
-    """All that is remembered of a case on a branch from one sweep to the next."""
-
-    NAMING: ClassVar[set[str]] = {"repository", "branch", "case", "target", "arch"}
-
-    repository: str
-    branch: str
-    folder: str
-    head: str = ""
-    time: float = 0.0  # that head's
-    conditions: str = ""  # a key for the case and the toolchain that it was swept with
-    outcome: Outcome = Outcome.UNTESTABLE
-    reason: str = ""
-    origin: Origin = Origin(since=0)
-    footing: Footing | None = None
-    pace: Pace | None = None
-    failed_at: str | None = None  # the last commit where it was seen to fail
-    passed_at: str | None = None
-    news: State | None = None  # shown in place of the plain state, until the next sweep
-    news_of: int = 0  # that sweep's number
-    marks: list[Mark] = []
-    oldest: str = ""  # the first mark's commit
-    releases: dict[str, Outcome] = {}
-    problem: str = ""  # why the last sweep could not try it
-    retired: bool = False
-
-    @property
-    def key(self) -> str:
-        return self.model_dump_json(include=self.NAMING)
-
-    def standing(self, times: Sequence[float], sweep: int) -> Standing:
-        """For display, given the times of the branch's heads and the latest sweep's number."""
-        starts = [bisect_left(times, mark.time) for mark in self.marks]
-        ends = [*starts[1:], bisect_left(times, self.time) + 1]
-        history = [
-            Stretch(first=i, last=j - 1, outcome=mark.outcome, culprit=mark.culprit, run=mark.run)
-            for mark, i, j in zip(self.marks, starts, ends, strict=False)
-            if i < j
-        ]
-        state = (self.news_of == sweep and self.news) or _PLAIN_STATES[self.outcome]
-        return Standing(
-            **self.model_dump(include={"case", "target", "arch", "head", "releases"}),
-            **dict(self.origin),
-            state=State.UNTESTABLE if self.problem else state,
-            reason=self.problem or self.reason,
-            history=history,
-        )
-
-
-_PLAIN_STATES = {
-    Outcome.PASSING: State.PASSING,
-    Outcome.FAILING: State.KNOWN_FAILING,
-    Outcome.FLAKY: State.FLAKY,
-    Outcome.UNBUILDABLE: State.UNTESTABLE,
-    Outcome.UNTESTABLE: State.UNTESTABLE,
-}

@@ -14,7 +14,8 @@ from mgx_bisect.errors import BadInputError, BrokenEnvironmentError
 from mgx_bisect.home import Home, lock
 from mgx_bisect.observations import Observation, Stage
 from mgx_bisect.result import Result
-from mgx_bisect.standing import Board, Branch, Change, Head, Release, Sweep, Track, together
+from mgx_bisect.standing import Board, Change, Head, Release, Sweep, together
+from mgx_bisect.tracks import Track, branch_of
 
 # The store's format version is the number of these that have been applied. Only ever append.
 _MIGRATIONS = [
@@ -207,10 +208,12 @@ class Store:
                 )
 
     def _changes(self, where: str, *values: object) -> list[Change]:
-        rows = self._query(f"SELECT id, change FROM changes WHERE {where} ORDER BY id", *values)
+        rows = self._query(
+            f"SELECT id, sweep, change FROM changes WHERE {where} ORDER BY id", *values
+        )
         return [
-            Change.model_validate_json(text).model_copy(update={"id": number})
-            for number, text in rows
+            Change.model_validate_json(text).model_copy(update={"id": number, "sweep": sweep})
+            for number, sweep, text in rows
         ]
 
     def undelivered(self, channel: str) -> list[Change]:
@@ -227,7 +230,7 @@ class Store:
             return Board()
         tracks = [track for track in self.tracks() if not track.retired]
         branches = [
-            Branch.of(
+            branch_of(
                 [track for track in tracks if (track.repository, track.branch) == place],
                 self.heads(*place),
                 self.releases(place[0]),

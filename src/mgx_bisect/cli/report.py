@@ -62,7 +62,7 @@ def report(
     store = Store(Home.find())
     result = store.result(run)
     if output:
-        _write(output, formats.render(result, store, chosen))
+        _write(output.expanduser(), formats.render(result, store, chosen))
         print(f"Wrote {output}", file=sys.stderr)
     if as_json or not (output or chosen == "terminal"):
         # As bytes: HTML and XML say that they are UTF-8, whatever the locale is.
@@ -75,9 +75,9 @@ def report(
 
 def _write(path: Path, content: str) -> None:
     try:
-        path.expanduser().parent.mkdir(parents=True, exist_ok=True)
-        path.expanduser().write_text(content, encoding="utf-8")
-    except (IsADirectoryError, NotADirectoryError, FileExistsError, PermissionError) as error:
+        path.parent.mkdir(parents=True, exist_ok=True)
+        path.write_text(content, encoding="utf-8")
+    except OSError as error:
         raise BadInputError(
-            f"Cannot write {path}: {error.strerror}. Give --output the path of a file."
+            f"Cannot write {path}: {error.strerror}. Give --output another path."
         ) from error

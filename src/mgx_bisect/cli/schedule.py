@@ -14,6 +14,8 @@ from mgx_bisect.errors import BadInputError
 _VARIABLES = (
     *("PATH", "DOCKER_HOST", "DOCKER_CONTEXT", "XDG_DATA_HOME", "XDG_CACHE_HOME"),
     *("MGX_BISECT_HOME", "MGX_BISECT_BASE_IMAGE", "MGX_BISECT_CACHE_GB", "MGX_BISECT_COMPILE_JOBS"),
+    *("MGX_BISECT_BUILD_TIMEOUT", "MGX_BISECT_NETWORK", "SSL_CERT_FILE", "ROCM_PATH"),
+    *("HSA_OVERRIDE_GFX_VERSION", "ROCR_VISIBLE_DEVICES", "HIP_VISIBLE_DEVICES"),
 )
 
 
@@ -41,7 +43,7 @@ def schedule(
     if install and kind == "github":
         raise BadInputError("A workflow is not installed. Save it under .github/workflows/.")
     arguments = [*(["--config", str(config)] if config else []), *(flags or ())]
-    _check(context, arguments)
+    _check(context, arguments, runs_here=kind != "github")
     plan = forms.Schedule(
         name,
         *forms.time_of_day(at),
@@ -67,9 +69,11 @@ def schedule(
         print("\n".join(f"# {file}\n{text}" for file, text in forms.units(plan).items()), end="")
 
 
-def _check(context: typer.Context, arguments: list[str]) -> None:
+def _check(context: typer.Context, arguments: list[str], runs_here: bool) -> None:
     """Find a mistake now, rather than at night."""
     from mgx_bisect.cli import options
+    from mgx_bisect.home import Home
+    from mgx_bisect.sweep.plan import case_folders
     from mgx_bisect.sweep.settings import WEBHOOK_VARIABLE, load
 
     root: Any = context.find_root()
@@ -80,4 +84,13 @@ def _check(context: typer.Context, arguments: list[str]) -> None:
             "A schedule is not a safe place for a webhook's URL. "
             f"Put it in the settings file or, on GitHub, in the secret {WEBHOOK_VARIABLE}."
         )
-    load(Path(given["config"]) if "config" in given else None, given)
+    from_variable = os.environ.pop(WEBHOOK_VARIABLE, "")
+    settings = load(Path(given["config"]) if "config" in given else None, given)
+    if runs_here:
+        case_folders(settings, Home.find())
+        if from_variable and not settings.webhook:
+            print(
+                f"Warning: a schedule does not keep {WEBHOOK_VARIABLE}, so it will post nothing. "
+                "Put `webhook` in the settings file.",
+                file=sys.stderr,
+            )

@@ -130,9 +130,9 @@ class _Writer:
             role = wording.role(self.result, each).capitalize()
             yield (
                 f"{self._prose(role)} {self._commit(each.commit)} "
-                f"**{wording.VERDICTS[each.verdict]}** ({self._prose(each.ending)}):"
+                f"**{wording.verdict(self.result, each)}** ({self._prose(each.ending)}):"
             )
-            telling = wording.telling_text(self.result, each.commit)
+            telling = wording.telling_text(self.result, each)
             yield _fence(wording.abridge(each.output, self.room, telling) or "(no output)", "text")
 
     def _probes(self) -> str:
@@ -141,6 +141,7 @@ class _Writer:
             how = [wording.runs_of(probe), duration(probe.build_seconds + probe.run_seconds)]
             how += [self._prose(probe.purpose), "" if probe.exact else "partial build"]
             reason = "" if probe.verdict.testable else f" {self._value(probe.reason)}"
-            verdict = f"**{wording.VERDICTS[probe.verdict]}** ({', '.join(filter(None, how))})"
+            did = wording.verdict(self.result, probe)
+            verdict = f"**{did}** ({', '.join(filter(None, how))})"
             rows.append(f"{self._commit(probe.commit)} {verdict}{reason}")
         return _folded(f"Probes ({len(rows):,})", self._list(rows))

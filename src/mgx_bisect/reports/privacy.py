@@ -8,6 +8,7 @@ from typing import Any, TypeVar
 from pydantic import BaseModel
 
 from mgx_bisect.git import without_credentials
+from mgx_bisect.observations import Verdict
 from mgx_bisect.result import Result
 from mgx_bisect.standing import Stretch
 from mgx_bisect.text import plain
@@ -57,10 +58,14 @@ class Censor:
         if _SHA.fullmatch(text):
             return text
         text = _REORDERING.sub("", plain(text))
-        for secret in self._secrets:
-            text = text.replace(secret, _HIDDEN)
+        text = self._without_secrets(text)
         for pattern, label in self._files:
             text = pattern.sub(label, text)
+        return text
+
+    def _without_secrets(self, text: str) -> str:
+        for secret in self._secrets:
+            text = text.replace(secret, _HIDDEN)
         text = without_credentials(text) if "@" in text else text
         lower = text.lower()
         if not any(hint in lower for hint in _HINTS):
@@ -70,7 +75,19 @@ class Censor:
     def model(self, model: Model) -> Model:
         if type(model) is Stretch:  # most of a board, and it holds no text
             return model
-        return model.model_copy(update={name: self._within(value) for name, value in model})
+        values = {name: self._within(value) for name, value in model}
+        if isinstance(model, Result) and (line := self._in_place_of_signature(model)):
+            values["signature"] = line
+        return model.model_copy(update=values)
+
+    def _in_place_of_signature(self, result: Result) -> str:
+        """A learned signature respaces the lines that it quotes, which disguises a secret there."""
+        failures = [each for each in result.evidence if each.verdict is Verdict.BAD]
+        reasons = [each.reason for each in result.probes if each.verdict is Verdict.BAD]
+        printed = plain("\n".join([*reasons, *(each.output for each in failures)]))
+        if '"' not in result.signature or self._without_secrets(printed) == printed:
+            return ""
+        return self.text(next(filter(None, reasons), _HIDDEN))
 
     def _within(self, value: Any) -> Any:
         if isinstance(value, BaseModel):

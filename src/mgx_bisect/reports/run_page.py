@@ -45,7 +45,7 @@ def _logs(result: Result, store: Store, censor: Censor) -> dict[str, tuple[str, 
             seen = store.observation(probe.observation)
             # Censored before it is cut, or half of a secret could be left.
             output = censor.text(seen.output).strip("\n")
-            telling = wording.telling_text(result, probe.commit)
+            telling = wording.telling_text(result, probe)
             ending = f"{seen.stage}: {seen.ending}"
             logs[probe.commit] = (ending, wording.abridge(output, room, telling))
     return logs

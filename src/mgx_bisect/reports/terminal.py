@@ -1,5 +1,6 @@
 """A result for the terminal. Users' text goes in as `Text`, never as markup."""
 
+from functools import cache
 from io import StringIO
 
 from rich.console import Console, Group, RenderableType
@@ -11,14 +12,16 @@ from mgx_bisect.observations import Verdict
 from mgx_bisect.reports.privacy import Censor
 from mgx_bisect.reports.wording import basis
 from mgx_bisect.result import Evidence, Result
-from mgx_bisect.text import plain, short
+from mgx_bisect.text import short
 
 _MOST_FILES = 15
 _SIDE_BY_SIDE_WIDTH = 120
+_censor = cache(Censor)
 
 
 def text(content: object, style: str = "") -> Text:
-    return Text(plain(str(content)), style)
+    """Fit for a terminal, and for the log that a scheduled sweep's terminal is."""
+    return Text(_censor().text(str(content)), style)
 
 
 def verdict_text(verdict: Verdict) -> Text:

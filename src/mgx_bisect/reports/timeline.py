@@ -3,7 +3,7 @@
 from dataclasses import dataclass
 from itertools import pairwise
 
-from mgx_bisect.standing import Branch, Head, Outcome, Stretch
+from mgx_bisect.standing import Branch, Head, Outcome, Release, Stretch
 
 # More than a row has pixels to show. A case that changes every night would else slow the page.
 MOST_BARS = 100
@@ -53,6 +53,12 @@ def windows(branches: list[Branch]) -> list[int]:
     return [*(window for window in _WINDOWS if window < most), most]
 
 
+def marked(branch: Branch) -> list[Release]:
+    """Those that have a place. Any other is older than every head, by any length of time."""
+    first = [head.commit for head in branch.heads[:1]]
+    return [each for each in branch.releases if each.position or each.commit in first]
+
+
 def axis(branch: Branch, window: int) -> Axis:
     shown = branch.heads[-window:]
     if not shown:
@@ -60,10 +66,9 @@ def axis(branch: Branch, window: int) -> Axis:
     picked = sorted({0, len(shown) // 2, len(shown) - 1})
     heads = [((i + 0.5) / len(shown), shown[i]) for i in picked]
     tags: list[tuple[float, str]] = []
-    # One at position 0 is older than every head, by any length of time.
-    for release in reversed(branch.releases):
+    for release in reversed(marked(branch)):
         x = 1 - (len(branch.heads) - release.position) / len(shown)
-        if x >= 0 and release.position and (not tags or tags[-1][0] - x >= _UPRIGHT):
+        if x >= 0 and (not tags or tags[-1][0] - x >= _UPRIGHT):
             tags.append((x, release.tag))
     crowded = any(right - left < _LYING for (right, _), (left, _) in pairwise(tags))
     return Axis(window, heads, tags, crowded)

@@ -1,5 +1,6 @@
 """What every form of a report says, in the same words."""
 
+from dataclasses import dataclass
 from datetime import UTC, datetime
 
 from mgx_bisect.bisect.answers import Direction, Status
@@ -18,10 +19,48 @@ VERDICTS = {
     Verdict.UNSETTLED: "unsettled",
 }
 
+# A sweep's searches are not all between passing and failing. These signatures tell the others.
+BUILD_FAILS = "the build fails"
+CANNOT_BE_TESTED = "the case cannot be tested"
+# How the reason starts at a commit that counts as good because it fails in another way.
+ANOTHER_FAILURE = "another failure"
+
+
+@dataclass(frozen=True)
+class _Words:
+    begins: str = "broke"
+    ends: str = "fixed"
+    good: str = VERDICTS[Verdict.GOOD]
+    bad: str = VERDICTS[Verdict.BAD]
+
+
+_WORDS = {
+    BUILD_FAILS: _Words("broke the build of", "fixed the build of", "builds", "does not build"),
+    CANNOT_BE_TESTED: _Words("blocked testing", "unblocked testing", "testable", "untestable"),
+}
+
+
+def seen_as(result: Result, side: Probe | Evidence) -> Verdict:
+    """What a commit did, where its verdict says only which side of the search it is on."""
+    other = _reason(result, side).startswith(ANOTHER_FAILURE)
+    return Verdict.DIFFERENT_FAILURE if other and side.verdict is Verdict.GOOD else side.verdict
+
+
+def verdict(result: Result, side: Probe | Evidence) -> str:
+    words = _WORDS.get(result.signature, _Words())
+    return (VERDICTS | {Verdict.GOOD: words.good, Verdict.BAD: words.bad})[seen_as(result, side)]
+
+
+def _change(result: Result) -> str:
+    if any(seen_as(result, each) is not each.verdict for each in result.evidence):
+        return "changed the failure of"
+    words = _WORDS.get(result.signature, _Words())
+    return words.ends if result.direction is Direction.FIX else words.begins
+
 
 def headline(result: Result) -> str:
     """The answer, up to where the case's name follows."""
-    change = "fixed" if result.direction is Direction.FIX else "broke"
+    change = _change(result)
     if result.culprit:
         return f"{short(result.culprit)} {change}"
     if result.status is Status.AMBIGUOUS:
@@ -115,7 +154,12 @@ def abridge(output: str, most: int, telling: str = "") -> str:
     return "".join(pieces)
 
 
-def telling_text(result: Result, commit: str) -> str:
+def _reason(result: Result, side: Probe | Evidence) -> str:
+    probes = [side] if isinstance(side, Probe) else result.probes
+    return next((probe.reason for probe in probes if probe.commit == side.commit), "")
+
+
+def telling_text(result: Result, side: Probe | Evidence) -> str:
     """A piece of the line that decided a commit's verdict. A reason may begin with the ending."""
-    reason = next((probe.reason for probe in result.probes if probe.commit == commit), "")
+    reason = _reason(result, side)
     return (reason.partition(": ")[2].strip() or reason)[:60]

@@ -4,8 +4,9 @@ import time
 from dataclasses import dataclass
 
 from mgx_bisect.result import Result
-from mgx_bisect.standing import Affected, Change, Kind, Origin, Outcome, Track, seconds
+from mgx_bisect.standing import Affected, Change, Kind, Origin, Outcome, seconds
 from mgx_bisect.sweep.reading import Reading
+from mgx_bisect.tracks import Track
 
 _ALARMING = (Kind.BROKE, Kind.FLAKY, Kind.FAILS_DIFFERENTLY)
 
@@ -16,9 +17,7 @@ class Finding:
     at: Reading  # the first commit known to do the new thing
     why: str = ""  # there is no culprit
     result: Result | None = None
-    by_commit: bool = (
-        False  # whether the history is to blame, even if no one commit was singled out
-    )
+    by_commit: bool = False  # the history is to blame, even if no one commit was singled out
     before: str | None = None  # the last commit known not to do the new thing
 
     @property

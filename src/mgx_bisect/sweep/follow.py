@@ -2,20 +2,13 @@
 
 from dataclasses import dataclass, field, replace
 
-from mgx_bisect.standing import (
-    Footing,
-    Head,
-    Kind,
-    Mark,
-    Outcome,
-    State,
-    Track,
-)
+from mgx_bisect.standing import Head, Kind, Outcome, State
 from mgx_bisect.sweep.findings import Finding, kind_of, not_a_commit, origin_of
 from mgx_bisect.sweep.pace import Stopwatch
 from mgx_bisect.sweep.reading import FAILURES_TO_LEARN, Reading, beyond_luck, streak_with
 from mgx_bisect.sweep.tracing import OverturnedError, Tracer
 from mgx_bisect.text import count, short
+from mgx_bisect.tracks import Footing, Mark, Track
 
 _ATTEMPTS = 3
 _NEWS = {

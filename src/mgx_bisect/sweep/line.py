@@ -6,7 +6,7 @@ from dataclasses import dataclass
 from mgx_bisect.result import Settings
 from mgx_bisect.revisions import Resolver
 from mgx_bisect.runs.watcher import Watcher
-from mgx_bisect.standing import Change, Head, Release, Track
+from mgx_bisect.standing import Change, Head, Release
 from mgx_bisect.sweep import past
 from mgx_bisect.sweep.findings import change_of
 from mgx_bisect.sweep.follow import Advance
@@ -14,6 +14,7 @@ from mgx_bisect.sweep.reading import Reader, StaleError
 from mgx_bisect.sweep.sharing import SweptExperiment
 from mgx_bisect.sweep.tracing import Tracer
 from mgx_bisect.text import digest
+from mgx_bisect.tracks import Track
 
 _ONLY_HINTS = {"bad", "note", "suspects", "watch"}
 

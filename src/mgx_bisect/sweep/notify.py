@@ -53,8 +53,7 @@ def message(change: Change) -> str:
             f"{change.culprit} by {commit.author}",
             commit.pull_request_url or commit.url or "",
         ]
-    first = change.cases[0]
-    lines += [first.reason, f"Details: mgx-bisect report {first.run}" if first.run else ""]
+    lines += [change.cases[0].reason, change.evidence]
     return "\n".join(filter(None, lines))[:_LONGEST_MESSAGE]
 
 

@@ -10,6 +10,7 @@ from mgx_bisect.cases.form import Form
 from mgx_bisect.cases.judge import Judge
 from mgx_bisect.cases.signature import Signature, learn
 from mgx_bisect.observations import Observation, Observations, Tallies, Tally, Verdict
+from mgx_bisect.reports.wording import ANOTHER_FAILURE
 from mgx_bisect.standing import Outcome
 from mgx_bisect.sweep.sharing import FAILED_BUILDS_TO_BELIEVE
 from mgx_bisect.text import plain
@@ -109,7 +110,7 @@ class FailsSo(_Derived):
         bad = [o for o in observations if any(map(self._counts, failures_among(self.base, [o])))]
         others = tally.passes + tally.fails - len(bad)
         if not bad:
-            return Tally(Verdict.GOOD, others, 0, f"another failure, {tally.reason}", tally.shown)
+            return Tally(Verdict.GOOD, others, 0, f"{ANOTHER_FAILURE}, {tally.reason}", tally.shown)
         return replace(self.base.tally(bad[:1] * 2), passes=max(others, 0), fails=len(bad))
 
 

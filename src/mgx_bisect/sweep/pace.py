@@ -9,10 +9,11 @@ from mgx_bisect.bisect.answers import Concluded, Direction, Need, Question
 from mgx_bisect.bisect.graph import Graph
 from mgx_bisect.cases.speed import Measured, Metric
 from mgx_bisect.observations import Observation, Verdict
-from mgx_bisect.standing import Kind, Outcome, Pace
+from mgx_bisect.standing import Kind, Outcome
 from mgx_bisect.sweep.findings import Finding, not_a_commit, origin_of
 from mgx_bisect.sweep.reading import Reader, Reading
 from mgx_bisect.sweep.tracing import Tracer
+from mgx_bisect.tracks import Pace
 
 
 @dataclass(frozen=True)

@@ -6,13 +6,14 @@ from collections.abc import Iterator
 from mgx_bisect.git import Repository
 from mgx_bisect.revisions import OLDEST_SUPPORTED
 from mgx_bisect.runs.outcome import commit_details
-from mgx_bisect.standing import Change, Head, Mark, Outcome, Release, Track, seconds
+from mgx_bisect.standing import Change, Head, Outcome, Release, seconds
 from mgx_bisect.store import Store
 from mgx_bisect.sweep.findings import change_of, origin_of
 from mgx_bisect.sweep.follow import Advance
 from mgx_bisect.sweep.pace import Stopwatch
 from mgx_bisect.sweep.reading import Reader, Reading
 from mgx_bisect.sweep.tracing import Tracer
+from mgx_bisect.tracks import Mark, Track
 
 _ROCM_RELEASE = re.compile(r"(?:rocm|therock)-\d+(?:\.\d+)+")
 _ANY_RELEASE = re.compile(r".*\d.*")

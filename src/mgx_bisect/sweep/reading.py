@@ -8,9 +8,10 @@ from mgx_bisect.builders.sandbox import Task
 from mgx_bisect.cases.checks import Checked
 from mgx_bisect.observations import Observation, Tally
 from mgx_bisect.runs.watcher import Watcher
-from mgx_bisect.standing import Footing, Outcome
+from mgx_bisect.standing import Outcome
 from mgx_bisect.sweep.oracles import Failure, any_failure, failures_among, outcome_of
 from mgx_bisect.sweep.sharing import SweptExperiment
+from mgx_bisect.tracks import Footing
 
 # Enough to see what varies in a failure. One that does not come so often is too rare to bisect.
 FAILURES_TO_LEARN = 3

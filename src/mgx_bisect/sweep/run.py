@@ -22,14 +22,15 @@ from mgx_bisect.runs.repros import choose_repro
 from mgx_bisect.runs.run import LabFactory, prepare
 from mgx_bisect.runs.setup import make_experiment
 from mgx_bisect.runs.watcher import Watcher
-from mgx_bisect.standing import Board, Head, Problem, Sweep, Track
+from mgx_bisect.standing import Board, Head, Problem, Sweep
 from mgx_bisect.store import Store
-from mgx_bisect.sweep import notify, past, plan
+from mgx_bisect.sweep import branches, notify, past, plan
 from mgx_bisect.sweep.line import Line
 from mgx_bisect.sweep.settings import SweepSettings
 from mgx_bisect.sweep.sharing import Budget, OutOfTimeError, Shared, SweptExperiment
 from mgx_bisect.sweep.tracing import OverturnedError, PostponedError
 from mgx_bisect.text import short
+from mgx_bisect.tracks import Track
 
 
 class Summary(Board):
@@ -106,11 +107,10 @@ class _Work:
         # A mistake that concerns the whole sweep ends it before it counts as one.
         with self._noting(only=BrokenEnvironmentError):
             repository = self._open()
-            resolver = Resolver(repository, refreshed=True)
-            heads = self._heads(repository, resolver)
+            heads, resolver = self._heads(repository), Resolver(repository, refreshed=True)
             since = resolver.resolve(self._settings.since)[0] if self._settings.since else None
-            self._store.save_sweep(self._record)
             lines = self._lines(repository, folders, heads)
+            self._store.save_sweep(self._record)
             try:
                 self._sweep(repository, lines, since)
             except OutOfTimeError:
@@ -145,11 +145,13 @@ class _Work:
             self._watcher.working("", None)
         return repository
 
-    def _heads(self, repository: Repository, resolver: Resolver) -> dict[str, Head]:
+    def _heads(self, repository: Repository) -> dict[str, Head]:
         heads = {}
-        for branch in dict.fromkeys(self._settings.branches or [repository.mainline]):
+        for branch in dict.fromkeys(self._settings.branches or [branches.main_branch(repository)]):
             with self._noting():
-                heads[branch] = head = self._head(repository, branch, resolver.resolve(branch)[0])
+                heads[branch] = head = self._head(
+                    repository, branch, branches.tip(repository, branch)
+                )
                 self._watcher.say(f"{branch} is at {short(head.commit)} {head.subject}")
         if not heads and (last := self._record.problems[-1]).exit_code == BadInputError.exit_code:
             raise BadInputError(last.message)
@@ -194,10 +196,8 @@ class _Work:
         head: Head,
         known: dict[str, Track],
     ) -> Line:
-        repro, lab = (
-            choose_repro(settings, self._store.home),
-            self._lab(self._store.home, repository),
-        )
+        home = self._store.home
+        repro, lab = choose_repro(settings, home), self._lab(home, repository)
         made = make_experiment(settings, repro, repository, lab, self._store)
         # Both sides of a comparison get the head's ROCm, so that a new one is blamed on no commit.
         held = made.holding(rocm_of(repository, head.commit)) if made.follows else made

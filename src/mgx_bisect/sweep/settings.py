@@ -2,6 +2,7 @@
 
 import os
 import re
+import tomllib
 from collections.abc import Mapping
 from datetime import date
 from pathlib import Path
@@ -34,11 +35,12 @@ def _seconds(span: object) -> float:
 
 
 def _listed(value: object) -> object:
-    return (value,) if isinstance(value, str) else value
+    return (value,) if isinstance(value, str | int) else value
 
 
-def _dated(value: object) -> object:
-    return value.isoformat() if isinstance(value, date) else value
+def _as_text(value: object) -> object:
+    """A date or an index may be written without quotes."""
+    return str(value) if isinstance(value, date) or type(value) is int else value
 
 
 def _check_url(url: SecretStr) -> SecretStr:
@@ -64,9 +66,11 @@ class SweepSettings(BaseModel):
     builder: Literal["docker", "local"] | None = None
     base_image: _Name | None = None
     targets: Annotated[tuple[Literal["host", "gpu"], ...], BeforeValidator(_listed)] = ()
-    gpus: _Names = ()
+    gpus: Annotated[
+        tuple[Annotated[_Name, BeforeValidator(_as_text)], ...], BeforeValidator(_listed)
+    ] = ()
     rocm: _Name | None = None
-    since: Annotated[_Name | None, BeforeValidator(_dated)] = None
+    since: Annotated[_Name | None, BeforeValidator(_as_text)] = None
     releases: bool = False
     budget: Annotated[float, BeforeValidator(_seconds), Field(gt=0)] | None = None
     jobs: int = Field(default=1, ge=1, le=64)
@@ -103,7 +107,13 @@ def _from_file(file: Path) -> SweepSettings:
     file = file.expanduser()
     if not file.is_file():
         raise BadInputError(f"The settings file {file} is not there.")
-    if not (values := read_toml(file)):
+    try:
+        values = read_toml(file)
+    except BadInputError as error:
+        if isinstance(error.__cause__, tomllib.TOMLDecodeError):  # its line may hold a secret
+            raise BadInputError(f"{file} is not valid TOML: {error.__cause__}.") from None
+        raise
+    if not values:
         raise BadInputError(f"{file} has no settings in it.")
     settings, folder = _checked(values, str(file)), file.absolute().parent
 

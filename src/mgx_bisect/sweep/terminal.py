@@ -49,12 +49,11 @@ def _change(change: Change) -> list[Text]:
     good = change.kind in (Kind.FIXED, Kind.BUILDS_AGAIN, Kind.TESTABLE_AGAIN)
     style = "bold red" if change.regression else "green" if good else "yellow"
     mark = "Regression. " if change.regression else "In the past. " if change.past else ""
-    runs = ", ".join(dict.fromkeys(str(each.run) for each in change.cases if each.run))
     commit = change.commit
     details = [
         commit and " ".join([commit.author, commit.pull_request_url or commit.url or ""]).strip(),
         change.cases[0].reason,
-        runs and f"Details: mgx-bisect report {runs}",
+        change.evidence,
     ]
     return [text(f"  {mark}{change.summary}", style), *(text(f"    {d}") for d in details if d)]
 

@@ -8,17 +8,19 @@ from typing import Any
 from mgx_bisect.bisect.answers import Direction, Question, Status
 from mgx_bisect.bisect.planner import Oracle
 from mgx_bisect.observations import Verdict
+from mgx_bisect.reports import wording
 from mgx_bisect.result import Result, Revision, Settings
 from mgx_bisect.revisions import OLDEST_SUPPORTED
 from mgx_bisect.runs.bisection import Bisection
 from mgx_bisect.runs.outcome import describe
 from mgx_bisect.runs.watcher import Watcher
-from mgx_bisect.standing import Footing, Kind, Outcome
+from mgx_bisect.standing import Kind, Outcome
 from mgx_bisect.sweep.findings import Finding, kind_of
 from mgx_bisect.sweep.oracles import AlwaysFails, Blocked, FailsSo
 from mgx_bisect.sweep.reading import Reader, Reading, failures_beyond_doubt
 from mgx_bisect.sweep.sharing import SweptExperiment
 from mgx_bisect.text import short
+from mgx_bisect.tracks import Footing
 
 # Past this many changes of failure between two heads, the failure's text is likely just noise.
 _MOST_FAILURES_TOLD_APART = 3
@@ -107,7 +109,7 @@ class Tracer:
         """The commit that made the case unbuildable or untestable, or that ended that."""
         building = Outcome.UNBUILDABLE in (new.outcome, old and old.outcome)
         block = Outcome.UNBUILDABLE if building else Outcome.UNTESTABLE
-        description = "the build fails" if building else "the case cannot be tested"
+        description = wording.BUILD_FAILS if building else wording.CANNOT_BE_TESTED
         oracle, begins = Blocked(self.reader.oracle, description, block), new.outcome is block
         known = self.experiment.shared.build_searches if building else {}
         key = (self.experiment.job(new.commit).order, old.commit if old else None)
@@ -137,13 +139,15 @@ class Tracer:
         )
         ends = {"good": question.good, "bad": question.bad, "since": question.floor}
         revisions = {n: Revision(given=c, commit=c, how="swept") for n, c in ends.items() if c}
-        self.watcher.say(f"{experiment.repro.name}: bisecting, where bad is: {oracle.describe()}")
+        self.watcher.say(f"{experiment.repro.name}: bisecting: {bad.tally.reason}")
         with experiment.store.new_run(experiment.repro.name) as number:
             bisection = Bisection(experiment, question, settings, self.watcher)
             bisection.planner.oracle = oracle
             result = describe(bisection, bisection.run(), number, settings, revisions, started)
             if isinstance(oracle, Blocked | AlwaysFails) or (good and good.failures):
                 result.repeat = self._replay_command(result.culprit or bad.commit)
+                if result.culprit:
+                    result.summary = f"{wording.headline(result)} {result.case}."
             experiment.store.save(result)
         return result
 
