@@ -66,6 +66,18 @@ def add(case):
         (["sum.onnx", "--against", "outputs.npz"], "lacks the model's input 'x'"),
         (["sum.onnx", "--against", "cut.onnx"], "not an .npz file"),
         (["sum.onnx", "--expect", "("], "not a regular expression"),
+        (["migraphx-driver run sum.onnx --batch $B"], "has $B"),
+        (["migraphx-driver run sum.onnx --input-dim @x <batch size> 3"], "has <batch_size>"),
+        (["sum.onnx", "--model", "cut.onnx"], "--model goes with a driver command"),
+        (["sum.onnx", "--against", "good", "--fill", "x=inf"], "finite number"),
+        (["sum.onnx", "--timeout", "inf"], "finite number"),
+        (["sum.onnx", "--check", "memory", "--higher-is-better"], "always better"),
+        (["sum.onnx", "--against", "x" * 300], "neither an .npz file nor"),
+        (["~no-such-user/sum.onnx"], "is not a file"),
+        (["x" * 300], "is not a file"),
+        (["http://[/sum.onnx"], "Invalid IPv6 URL"),
+        (["--test", " ", "--repo", "."], "--test takes"),
+        (["for_pytest.py"], "defines tests but runs none"),
         (["fix.diff"], "adds no test"),
         (["broken.py"], "not valid Python"),
         (["notes.txt"], "neither a diff nor a migraphx-driver command"),
@@ -77,6 +89,7 @@ def test_bad_input_gets_its_cause_and_leaves_nothing(case, home, tmp_path, argum
     (tmp_path / "empty.onnx").touch()
     (tmp_path / "fix.diff").write_text("--- a/src/a.cpp\n+++ b/src/a.cpp\n@@ -1 +1 @@\n-a\n+b\n")
     (tmp_path / "broken.py").write_text("import migraphx\n  p = 1\n")
+    (tmp_path / "for_pytest.py").write_text("import migraphx\ndef test_a():\n    assert False\n")
     (tmp_path / "notes.txt").write_text("It crashes.\n")
     np.savez(tmp_path / "outputs.npz", z=np.zeros((2, 3)))
     assert cause in case("add", "new", *arguments, code=2).stderr
@@ -118,6 +131,55 @@ def test_a_command_means_the_same_however_it_was_copied(add, tmp_path, text, enc
         "args": ["--fp16", "--input-dim", "@x", "2", "3"],
     }
     assert add("pasted.txt")["forms"] == add(text)["forms"] == {"gpu": wanted}
+
+
+@pytest.mark.parametrize(
+    "rest",
+    [
+        "<model.onnx> --gpu --fp16",
+        "<your model> --gpu --fp16",
+        "--gpu ${MODEL} --fp16",
+        "%NET% --gpu --fp16",
+        "/path/to/model --gpu --fp16",
+        "a.onnx --fp16 --gpu; echo $?",
+        "a.onnx --gpu --fp16|tee log",
+        "a.onnx --gpu --fp16>log 2>&1",
+        "a.onnx --gpu \\\n\n  --fp16",
+        "a.onnx --gpu \\\n> --fp16",
+        "a.onnx \\ --gpu \\ --fp16",
+        "a.onnx --gpu\n--fp16",
+    ],
+)
+def test_no_flag_is_lost_to_a_placeholder_an_operator_or_a_line_break(add, rest):
+    text = f"MIGRAPHX_A=1\nMIGRAPHX_B=$HOME/b migraphx-driver verify {rest}"
+    made = add(text, "--model", "sum.onnx")
+    ((target, form),) = made["forms"].items()
+    assert (target, form["args"], form["env"]) == ("gpu", ["--fp16"], {"MIGRAPHX_A": "1"})
+    assert made["warnings"] == ["MIGRAPHX_B was left out."]
+
+
+def test_a_saved_program_is_warned_of(add, tmp_path):
+    (tmp_path / "a.mxr").write_bytes(b"compiled")
+    (tmp_path / "a.py").write_text("import migraphx\nmigraphx.load('a.mxr')\n")
+    for source in ("a.py", "migraphx-driver run a.mxr"):
+        (warning,) = add(source)["warnings"]
+        assert warning.startswith("a.mxr is a saved program")
+
+
+def test_a_script_brings_its_package_and_takes_the_target_that_a_helper_names(add, tmp_path):
+    (tmp_path / "parts").mkdir()
+    (tmp_path / "parts/__init__.py").touch()
+    (tmp_path / "helper.py").write_text(f"TARGET = 'gpu'\nPROMPT = '{'é' * 150}.txt'\n")
+    (tmp_path / "a.py").write_text("import migraphx, helper, parts\ndef test(): pass\ntest()\n")
+    made = add("a.py")
+    assert (list(made["forms"]), made["warnings"]) == (["gpu"], [])
+    assert made["files"] == ["a.py", "helper.py", "parts/__init__.py"]
+
+
+def test_a_verify_test_that_is_left_behind_is_named(add):
+    new = "--- /dev/null\n+++ b/test/verify/{0}.cpp\n@@ -0,0 +1 @@\n+verify_program<{0}>\n"
+    (warning,) = add("-", stdin=new.format("a") + new.format("b"))["warnings"]
+    assert warning.endswith("not test/verify/b.cpp.")
 
 
 def test_a_log_gives_its_command_but_two_commands_are_refused():
@@ -222,6 +284,7 @@ def test_a_script_brings_its_files_and_requirements(add, tmp_path):
         ('migraphx::eliminate_contiguous{"gpu::contiguous"}', 'p{"gpu::contiguous"};'),
         ("fuse_pointwise{.enable_multi_output = true}", "p{}; p.enable_multi_output = true;"),
         ("eliminate_data_type([half_type], float_type)", "p{{migraphx::shape::half_type}, mi"),
+        ("fuse_horizontal", "migraphx::fuse_horizontal p{};"),
         ("migraphx::brand_new(3)", "migraphx::brand_new p{3};"),
     ],
 )

@@ -133,6 +133,9 @@ def test_a_commit_whose_values_cannot_be_evaluated_does_not_pass_for_wrong_value
 
     case = form("passes", passes=["fuse_reduce"], **MODEL)
     assert search(case, [passes(1), passes(), passes(2)]).candidates == ("1", "2")
+    for expect in ("wrong values", "off by"):
+        told = form("passes", passes=["fuse_reduce"], expect=expect, **MODEL)
+        assert search(told, [passes(1), passes(), passes(2)]).candidates == ("1", "2")
     reshaped = shapes.replace("output 0 = float_type, {1}", "output 0 = float_type, {2}")
     assert search(case, [passes(1), passes(), lambda: (reshaped, 0, b"")]).culprit == "2"
 

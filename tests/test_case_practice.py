@@ -9,9 +9,12 @@ pytestmark = [pytest.mark.slow, pytest.mark.usefixtures("warm_home")]
 
 @pytest.fixture
 def bisect(cli, practice):
-    """Runs a case over a few commits around a planted one, which it must find."""
+    """Runs a case over a few commits around a planted one, which it must find.
 
-    def run(case, planted, *more, before=2, after=1):
+    The ranges stop short of commits that change a common header, for each costs a whole build.
+    """
+
+    def run(case, planted, *more, before=1, after=0):
         at = practice.commits.index(practice.planted[planted])
         ends = ("--good", practice.commits[at - before], "--bad", practice.commits[at + after])
         where = ("--repo", practice.repo, "--builder", "local")
@@ -24,7 +27,7 @@ def bisect(cli, practice):
 
 def test_a_wrong_number(cli, bisect, tmp_path):
     cli("case", "add", "sum", negated_sum(tmp_path), "--against", "good", code=0)
-    result = bisect("sum", "number", "--target", "host")
+    result = bisect("sum", "number", "--target", "host", before=2, after=1)
     assert "6 of 6 values are out of tolerance" in result["evidence"][0]["output"]
 
     found = cli("explain", "--revert", "--json", code=0).json
@@ -40,22 +43,22 @@ def test_stored_outputs_the_driver_and_passes_see_it_too(cli, bisect, tmp_path):
     model, x = negated_sum(tmp_path), np.arange(6, dtype=np.float32).reshape(2, 3)
     np.savez(tmp_path / "data.npz", x=x, y=3 * x, z=2 * x)
     cli("case", "add", "stored", model, "--against", tmp_path / "data.npz", code=0)
-    result = bisect("stored", "number", "--target", "host", before=1, after=0)
+    result = bisect("stored", "number", "--target", "host")
     assert "off by 20 at [1, 2] (-10, not 10)" in result["evidence"][0]["output"]
 
-    assert "RMS Error" in bisect(model, "number", before=1, after=0)["signature"]
+    assert "RMS Error" in bisect(model, "number")["signature"]
 
     cli("case", "add", "passes", model, "--passes", "simplify_algebra,eliminate_identity", code=0)
-    result = bisect("passes", "number", before=1, after=0)
+    result = bisect("passes", "number")
     assert "Warning: the pass eliminate_identity changed nothing." in result["notes"]
 
 
 def test_a_renamed_output_and_input(cli, bisect, tmp_path):
     cli("case", "add", "names", negated_sum(tmp_path, "input.1"), "--check", "interface", code=0)
-    assert "main:#output_0 is missing" in bisect("names", "output")["signature"]
+    assert "main:#output_0 is missing" in bisect("names", "output", after=1)["signature"]
     assert cli("explain", "--json", code=0).json["differs_after"] == ["replace_allocate"]
 
-    assert "input.1 is missing" in bisect("names", "rename", before=1, after=0)["signature"]
+    assert "input.1 is missing" in bisect("names", "rename")["signature"]
     assert cli("explain", "--json", code=0).json["differs_after"] == ["parse_onnx"]
 
 
@@ -63,7 +66,7 @@ def test_a_pass_that_throws(cli, bisect, tmp_path):
     inputs = {"x": [2, 3], "y": [2, 1]}
     model = save_model(tmp_path / "bias.onnx", [("Add", ["x", "y"], "z")], inputs, {"z": [2, 3]})
     cli("case", "add", "bias", f"migraphx-driver read {model} -p fuse_pointwise", code=0)
-    bisect("bias", "fusion", before=1, after=0)
+    bisect("bias", "fusion")
     assert cli("explain", "--json", code=0).json["throws_in"] == ["fuse_pointwise"]
 
 
@@ -91,7 +94,7 @@ def test_a_python_script(cli, bisect, tmp_path):
         "assert len(migraphx.generate_argument(s).tolist()) == int(os.environ['SIZE']), 'short'\n"
     )
     cli("case", "add", "script", tmp_path / "report.py", "--env", "SIZE=6", code=0)
-    bisect("script", "script")
+    bisect("script", "script", after=1)
     assert "runs no MIGraphX pass" in cli("explain", code=0).out
 
 
@@ -105,5 +108,5 @@ def test_a_python_script_that_meets_a_wrong_pass(cli, bisect, tmp_path):
         "(z,) = p.run({'x': x, 'y': y})\n"
         "assert z.tolist() == [b - a for a, b in zip(x.tolist(), y.tolist())], 'wrong sum'\n"
     )
-    bisect(tmp_path / "report.py", "number", before=1, after=0)
+    bisect(tmp_path / "report.py", "number")
     assert cli("explain", "--json", code=0).json["differs_after"] == ["simplify_algebra"]

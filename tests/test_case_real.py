@@ -86,7 +86,12 @@ def test_numbers_interface_and_speed_cases(replay, tmp_path):
     (tmp_path / "other.txt").write_text(interface.replace("parameter x", "parameter input"))
     model = with_weights(tmp_path)
     large = with_weights(tmp_path / "large", LARGEST_COPY // 4 + 1)
+    arrays = {"甲": x, "乙": 2 * x, "z": -x}
+    nodes, shapes = [("Sub", ["甲", "乙"], "z")], {"甲": [6], "乙": [6]}
+    np.savez(tmp_path / "named.npz", **arrays)
+    named = save_model(tmp_path / "named.onnx", nodes, shapes, {"z": [6]})
     seen = replay(
+        named=[named, "--against", tmp_path / "named.npz"],
         right=[model, "--against", data],
         wrong=[model, "--against", tmp_path / "other.npz"],
         same=[model, "--check", "interface", "--against", tmp_path / "same.txt"],
@@ -96,7 +101,7 @@ def test_numbers_interface_and_speed_cases(replay, tmp_path):
         hungry=[large, "--check", "memory", "--limit", 10],
         unjudged=[model, "--check", "run-time"],
     )
-    assert (seen["right"], seen["same"]) == ("good: ", "good: ")
+    assert seen["right"] == seen["same"] == seen["named"] == "good: "
     assert seen["wrong"].startswith("bad: wrong values: output 0 is off by 3 at [5] (6, not 9)")
     assert seen["renamed"].startswith("bad: parameter input is missing")
     assert seen["quick"].startswith("good: run time is ")
@@ -119,8 +124,9 @@ def test_a_carried_verify_test_compiles_and_runs(cli, replay, home, tmp_path):
         '#define MGX_TARGET "ref"',
         '#include "verify_program.hpp"',
         "#include <migraphx/make_op.hpp>",
-        "static int made = 0;",
+        "static int made = 0, asked = 0;",
         "template <bool Steady> struct test_sign : verify_program<test_sign<Steady>> {",
+        "    migraphx::compile_options get_compile_options() const { asked++; return {}; }",
         "    migraphx::program create_program() const {",
         "        migraphx::program p;",
         "        auto* m = p.get_main_module();",
@@ -131,6 +137,7 @@ def test_a_carried_verify_test_compiles_and_runs(cli, replay, home, tmp_path):
         "};",
         "template struct test_sign<true>;",
         "template struct test_sign<false>;",
+        "static int check = std::atexit([] { if(asked != 2) std::_Exit(9); });",
     ]
     head = "--- /dev/null\n+++ b/test/verify/test_sign.cpp\n@@ -0,0 +1,15 @@\n"
     diff = head + "".join(f"+{line}\n" for line in lines)

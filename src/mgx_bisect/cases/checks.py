@@ -26,9 +26,9 @@ class Headlined:
     def __init__(self, rules: Rules, any_failure: bool, *headlines: str) -> None:
         """The patterns of `headlines` are tried in order, and the first that matches is used."""
         self._rules, self._any_failure, self._headlines = rules, any_failure, headlines
-        self._plain = self._judge = Judge(rules, any_failure)
-        self._by_headline: dict[tuple[str, ...], Judge] = {(): self._plain}
-        self.wanted: tuple[str, ...] = ()
+        self._judge = Judge(rules, any_failure)
+        self._by_headline: dict[tuple[str, ...], Judge] = {(): self._judge}
+        self._wanted: tuple[str, ...] = ()
 
     def calibrate(self, question: Question, seen: Observations) -> None:
         if not (self._rules.expect or self._any_failure):
@@ -44,7 +44,7 @@ class Headlined:
         if headlines not in self._by_headline:
             expect = "|".join(rf"{re.escape(each)}(?!\w)" for each in headlines)
             self._by_headline[headlines] = Judge(replace(self._rules, expect=expect))
-        self.wanted, self._judge = headlines, self._by_headline[headlines]
+        self._wanted, self._judge = headlines, self._by_headline[headlines]
 
     def tally(self, observations: Sequence[Observation]) -> Tally:
         return self._judge.tally(observations)
@@ -53,7 +53,7 @@ class Headlined:
         return None
 
     def describe(self) -> str:
-        shown = " or ".join(f'"{each}"' for each in self.wanted[:_MOST_HEADLINES])
+        shown = " or ".join(f'"{each}"' for each in self._wanted[:_MOST_HEADLINES])
         return f"{shown} (learned from the bad end)" if shown else self._judge.describe()
 
     def remarks(self, conclusion: Conclusion, tallies: Tallies) -> Sequence[str]:
@@ -82,13 +82,22 @@ class Checked:
         self._ran = Judge(replace(rules, expect=None))
         self._inner = Headlined(rules, any_failure, _MISMATCH)
         self._baseline: Observation | None = None
+        self._sought: set[str] = set()  # the headlines of the findings that count as the bug
         self._found: dict[int, tuple[Observation, Observation, Finding]] = {}
 
     def calibrate(self, question: Question, seen: Observations) -> None:
         if self.needs_good:
             self._choose_baseline(question, seen)
         views = {commit: [self._view(o)[0] for o in each] for commit, each in seen.items()}
-        self._inner.calibrate(question, views)
+        try:
+            self._inner.calibrate(question, views)
+        finally:
+            runs = (self._view(o) for each in seen.values() for o in each)
+            bad = (f for view, f in runs if f.mismatches and self._is_bad(view))
+            self._sought = {headline for finding in bad for headline in finding.mismatches}
+
+    def _is_bad(self, view: Observation) -> bool:
+        return self._inner.tally([view]).verdict is Verdict.BAD
 
     def compare_with(self, baseline: Observation | None) -> None:
         if baseline is not self._baseline:
@@ -131,7 +140,7 @@ class Checked:
             reason = ": ".join([*finding.mismatches[:1], *finding.details[:1]])
             return replace(tally, reason=reason) if finding.mismatches else tally
         warnings = "; ".join(_WARNING.findall(view.output))
-        if f"Mismatch: {finding.unchecked}" in self._inner.wanted:
+        if finding.unchecked in self._sought:
             return Tally(Verdict.UNTESTABLE, reason=warnings, shown=view)
         return replace(tally, reason=warnings and f"warning: {warnings}")
 

@@ -1,6 +1,7 @@
 """Files that a case needs, known by their hash wherever they are."""
 
 import hashlib
+import os
 import shutil
 import urllib.request
 from functools import lru_cache
@@ -13,6 +14,18 @@ from pydantic import BaseModel, ConfigDict
 
 from mgx_bisect.errors import BadInputError, BrokenEnvironmentError
 from mgx_bisect.home import Home
+
+
+def is_url(source: str) -> bool:
+    return source.startswith(("http://", "https://"))
+
+
+def typed_path(text: str) -> Path:
+    return Path(os.path.expanduser(text))  # noqa: PTH111 (pathlib raises for an unknown ~name)
+
+
+def is_file(path: Path) -> bool:
+    return os.path.isfile(path)  # noqa: PTH113 (pathlib raises for a name that is too long)
 
 
 def sha256(path: Path) -> str:
@@ -38,12 +51,12 @@ class File(BaseModel):
     def locate(self, folder: Path, home: Home) -> Path | None:
         """Where the file is on this machine, downloaded if need be."""
         if self.path:
-            path = (folder / Path(self.path).expanduser()).resolve()
+            path = (folder / typed_path(self.path)).resolve()
         elif self.url:
             path = self._download(self.url, home)
         else:
             return None
-        if not path.is_file():
+        if not is_file(path):
             raise BadInputError(f"The case needs {path}, which is not a file.")
         if self.sha256 and sha256(path) != self.sha256.lower():
             raise BadInputError(
@@ -53,7 +66,7 @@ class File(BaseModel):
         return path
 
     def _download(self, url: str, home: Home) -> Path:
-        if not (self.sha256 and self.sha256.isalnum() and url.startswith(("http://", "https://"))):
+        if not (self.sha256 and self.sha256.isalnum() and is_url(url)):
             raise BadInputError(f"{url} must be an http or https URL, and needs its sha256.")
         path = _kept_at(url, self.sha256.lower(), home)
         if not path.exists() and (found := sha256(download(url, home))) != self.sha256.lower():

@@ -75,7 +75,7 @@ class Form(BaseModel):
     note: str = ""
     suspects: tuple[str, ...] = ()
     watch: tuple[str, ...] = ()
-    timeout: float = Field(default=600, gt=0)
+    timeout: float = Field(default=600, gt=0, allow_inf_nan=False)
     env: dict[_Variable, str] = {}
     files: dict[str, File] = {}
     links: dict[str, str] = {}  # names in the working folder, each for one of `files`

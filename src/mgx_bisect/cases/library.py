@@ -3,6 +3,7 @@
 from pathlib import Path
 
 from mgx_bisect.cases.case import FILE_NAME, Case, load
+from mgx_bisect.cases.files import typed_path
 from mgx_bisect.errors import BadInputError, suggest
 from mgx_bisect.home import Home, packaged
 
@@ -18,7 +19,7 @@ def stored(home: Home) -> dict[str, Path]:
 
 
 def find(name: str, home: Home) -> Case:
-    path = Path(name).expanduser()
+    path = typed_path(name)
     if name in stored(home):
         return load(stored(home)[name])
     if path.name == FILE_NAME and path.is_file():

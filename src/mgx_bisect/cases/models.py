@@ -5,7 +5,7 @@ from dataclasses import replace
 from pathlib import Path
 from typing import Annotated, ClassVar, Literal, Self
 
-from pydantic import AfterValidator, Field, PositiveInt, model_validator
+from pydantic import AfterValidator, Field, FiniteFloat, PositiveInt, model_validator
 
 from mgx_bisect.bisect.planner import Oracle
 from mgx_bisect.builders.build import CORE
@@ -66,7 +66,7 @@ class ModelForm(Form):
 class RunnerForm(ModelForm):
     passes: tuple[Annotated[str, AfterValidator(_valid_pass)], ...] = ()
     seed: int = Field(default=0, ge=0, lt=2**63)
-    fill: dict[str, float] = Field(default_factory=dict)
+    fill: dict[str, FiniteFloat] = Field(default_factory=dict)
     inputs: str | None = None
     offload_copy: bool = True
     fast_math: bool = True
@@ -254,6 +254,10 @@ class SpeedForm(RunnerForm):
     kind: Literal["speed"]
     measure: Literal["run-time", "compile-time", "memory"] = "run-time"
     offload_copy: bool = False  # as in `migraphx-driver perf`
+
+    def verify(self) -> None:
+        if self.higher_is_better:
+            raise BadInputError("Less time or memory is always better. Drop 'higher_is_better'.")
 
     def options(self) -> Mapping[str, object]:
         return {"measure": self.measure}

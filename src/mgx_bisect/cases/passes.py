@@ -11,13 +11,14 @@ from mgx_bisect.errors import suggest
 _KNOWN = re.findall(
     r"\w+",
     """auto_contiguous dead_code_elimination eliminate_allocation eliminate_common_subexpression
-    eliminate_contiguous eliminate_convert eliminate_data_type eliminate_identity eliminate_pad
-    fp8_ocp_to_fnuz fp_to_double fuse_attention fuse_concat fuse_pointwise fuse_pointwise_reduce
-    fuse_reduce fuse_topk inline_module insert_pad layout_convolution layout_nhwc memory_coloring
-    normalize_ops optimize_module promote_literals propagate_constant propagate_precision
-    rewrite_dot rewrite_gelu rewrite_low_precision rewrite_pooling rewrite_quantization
-    rewrite_reduce rewrite_rnn rewrite_topk simplify_algebra simplify_dyn_ops simplify_qdq
-    simplify_reshapes split_reduce split_single_dyn_dim split_sym_dim""",
+    eliminate_contiguous eliminate_convert eliminate_data_type eliminate_identity
+    eliminate_pad fp8_ocp_to_fnuz fp_to_double fuse_attention fuse_concat fuse_horizontal
+    fuse_pointwise fuse_pointwise_reduce fuse_reduce fuse_topk inline_module insert_pad
+    layout_convolution layout_nhwc memory_coloring normalize_ops optimize_module promote_literals
+    propagate_constant propagate_precision rewrite_dot rewrite_gelu rewrite_low_precision
+    rewrite_pooling rewrite_quantization rewrite_reduce rewrite_resize rewrite_rnn rewrite_topk
+    simplify_algebra simplify_dyn_ops simplify_qdq simplify_reshapes split_reduce
+    split_single_dyn_dim split_sym_dim""",
 )
 _IDLE_WITHOUT = {"eliminate_contiguous": "contiguous"}
 _PASS = re.compile(r"(migraphx::)?(\w+)\s*(?:\((.*)\)|\{(.*)\}|[=:](.+))?", re.ASCII)

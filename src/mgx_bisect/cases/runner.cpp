@@ -18,7 +18,10 @@
 #include <iostream>
 #include <map>
 #include <sstream>
+#include <string>
 #include <sys/resource.h>
+#include <type_traits>
+#include <vector>
 
 namespace {
 
@@ -43,7 +46,7 @@ migraphx::onnx_options onnx;
 std::string key_of(std::string name)
 {
     for(auto& c : name)
-        c = std::isalnum(static_cast<unsigned char>(c)) ? c : '_';
+        c = std::ispunct(static_cast<unsigned char>(c)) or c == ' ' ? '_' : c;
     return name;
 }
 

@@ -7,7 +7,7 @@ from typing import Any
 from mgx_bisect.builders.toolchain import Target
 from mgx_bisect.cases import library
 from mgx_bisect.cases.case import Case, Repro, load, parse_form
-from mgx_bisect.cases.files import sha256
+from mgx_bisect.cases.files import sha256, typed_path
 from mgx_bisect.cases.models import MODEL, ModelForm
 from mgx_bisect.cases.review import review_files
 from mgx_bisect.errors import BadInputError, suggest
@@ -71,7 +71,7 @@ def with_overrides(repro: Repro, settings: Settings, home: Home) -> Repro:
             raise BadInputError(f"--file takes NAME=PATH, not '{assignment}'.")
         if name not in files:
             raise BadInputError(f"{repro.name} takes no file named '{name}'.{suggest(name, files)}")
-        files[name] = {"path": str(Path(path).expanduser().resolve())}
+        files[name] = {"path": str(typed_path(path).resolve())}
         if name == MODEL and isinstance(form, ModelForm):
             files, links = _with_model(path, files, links, home)
     # A measurement takes the place of the failure that the case expects.

@@ -1,8 +1,9 @@
 """Turns what a reporter posts into a case folder."""
 
+import re
 from pathlib import Path
-from urllib.parse import urlsplit
 
+from mgx_bisect.cases.files import is_url
 from mgx_bisect.cases.intake import commands, diffs, models, scripts, tests
 from mgx_bisect.cases.intake.draft import Draft, Report, fetch
 from mgx_bisect.cases.intake.pasted import read_text
@@ -14,7 +15,7 @@ SUFFIXES = (".onnx", ".py", ".cpp", *_TEXT)
 
 
 def suffix_of(source: str) -> str:
-    path = urlsplit(source).path if source.startswith(("http://", "https://")) else source
+    path = re.split("[?#]", source)[0] if is_url(source) else source
     return Path(path).suffix.lower()
 
 
@@ -33,6 +34,8 @@ def draft(report: Report, home: Home) -> Draft:
         return _from_text(given[0], "The text", report, home)
     suffix = suffix_of(report.source)
     if suffix == ".onnx":
+        if report.model:
+            raise BadInputError("--model goes with a driver command, not with another model.")
         return models.from_model(report.source, report, home)
     path = fetch(report.source, home)
     if suffix == ".py":

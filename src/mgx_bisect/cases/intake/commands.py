@@ -2,14 +2,15 @@
 
 import re
 import shlex
-from itertools import pairwise, takewhile
+from itertools import pairwise
 from pathlib import Path, PureWindowsPath
 from typing import get_args
 
 from mgx_bisect.builders.toolchain import Target
 from mgx_bisect.cases import passes
 from mgx_bisect.cases.driver import UNCOMPILED, Action
-from mgx_bisect.cases.intake.draft import Draft, Report, fetch, is_url
+from mgx_bisect.cases.files import is_file, is_url, typed_path
+from mgx_bisect.cases.intake.draft import Draft, Report, fetch
 from mgx_bisect.cases.intake.models import BOTH, add_model
 from mgx_bisect.cases.intake.pasted import as_typed
 from mgx_bisect.errors import BadInputError, suggest
@@ -18,24 +19,29 @@ from mgx_bisect.home import Home
 DRIVER = re.compile(r"""(?:migraphx-driver|bin[/\\]driver|\./driver)(?:\.exe)?["']?(?=\s)""")
 _MODEL = re.compile(r".+\.(onnx|pb|mxr|json|py)", re.I)
 _TAKE_A_FILE = ("-o", "--output", "-c", "--compiled-model")
-_OPERATOR = re.compile(r"\d?[|&;<>].*|#(?!output).*")
+_PLACEHOLDER = r"<[^<>|\s]+(?: [^<>|\s-][^<>|\s]*)*>|\$\{\w+\}|\$[A-Za-z_]\w*|%\w+%"
+# Up to a pipe, a redirection, a comment, or the end of Markdown's code span.
+_COMMAND = re.compile(rf"""(?:"[^"]*"|'[^']*'|{_PLACEHOLDER}|(?!\s\d>|\s#(?!output))[^|&;<>`])*""")
+# A browser may double, drop or keep the line break, a terminal adds its prompt, and mail wraps.
+_CONTINUED = re.compile(r"(?:\\|\s[\^`])[ \t]*\n\s*(?:>+ )?| \\ |\n[ \t]*(?=--[a-z])")
 
 
 def _split(line: str) -> list[str]:
+    line = re.sub(_PLACEHOLDER, lambda each: each[0].replace(" ", "_"), _COMMAND.findall(line)[0])
     lexer = shlex.shlex(line, posix=True)
     lexer.whitespace_split, lexer.commenters = True, ""
     lexer.escape = "" if re.search(r"\\\w", line) else "\\"  # in a Windows path, it is no escape
     try:
-        return list(takewhile(lambda word: not _OPERATOR.fullmatch(word), lexer))
+        return list(lexer)
     except ValueError as error:
         raise BadInputError(f"Cannot read the command: {str(error).lower()}.") from error
 
 
 def parse(text: str) -> tuple[dict[str, str], list[str]]:
     """The variables that are set for the driver, and its arguments."""
-    text = re.sub(r"(?:\\|\s[\^`])[ \t]*\n", " ", as_typed(text))
+    text = _CONTINUED.sub(" ", as_typed(text))
     lines = [(line, found) for line in text.splitlines() if (found := DRIVER.search(line))]
-    every = [_split(re.sub(r"`.*", "", line[found.end() :])) for line, found in lines]
+    every = [_split(line[found.end() :]) for line, found in lines]
     # A log repeats the command, and prose may mention the driver.
     distinct = {tuple(words) for words in every if words and words[0] in get_args(Action)}
     if len(distinct) > 1:
@@ -48,7 +54,8 @@ def parse(text: str) -> tuple[dict[str, str], list[str]]:
         )
     words = list(distinct.pop())
     line, found = lines[every.index(words)]
-    exports = re.findall(r"(?im)^\W*(?:export |set |env:)(.*)$", text[: text.index(line)])
+    before = text[: text.index(line)]
+    exports = re.findall(r"(?im)^\W*(?:export |set |env:|(?=MIGRAPHX_\w+=\S*\s*$))(.*)$", before)
     settings = "\n".join([*exports, line[: found.start()]])
     pairs = re.findall(r"""\b([A-Z_][A-Z\d_]*) ?= ?("[^"]*"|'[^']*'|[^\s;]*)""", settings)
     return {name: value.strip("\"'") for name, value in pairs}, words
@@ -58,19 +65,18 @@ def _at_hand(word: str, report: Report) -> Path | None:
     """A file that the reporter named, here or under its bare name beside the report."""
     name = PureWindowsPath(word).name
     beside = Path(report.source).parent if report.source else Path()
-    places = (Path(word), beside / word, Path(name), beside / name)
-    return next((path for path in places if len(word) < 250 and path.is_file()), None)
+    places = (typed_path(word), beside / word, Path(name), beside / name)
+    return next(filter(is_file, places), None)
 
 
 def from_command(text: str, report: Report, home: Home) -> Draft:
     report.refuse("driver", "check", "against", "inputs")
     env, (action, *words) = parse(text)
     draft = Draft(f"migraphx-driver {action}", BOTH, {"kind": "driver", "action": action})
-    named = [
-        w for flag, w in pairwise(["", *words]) if _MODEL.fullmatch(w) and flag not in _TAKE_A_FILE
-    ]
-    if named:
-        words.remove(named[0])
+    if named := _model_among(words):
+        words.remove(named)
+    if unfilled := re.search(_PLACEHOLDER, " ".join(words)):
+        raise BadInputError(f"The command has {unfilled[0]}. Write its value in its place.")
     if "--test" not in words:
         add_model(draft, report.model or _find_model(named, report), home)
     if "--gpu" in words:
@@ -82,20 +88,32 @@ def from_command(text: str, report: Report, home: Home) -> Draft:
     draft.table["args"] = _arguments(words, draft, report)
     # These would hide the success line, or point away from the MIGraphX and the GPU under test.
     dropped = re.compile(r"MIGRAPHX_LOG_LEVEL|(LD_LIBRARY_|PYTHON)?PATH|\w+_VISIBLE_DEVICES")
-    draft.table["env"] = {name: v for name, v in env.items() if not dropped.fullmatch(name)}
-    draft.notes += [f"{name} was left out." for name in env if dropped.fullmatch(name)]
-    for path in map(Path, report.attached):
-        draft.attach(fetch(str(path), home), path.name)
+    left = [
+        name for name, v in env.items() if dropped.fullmatch(name) or re.search(_PLACEHOLDER, v)
+    ]
+    draft.table["env"] = {name: value for name, value in env.items() if name not in left}
+    draft.notes += [f"{name} was left out." for name in left]
+    for path in (fetch(each, home) for each in report.attached):
+        draft.attach(path, path.name)
     return draft
 
 
-def _find_model(named: list[str], report: Report) -> str:
+def _model_among(words: list[str]) -> str | None:
+    """By its suffix, or else by its place: reporters also write $MODEL or /path/to/model."""
+    free = [word for flag, word in pairwise(["", *words]) if flag not in _TAKE_A_FILE]
+    named = [word for word in free if _MODEL.fullmatch(word.strip("<>"))]
+    named += [word for word in words[:1] if not word.startswith("-")]
+    named += [word for word in free if re.search(_PLACEHOLDER, word) and "model" in word.lower()]
+    return next(iter(named), None)
+
+
+def _find_model(named: str | None, report: Report) -> str:
     if not named:
         raise BadInputError("The command names no model. Give one with --model.")
-    if is_url(named[0]):
-        return named[0]
-    if not (path := _at_hand(named[0], report)):
-        raise BadInputError(f"The command's model, {named[0]}, is not here. Give it with --model.")
+    if is_url(named):
+        return named
+    if not (path := _at_hand(named, report)):
+        raise BadInputError(f"The command's model, {named}, is not here. Give it with --model.")
     return str(path)
 
 

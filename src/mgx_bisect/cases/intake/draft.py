@@ -13,7 +13,7 @@ from typing import Any
 
 from mgx_bisect.builders.toolchain import Target
 from mgx_bisect.cases.case import FILE_NAME, FORMAT_VERSION, load
-from mgx_bisect.cases.files import download, sha256
+from mgx_bisect.cases.files import download, is_file, is_url, sha256, typed_path
 from mgx_bisect.cases.kinds import KINDS
 from mgx_bisect.cases.review import review
 from mgx_bisect.errors import BadInputError
@@ -51,10 +51,6 @@ class Report:
                 raise BadInputError(f"{flag} does not apply to a {kind} case.")
 
 
-def is_url(source: str) -> bool:
-    return source.startswith(("http://", "https://"))
-
-
 # One command may draft a case several times, and no hash is known yet to find a download by.
 _download_once = cache(download)
 
@@ -62,8 +58,8 @@ _download_once = cache(download)
 def fetch(source: str, home: Home) -> Path:
     if is_url(source):
         return _download_once(source, home)
-    path = Path(source).expanduser().absolute()
-    if not path.is_file():
+    path = typed_path(source).absolute()
+    if not is_file(path):
         raise BadInputError(f"{source} is not a file.")
     return path
 
@@ -89,10 +85,18 @@ class Draft:
             return
         if name == FILE_NAME:
             raise BadInputError(f"A case cannot carry a file named {FILE_NAME}.")
+        self.warn_if_saved(name)
         if path.stat().st_size > LARGEST_COPY:
             self.refer(path, name)
         else:
             self.own[name] = path
+
+    def warn_if_saved(self, name: str) -> None:
+        if name.endswith(".mxr"):
+            self.notes.append(
+                f"{name} is a saved program. If it is compiled, no commit compiles it again, so a "
+                "fault of the compiler shows at every commit or at none. Prefer the ONNX model."
+            )
 
     def toml(self, report: Report) -> str:
         table = dict(self.table)

@@ -1,5 +1,6 @@
 """Cases for an ONNX model."""
 
+import os
 import re
 from pathlib import Path
 from typing import Any
@@ -7,7 +8,8 @@ from urllib.parse import quote, urljoin
 
 from mgx_bisect.builders.toolchain import Target
 from mgx_bisect.cases import differences, tensors
-from mgx_bisect.cases.intake.draft import LARGEST_COPY, Draft, Report, fetch, is_url
+from mgx_bisect.cases.files import is_file, is_url, typed_path
+from mgx_bisect.cases.intake.draft import LARGEST_COPY, Draft, Report, fetch
 from mgx_bisect.cases.intake.pasted import read_text
 from mgx_bisect.cases.models import MODEL
 from mgx_bisect.cases.onnx_model import Model, read_tensor
@@ -25,10 +27,11 @@ def add_model(draft: Draft, source: str, home: Home, copy: bool = True) -> Model
     model = Model.read(path) if path.suffix.lower() == ".onnx" else None
     # The driver goes by the suffix, and knows it only in lower case.
     name = path.stem + path.suffix.lower()
+    draft.warn_if_saved(name)
     sources = {name: source}
     for data in model.external if model else ():
         sources[data] = urljoin(source, quote(data)) if is_url(source) else str(path.parent / data)
-        if not (is_url(source) or Path(sources[data]).is_file()):
+        if not (is_url(source) or is_file(Path(sources[data]))):
             raise BadInputError(f"{source} keeps weights in {sources[data]}, which is missing.")
     paths = {each: path if each == name else fetch(sources[each], home) for each in sources}
     small = sum(each.stat().st_size for each in paths.values()) <= LARGEST_COPY
@@ -54,9 +57,9 @@ def from_model(source: str, report: Report, home: Home) -> Draft:
     if table["kind"] == "interface" and report.against not in (None, "good"):
         table["expected"] = _expected_interface(fetch(str(report.against), home))
     if table.get("against") == "stored":
-        _store_outputs(draft, model, Path(str(report.against)).expanduser())
+        _store_outputs(draft, model, typed_path(str(report.against)))
     if data := report.inputs or (report.against if "outputs" in table else None):
-        _store_inputs(draft, model, Path(data).expanduser())
+        _store_inputs(draft, model, typed_path(data))
     plain = report.values.get("precision", "fp32") == "fp32" and not passes
     if table.get("against") == "ref" and plain:
         draft.targets = (Target.GPU,)
@@ -90,10 +93,10 @@ def _expected_interface(path: Path) -> list[str]:
 
 def _stored(path: Path, role: str, names: tuple[str, ...]) -> dict[str, tensors.Array]:
     """The inputs or the outputs in an .npz file or a test data set, in the model's order."""
-    if path.is_dir():
+    if os.path.isdir(path):  # noqa: PTH112 (as in `is_file`)
         files = {file.stem: read_tensor(file) for file in sorted(path.glob(f"{role}_*.pb"))}
         arrays = {name if name in names else stem: a for stem, (name, a) in files.items()}
-    elif path.is_file():
+    elif is_file(path):
         arrays = tensors.read_npz(path)
     else:
         raise BadInputError(f"{path} is neither an .npz file nor a test data folder.")

@@ -8,6 +8,7 @@ from contextlib import suppress
 from pathlib import Path
 
 from mgx_bisect.builders.toolchain import Target
+from mgx_bisect.cases.files import is_file, typed_path
 from mgx_bisect.cases.intake import carried
 from mgx_bisect.cases.intake.draft import Draft, Report
 from mgx_bisect.cases.intake.pasted import read_text
@@ -24,15 +25,11 @@ _USE_MIGRAPHX = {"migraphx", "onnxruntime", "torch_migraphx"}
 _ON_GPU = r"""["']gpu["']|MIGraphXExecutionProvider|torch_migraphx|migraphx/gpu/"""
 
 
-def _targets(text: str) -> tuple[Target]:
-    return (Target.GPU if re.search(_ON_GPU, text) else Target.HOST,)
-
-
 def _attach(draft: Draft, path: Path, name: str) -> None:
     """A file, with a model's external data, or all the files of a folder."""
     if path.is_dir():
         for each in sorted(path.rglob("*")):
-            if each.is_file():
+            if each.is_file() and each.suffix != ".pyc":
                 draft.attach(each, f"{name}/{each.relative_to(path)}")
         return
     if not path.is_file():
@@ -47,7 +44,7 @@ def _attach(draft: Draft, path: Path, name: str) -> None:
 
 def _attach_given(draft: Draft, report: Report) -> None:
     for given in report.attached:
-        path = Path(os.path.abspath(Path(given).expanduser()))  # noqa: PTH100 (keeps a link's name)
+        path = Path(os.path.abspath(typed_path(given)))  # noqa: PTH100 (keeps a link's name)
         _attach(draft, path, path.name)
 
 
@@ -55,7 +52,7 @@ def _attach_named(draft: Draft, folder: Path, words: list[str]) -> None:
     """The files that a program names and that exist, so that it finds them where it expects."""
     for word in dict.fromkeys(words):
         path = folder / word
-        if not re.fullmatch(r"[^\0\n]{1,200}\.\w+", word) or not path.is_file():
+        if not re.fullmatch(r"[^\0\n]{1,200}\.\w+", word) or not is_file(path):
             continue
         if word.startswith("/"):
             if not re.match(r"/(usr|opt/rocm|etc|proc|sys|dev)\b", word):
@@ -77,15 +74,27 @@ def _parse(path: Path) -> tuple[bytes, ast.Module]:
         raise BadInputError(f"{path} is not valid Python: {error}.") from error
 
 
+def _only_defines_tests(tree: ast.Module) -> bool:
+    """As a file for pytest or unittest does. Run as a script, it would pass whatever they say."""
+    defined = [node for node in tree.body if isinstance(node, ast.FunctionDef | ast.ClassDef)]
+    rest = (node for each in tree.body if each not in defined for node in ast.walk(each))
+    calls = any(isinstance(node, ast.Call) for node in rest)
+    return not calls and any(each.name.lower().startswith("test") for each in defined)
+
+
 def _read_python(path: Path, draft: Draft) -> set[str]:
     """Add a script, the modules beside it and the files that they name. Returns other imports."""
     draft.own[path.name], tree = _parse(path)
+    if re.search(_ON_GPU, ast.unparse(tree)):
+        draft.targets = (Target.GPU,)
     nodes = list(ast.walk(tree))
     imported = {a.name for node in nodes if isinstance(node, ast.Import) for a in node.names}
     imported |= {node.module or "" for node in nodes if isinstance(node, ast.ImportFrom)}
     others = set()
     for name in sorted({each.partition(".")[0] for each in imported}):
-        if not (module := path.with_name(f"{name}.py")).is_file():
+        if name and name not in _USE_MIGRAPHX and (path.parent / name / "__init__.py").is_file():
+            _attach(draft, path.parent / name, name)
+        elif not (module := path.with_name(f"{name}.py")).is_file():
             others.add(name)
         elif module.name not in draft.own:
             others |= _read_python(module, draft)
@@ -96,7 +105,9 @@ def _read_python(path: Path, draft: Draft) -> set[str]:
 
 def from_python(path: Path, report: Report) -> Draft:
     report.refuse("script", "check", "against", "inputs", "model")
-    draft = Draft(path.name, _targets(read_text(path)), {"kind": "script", "script": path.name})
+    if _only_defines_tests(_parse(path)[1]):
+        raise BadInputError(f"{path} defines tests but runs none, so it cannot fail. Call them.")
+    draft = Draft(path.name, (Target.HOST,), {"kind": "script", "script": path.name})
     imports = _read_python(path, draft)
     _attach_named(draft, Path.cwd(), list(report.values.get("args", ())))
     _attach_given(draft, report)
@@ -126,7 +137,8 @@ def from_cpp(path: Path, report: Report) -> Draft:
         text += "" if re.search(r"\bint\s+main\s*\(", text) else f"\n{carried.MAIN}\n"
     elif not re.search(r"\bmain\s*\(", text):
         raise BadInputError(f"{path} has neither a main function nor a TEST_CASE.")
-    draft = Draft(path.name, _targets(text), table, {path.name: text.encode()})
+    target = Target.GPU if re.search(_ON_GPU, text) else Target.HOST
+    draft = Draft(path.name, (target,), table, {path.name: text.encode()})
     _attach_named(draft, path.parent, re.findall(r'"([^"\n]+)"', text))
     _attach_given(draft, report)
     return draft

@@ -51,7 +51,9 @@ def from_diff(changes: Sequence[FileDiff], name: str, report: Report, home: Home
     report.refuse("test", *_UNUSED)
     files = [each for each in changes if re.fullmatch(r"test/.+\.cpp", each.path)]
     if verifying := [each for each in files if _binary(each.path) == "test_verify"]:
-        return _from_verify_test(verifying[0], report, home)
+        return _noting_the_rest(
+            _from_verify_test(verifying[0], report, home), verifying[0], changes
+        )
     lifted = [(each, *_lift(each, report, home)) for each in files]
     if not (with_tests := [each for each in lifted if each[2]]):
         if bound := [each.path for each in files if re.match(_NEED_FIXTURES, each.path)]:
@@ -71,6 +73,10 @@ def from_diff(changes: Sequence[FileDiff], name: str, report: Report, home: Home
         {"kind": "test", "program": program},
         {program: carried.program(found, names).encode()},
     )
+    return _noting_the_rest(draft, change, changes)
+
+
+def _noting_the_rest(draft: Draft, change: FileDiff, changes: Sequence[FileDiff]) -> Draft:
     if others := [each.path for each in changes if each is not change]:
         draft.notes.append(f"Only the tests in {change.path} are carried, not {', '.join(others)}.")
     return draft
@@ -134,6 +140,8 @@ def from_name(given: str, report: Report, home: Home) -> Draft:
     """From `NAME`, `BINARY`, `BINARY:NAME` or `test/FILE.cpp:NAME`."""
     report.refuse("test", *_UNUSED)
     where, name = re.split(r"[: ]+|$", given.strip(), maxsplit=1)
+    if not where:
+        raise BadInputError(f"--test takes [BINARY:]NAME, not '{given}'.")
     binary = _binary(where) or (name and PurePosixPath(where).name)
     if not binary:
         binary, name = _search(where, report, home)

@@ -18,12 +18,12 @@
 
 namespace mgx {
 
-inline std::vector<migraphx::argument> evaluate(migraphx::program p, const std::string& target)
+inline std::vector<migraphx::argument>
+evaluate(migraphx::program p, const std::string& target, migraphx::compile_options options = {})
 {
     migraphx::parameter_map inputs;
     for(const auto& [name, s] : p.get_parameter_shapes())
         inputs[name] = migraphx::generate_argument(s, std::hash<std::string>{}(name));
-    migraphx::compile_options options;
     options.offload_copy = true;
     p.compile(migraphx::make_target(target), options);
     auto outputs = p.eval(inputs);
@@ -34,29 +34,17 @@ inline std::vector<migraphx::argument> evaluate(migraphx::program p, const std::
 }
 
 template <class T>
-auto tolerance(const T& test, int) -> decltype(test.get_tolerance())
-{
-    return test.get_tolerance();
-}
-
-template <class T>
-std::size_t tolerance(const T&, long)
-{
-    return 80;
-}
-
-template <class T>
 bool passes()
 {
     const auto expected = evaluate(T{}.create_program(), "ref");
-    const auto actual   = evaluate(T{}.create_program(), MGX_TARGET);
+    const auto actual   = evaluate(T{}.create_program(), MGX_TARGET, T{}.get_compile_options());
     bool same           = expected.size() == actual.size();
     for(std::size_t i = 0; same and i < actual.size(); i++)
         same = expected[i].get_shape().lens() == actual[i].get_shape().lens() and
                migraphx::verify_args_with_tolerance(migraphx::get_type_name<T>(),
                                                     actual[i],
                                                     migraphx::verify::expected{expected[i]},
-                                                    tolerance(T{}, 0));
+                                                    T{}.get_tolerance());
     return same;
 }
 
@@ -80,6 +68,8 @@ struct add_test
 template <class T>
 struct verify_program : migraphx::auto_register<mgx::add_test, T>
 {
+    migraphx::compile_options get_compile_options() const { return {}; }
+    std::size_t get_tolerance() const { return 80; }
 };
 
 int main()
