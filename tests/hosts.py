@@ -45,8 +45,14 @@ class Hosts:
 
     def until(self, condition, name):
         """Wait for something that only a living process can bring about."""
-        wait_for(lambda: condition() or self.processes[name].poll() is not None)
-        assert condition(), self.log(name)
+
+        def happened():
+            alive = self.processes[name].poll() is None
+            met = condition()
+            assert met or alive, self.log(name)
+            return met
+
+        wait_for(happened)
 
     def scheduler(self):
         """It has no mgx-bisect. Started again, it has the address that it had."""

@@ -2,18 +2,21 @@
 
 import os
 import random
+import shutil
 import signal
 import subprocess
 import sys
 import threading
 from concurrent.futures import ThreadPoolExecutor
 from contextlib import suppress
+from pathlib import Path
 
 import psutil
 import pytest
 from hosts import Hosts
 from support import wait_for, write_case
 
+import mgx_bisect
 from mgx_bisect.builders.sandbox import Task
 from mgx_bisect.cluster.address import parse
 from mgx_bisect.cluster.connection import connect
@@ -141,15 +144,13 @@ def test_a_case_that_writes_to_its_folder_is_refused_and_leaves_nothing(pair, cl
     assert not list(pair.folder.glob("*/cache/builds/**/left"))
 
 
-def test_a_rerun_borrows_its_build_as_it_does_on_one_machine(pair, cli, ends, tmp_path):
-    def builds(log, *flags):
-        build = ("--build", f"cp state $PWD/built; echo $MGX_COMMIT >> {log}")
-        cli("run", *flags, *ends, *build, "--", "grep", "-q", "good", "built", code=0)
-        return log.read_text()
-
-    assert builds(tmp_path / "far.log", "--scheduler", pair.address) == builds(
-        tmp_path / "near.log"
-    )
+def test_a_rerun_of_a_pass_borrows_its_build(pair, cli, repo, commits, tmp_path):
+    log = tmp_path / "builds.log"
+    flags = ("--repo", repo, "--good", commits[8], "--bad", commits[10], "--json")
+    build = ("--build", f"echo $MGX_COMMIT >> {log}")
+    result = cli("run", "--scheduler", pair.address, *flags, *build, *CHECK, code=0).json
+    assert result["culprit"] == commits[9]
+    assert sorted(log.read_text().split()) == sorted(commits[8:11])
 
 
 def test_doctor_lists_the_workers(pair, cli, repo, commits):
@@ -228,14 +229,13 @@ def test_a_client_that_ends_takes_its_probes_with_it(pair, home, ends, stall, nu
 
 @pytest.mark.slow
 def test_workers_that_differ_are_left_out(hosts, ends, commits, tmp_path):
-    (tmp_path / "old/mgx_bisect-0.0.1.dist-info").mkdir(parents=True)
-    metadata = "Metadata-Version: 2.1\nName: mgx-bisect\nVersion: 0.0.1\n"
-    (tmp_path / "old/mgx_bisect-0.0.1.dist-info/METADATA").write_text(metadata)
+    old = shutil.copytree(Path(mgx_bisect.__file__).parent, tmp_path / "old/mgx_bisect")
+    (old / "__init__.py").write_text("# Another commit with the same version.")
     hosts.client(*ends, *CHECK)
     assert "none has joined" in hosts.outcome(3)["error"]
     hosts.worker("aged", env={"PYTHONPATH": str(tmp_path / "old")})
     hosts.joined("aged").client(*ends, *CHECK)
-    assert "aged: it runs mgx-bisect 0.0.1" in hosts.outcome(3)["error"]
+    assert "aged: it runs mgx-bisect " in hosts.outcome(3)["error"]
     hosts.worker("alien", env={"CXXFLAGS": "-ffast-math"})
     hosts.worker("ailing", env={"MGX_BISECT_CACHE_GB": "plenty"})
     hosts.workers("birch").joined("alien", "ailing").client("-j", 4, *ends, *CHECK)
@@ -262,10 +262,10 @@ def test_a_stray_comma_among_architectures_is_bad_input(cli, ends):
 
 
 @pytest.mark.slow
-def test_workers_build_in_containers(hosts, base_image, ends, commits):
-    hosts.workers("ash", "birch")
-    hosts.client("--builder", "docker", "--build", "cp state built", "-j", 2, *ends, *CHECK)
-    result = hosts.outcome()
+def test_workers_build_in_containers(pair, home, base_image, repo, commits):
+    ends = ("--repo", repo, "--good", commits[7], "--bad", commits[10])
+    pair.client("--builder", "docker", "--build", "cp state built", "-j", 2, *ends, *CHECK)
+    result = pair.outcome()
     assert result["culprit"] == commits[9] and workers_of(result) == {"ash", "birch"}
 
 
@@ -276,6 +276,7 @@ def test_without_the_extra_the_install_command_is_given(home, args):
     assert done.returncode == 3 and "pip install '.[cluster]'" in done.stderr
 
 
+@pytest.mark.slow
 def test_a_cancelled_call_does_not_cost_its_neighbours_their_worker(pair, tmp_path):
     (tmp_path / "large").write_bytes(bytes(CHUNK_BYTES))
     pieces = next(Parcel.of_files("", {"large": tmp_path / "large"}).chunks())

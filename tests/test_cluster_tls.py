@@ -78,7 +78,6 @@ def test_the_manuals_set_up_admits_its_own_and_nobody_else(tmp_path, cli, repo, 
     address = f"tls://127.0.0.1:{port}"
     monkeypatch.setenv("SCHEDULER", address)
     monkeypatch.setenv("PATH", sysconfig.get_path("scripts") + os.pathsep + os.environ["PATH"])
-    monkeypatch.setenv("DASK_DISTRIBUTED__COMM__TIMEOUTS__CONNECT", "4s")
     commits = repo.states(["good", "good", "bad", "bad"])
     search = ("--repo", repo, "--good", commits[0], "--json", "--", "grep", "good", "state")
 
@@ -94,6 +93,7 @@ def test_the_manuals_set_up_admits_its_own_and_nobody_else(tmp_path, cli, repo, 
         done = cli("run", "--scheduler", address, *search, env=own["laptop"], code=0)
         assert done.json["culprit"] == commits[2]
 
+        monkeypatch.setenv("DASK_DISTRIBUTED__COMM__TIMEOUTS__CONNECT", "1s")
         assert "needs a certificate" in cli("run", "--scheduler", address, *search, code=3).err
         assert "refused" in cli("run", "--scheduler", f"127.0.0.1:{port}", *search, code=3).err
         # This client trusts the scheduler, so the refusal is the scheduler's.

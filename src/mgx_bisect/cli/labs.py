@@ -28,11 +28,11 @@ def open_lab(scheduler: str | None) -> Iterator["LabFactory"]:
         return
     from mgx_bisect.cluster.address import parse
     from mgx_bisect.cluster.connection import connect
-    from mgx_bisect.cluster.floor import Floor
     from mgx_bisect.cluster.lab import ClusterLab
+    from mgx_bisect.cluster.placement import Placement
 
     with connect(parse(scheduler, "client")) as connection:
-        yield partial(ClusterLab, Floor(connection, say))
+        yield partial(ClusterLab, Placement(connection, say))
 
 
 def worker_checks(scheduler: str) -> Iterator["Check"]:
@@ -42,7 +42,7 @@ def worker_checks(scheduler: str) -> Iterator["Check"]:
     try:
         from mgx_bisect.cluster.address import parse
         from mgx_bisect.cluster.connection import connect
-        from mgx_bisect.cluster.floor import BUILDER, require
+        from mgx_bisect.cluster.placement import BUILDER, require
 
         with connect(parse(scheduler, "client")) as connection:
             for each in connection.members():

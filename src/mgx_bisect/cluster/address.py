@@ -76,7 +76,8 @@ def parse(text: str, role: Role) -> Address:
             f"'{text}' is not a scheduler's address, such as tls://HOST:8786 or tcp://127.0.0.1:8786."
         ) from None
     secured = Security(require_encryption=True)
-    if parts.scheme == "tls" or (not parts.scheme and secured.tls_ca_file):
+    has_authority = secured.get_tls_config_for_role(role)["ca_file"]
+    if parts.scheme == "tls" or (not parts.scheme and has_authority):
         _check_certificates(secured, role)
         return Address(parts.hostname, port, secured)
     require_loopback(parts.hostname)

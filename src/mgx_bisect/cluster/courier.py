@@ -8,7 +8,7 @@ from typing import TypeVar
 from mgx_bisect.builders.sandbox import Task
 from mgx_bisect.cluster import parcels
 from mgx_bisect.cluster.connection import Connection, Member, WorkerFaultError
-from mgx_bisect.cluster.errands import LackingError, Visitor
+from mgx_bisect.cluster.messages import LackingError, Visitor
 from mgx_bisect.cluster.parcels import Parcel
 from mgx_bisect.cluster.station import Station
 from mgx_bisect.git import Repository

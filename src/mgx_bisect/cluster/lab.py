@@ -14,9 +14,9 @@ from mgx_bisect.builders.sandbox import Task
 from mgx_bisect.builders.toolchain import Target, Toolchain
 from mgx_bisect.cluster.connection import Member, WorkerFaultError, WorkerLostError
 from mgx_bisect.cluster.courier import Courier, Delivery
-from mgx_bisect.cluster.errands import Errand, Greeting, Report, Visitor
-from mgx_bisect.cluster.floor import BUILDER, Floor, Role, Seat, replayer, require
 from mgx_bisect.cluster.luggage import Luggage
+from mgx_bisect.cluster.messages import Errand, Greeting, Report, Visitor
+from mgx_bisect.cluster.placement import BUILDER, Placement, Role, Seat, replayer, require
 from mgx_bisect.cluster.station import Station
 from mgx_bisect.cluster.team import Team
 from mgx_bisect.errors import BadInputError, BrokenEnvironmentError
@@ -32,9 +32,9 @@ _LOSSES_PER_PROBE = 3
 
 
 class ClusterLab:
-    def __init__(self, floor: Floor, home: Home, repository: Repository) -> None:
-        self._floor = floor
-        self._connection = floor.connection
+    def __init__(self, placement: Placement, home: Home, repository: Repository) -> None:
+        self._placement = placement
+        self._connection = placement.connection
         self._here = LocalLab(home, repository)  # keeps the profiles that workers report
         self._visitor = Visitor(self._connection.id, repository.location)
         self._teams: dict[tuple[Toolchain, bool], Team] = {}
@@ -79,7 +79,7 @@ class ClusterLab:
                 raise NoGpuError(str(error)) from error
             driver = self._drivers.setdefault(arch, mode(member.driver for member in able))
             for other in (member for member in able if member.driver != driver):
-                self._floor.say(
+                self._placement.say(
                     f"Leaving out the GPUs of {other.name}: its driver is not {driver}."
                 )
         return self._drivers[arch]
@@ -101,9 +101,9 @@ class ClusterLab:
             # A look at what is ready already dismisses nobody for good, but its identity must hold.
             if (look := self._teams.get((toolchain, False))) and not task.may_build:
                 return look
-            say = self._floor.say if task.may_build else lambda _: None
+            say = self._placement.say if task.may_build else lambda _: None
             roles = (BUILDER, self._runner(toolchain))
-            team = Team(self._floor, roles, greet, say, look.elected if look else None)
+            team = Team(self._placement, roles, greet, say, look.elected if look else None)
             self._teams[toolchain, task.may_build] = team
             return team
 
@@ -114,7 +114,9 @@ class ClusterLab:
                 return self._attempt(luggage, task)
             except WorkerLostError as lost:
                 losses += 1
-                self._floor.say(f"Lost the worker {lost}. {short(job.order.commit)} starts again.")
+                self._placement.say(
+                    f"Lost the worker {lost}. {short(job.order.commit)} starts again."
+                )
             except WorkerFaultError as fault:
                 self._team(job.order.toolchain, task).dismiss(fault.member, fault.cause)
         raise BrokenEnvironmentError(
@@ -166,7 +168,7 @@ class ClusterLab:
                     f"Several workers are called {name}, and only one may take a search's "
                     "measurements. Give each its own --name."
                 )
-        with self._floor.seat(role, members, job.order.commit, task, last) as seat:
+        with self._placement.seat(role, members, job.order.commit, task, last) as seat:
             yield seat
 
     def _send(

@@ -17,9 +17,9 @@ from mgx_bisect.builders.migraphx import open_build
 from mgx_bisect.builders.sandbox import Task
 from mgx_bisect.builders.toolchain import Toolchain
 from mgx_bisect.cluster import parcels
-from mgx_bisect.cluster.errands import Errand, Greeting, LackingError, Report, Shipment, Visitor
 from mgx_bisect.cluster.likeness import Likeness
 from mgx_bisect.cluster.luggage import moved
+from mgx_bisect.cluster.messages import Errand, Greeting, LackingError, Report, Shipment, Visitor
 from mgx_bisect.cluster.parcels import Parcel, Piece
 from mgx_bisect.errors import BadInputError, BrokenEnvironmentError, CancelledError
 from mgx_bisect.git import Repository

@@ -7,9 +7,9 @@ from concurrent.futures import Future, wait
 
 from mgx_bisect.builders.sandbox import Task
 from mgx_bisect.cluster.connection import Member, WorkerFaultError, WorkerLostError
-from mgx_bisect.cluster.errands import Greeting
-from mgx_bisect.cluster.floor import Floor, Role, require
 from mgx_bisect.cluster.likeness import Likeness
+from mgx_bisect.cluster.messages import Greeting
+from mgx_bisect.cluster.placement import Placement, Role, require
 from mgx_bisect.errors import BrokenEnvironmentError, CancelledError
 
 
@@ -19,13 +19,13 @@ class Team:
 
     def __init__(
         self,
-        floor: Floor,
+        placement: Placement,
         roles: Sequence[Role],
         greet: Callable[[Member], Greeting],
         say: Callable[[str], None],
         elected: Likeness | None,
     ) -> None:
-        self._floor = floor
+        self._placement = placement
         self._roles = roles
         self._greet = greet
         self._greetings: dict[str, Future[Greeting]] = {}
@@ -37,7 +37,7 @@ class Team:
     def likeness(self, task: Task) -> Likeness:
         while self.elected is None:
             for role in self._roles:
-                require(role, self._floor.connection)
+                require(role, self._placement.connection)
             if not self._wait_for_greetings(task):
                 with self._lock:
                     self.elected = self.elected or self._elect()
@@ -47,7 +47,7 @@ class Team:
         self._greeted()
         pending = [each for each in self._greetings.copy().values() if not each.done()]
         if wait(pending, 0.1).not_done:
-            late = (m for m in self._floor.connection.members() if not self._has_answered(m))
+            late = (m for m in self._placement.connection.members() if not self._has_answered(m))
             task.progress(f"getting the toolchain ready on {', '.join(m.name for m in late)}")
         if task.cancel.is_set():
             raise CancelledError
@@ -60,7 +60,7 @@ class Team:
         """The workers whose toolchain is ready. Newcomers get theirs ready in the background."""
         ready = []
         with self._lock:
-            for member in self._floor.connection.members():
+            for member in self._placement.connection.members():
                 if member.id in self._excuses or not any(r.capacity(member) for r in self._roles):
                     continue
                 if member.objection:
@@ -75,7 +75,7 @@ class Team:
     def _ask(self, member: Member) -> None:
         try:
             greeting = self._greet(member)
-            self._floor.warm[member.id].update(greeting.commits)
+            self._placement.warm[member.id].update(greeting.commits)
             self._greetings[member.id].set_result(greeting)
         except Exception as error:
             self._greetings[member.id].set_exception(error)

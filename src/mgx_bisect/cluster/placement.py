@@ -69,7 +69,7 @@ class Seat:
         return {} if self.again else {CORES: self.cores}
 
 
-class Floor:
+class Placement:
     """Who is doing what for this client, whatever the toolchain."""
 
     def __init__(self, connection: Connection, say: Callable[[str], None]) -> None:
