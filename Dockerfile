@@ -129,6 +129,7 @@ RUN cd /tmp && pip="python3 -m pip" \
     fi \
     && $pip install -r requirements.txt \
     && if grep -qi '^torch' amd.txt; then \
-        { python3 -c 'import torch' || { apt-get update && apt-get install -y rocm-libs && ldconfig; }; } \
+        { python3 -c 'import torch' || { apt-get update \
+            && DEBIAN_FRONTEND=noninteractive apt-get install -y rocm-libs && ldconfig; }; } \
         && python3 -c 'import torch; assert torch.version.hip, "this torch is not a build for ROCm"'; \
     fi

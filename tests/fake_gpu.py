@@ -6,7 +6,8 @@ import subprocess
 
 from support import Repo, write_case
 
-# Device memory is host memory. A file named `wedged` under the ROCm makes every kernel fail.
+# Device memory is host memory. A file named `wedged` under the ROCm makes every kernel fail, and
+# one named `crowded` stands for another program that holds most of the memory.
 HIP = r"""
 #include <stdio.h>
 #include <stdlib.h>
@@ -16,10 +17,15 @@ int hipMalloc(void** p, size_t n) { *p = malloc(n); return 0; }
 int hipMemset(void* p, int value, size_t n) { memset(p, value, n); return 0; }
 int hipMemcpy(void* to, void* from, size_t n, int kind) { memcpy(to, from, n); return kind != 2; }
 const char* hipGetErrorString(int status) { return "unspecified launch failure"; }
-int hipDeviceSynchronize(void) {
+static int is(const char* state) {
     char path[4096];
-    snprintf(path, sizeof path, "%s/wedged", getenv("ROCM_PATH"));
+    snprintf(path, sizeof path, "%s/%s", getenv("ROCM_PATH"), state);
     return access(path, F_OK) == 0;
+}
+int hipDeviceSynchronize(void) { return is("wedged"); }
+int hipMemGetInfo(size_t* left, size_t* all) {
+    *all = 1000, *left = is("crowded") ? 100 : 950;
+    return 0;
 }
 """
 

@@ -10,9 +10,12 @@ from mgx_bisect.builders.build import BuildError
 from mgx_bisect.builders.kept import KeptBuilds
 from mgx_bisect.builders.local import Host
 from mgx_bisect.builders.pins import read_pins
-from mgx_bisect.builders.sandbox import Task
+from mgx_bisect.builders.sandbox import Command, Execution, Task
+from mgx_bisect.builders.steps import check
+from mgx_bisect.errors import BadInputError, BrokenEnvironmentError
 from mgx_bisect.result import Settings
 from mgx_bisect.runs.run import open_experiment, run
+from mgx_bisect.runs.setup import read_patches
 from mgx_bisect.runs.watcher import Watcher
 
 
@@ -54,6 +57,33 @@ def test_pins_are_read_as_rbuild_reads_them():
             read_pins({"requirements.txt": text}.get)
 
 
+@pytest.mark.parametrize(("more", "revision"), [("", "old"), ("ROCm/rocm-cmake@new", "new")])
+def test_the_cmake_modules_are_the_commits_own(more, revision):
+    files = {
+        "dev-requirements.txt": "ccache@v4.1\nROCm/rocm-cmake@old --build\n-f requirements.txt",
+        "requirements.txt": f"{more}\nROCm/half@1",
+    }
+    found = [(pin.name, pin.revision) for pin in read_pins(files.get)]
+    assert found == [("rocm-cmake", revision), ("half", "1")]
+
+
+def test_a_download_that_breaks_off_is_not_the_commits_fault(home, tmp_path):
+    output = "Unexpected error: <class 'http.client.IncompleteRead'>\nFailed to build package x\n"
+    with pytest.raises(BrokenEnvironmentError, match="A download failed"):
+        check(home, Command(["cget"], tmp_path), Execution(1, output, 1.0))
+
+
+def test_a_patch_is_read_as_it_was_saved_or_refused(tmp_path):
+    path, head = tmp_path / "fix.patch", b"--- a/x\n+++ b/x\n@@ -1,2 +1,2 @@\n-a\n+b\n"
+    trimmed = head + b"\n"  # an editor took the space from the last line, a blank one of context
+    path.write_bytes(b"\xef\xbb\xbf" + trimmed.replace(b"\n", b"\r\n"))
+    assert read_patches(Settings(patch=(str(path),)))[0].diff == trimmed
+    for damaged in (head, b"diff --git nonsense\n", b""):
+        path.write_bytes(damaged)
+        with pytest.raises(BadInputError, match="not a patch that git can read"):
+            read_patches(Settings(patch=(str(path),)))
+
+
 @pytest.mark.slow
 def test_a_pin_is_built_once_and_a_new_one_only_relinks(machine, home, tmp_path):
     """`half` comes through a recipe, as sqlite3 does upstream, and rocMLIR needs it."""
@@ -63,7 +93,8 @@ def test_a_pin_is_built_once_and_a_new_one_only_relinks(machine, home, tmp_path)
         archive.add(half.path, "half")
     recipes = Repo(tmp_path / "recipes")
     install = "project(recipes NONE)\ninstall(DIRECTORY half DESTINATION etc/cget/recipes)\n"
-    recipes.commit({"CMakeLists.txt": install, "half/5.6/package.txt": f"{tmp_path}/half.tar.gz\n"})
+    recipe = {"half/5.6/package.txt": f"{tmp_path}/half.tar.gz\n"}
+    version = recipes.commit({"CMakeLists.txt": install, **recipe})
     pinned = Pinned(tmp_path, "half@5.6 -DA=1\n")
     pins = [pinned.mlir.commit(library("rocMLIR", value, needs="half")) for value in (1, 2)]
     ini = {"rbuild.ini": f"[main]\ndeps =\n    {recipes}\n    -f requirements.txt\n"}
@@ -83,8 +114,12 @@ def test_a_pin_is_built_once_and_a_new_one_only_relinks(machine, home, tmp_path)
     assert "src/targets/gpu/kernels/add.hpp" in profile.inputs["kernels"]
 
     make_rocm(tmp_path / "opt/rocm-7.0.0", "7.0.0")
-    open_experiment(settings(pinned, rocm="7.0"), home, Watcher()).observe(commits[0], Task())
-    assert dependencies(home) == ["half"] * 2 + ["rocMLIR"] * 3
+    # Later commits pin the recipes too.
+    ini = {"rbuild.ini": f"[main]\ndeps =\n    {recipes}@{version}\n    -f requirements.txt\n"}
+    later = pinned.commit(pins[0], ini)
+    seen = open_experiment(settings(pinned, rocm="7.0"), home, Watcher()).observe(later, Task())
+    assert seen.output.startswith("built for gfx942, value 1\n"), seen
+    assert dependencies(home) == ["half"] * 2 + ["recipes"] + ["rocMLIR"] * 3
 
 
 @pytest.mark.slow

@@ -106,7 +106,9 @@ def test_the_models_run_on_real_migraphx(migraphx_image, models, model):
 
 
 @pytest.mark.slow
-def test_the_llama_model_fails_as_reported_under_the_two_fusions(migraphx_image, models):
-    passes = ("--apply-pass", "fuse_pointwise", "--apply-pass", "fuse_reduce")
+@pytest.mark.parametrize("before", [(), ("normalize_ops", "simplify_reshapes", "optimize_module")])
+def test_the_llama_model_fails_as_reported_under_the_two_fusions(migraphx_image, models, before):
+    """Also after the passes with which the GPU target simplifies it first."""
+    passes = [word for name in (*before, "fuse_pointwise", "fuse_reduce") for word in ("-p", name)]
     done = driver(migraphx_image, models, "read", "llama-reshape", *passes)
     assert done.returncode == 134 and "pointwise: Dimensions do not match" in done.stdout

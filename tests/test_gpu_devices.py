@@ -78,6 +78,11 @@ def test_the_wrong_gpu_stops_a_run_before_any_work(cli, home, gpus, present, fla
     assert not (home.cache / "repos").exists()
 
 
+@pytest.mark.parametrize("flags", [("mi300",), ("--rocm", "latest")])
+def test_doctor_tells_a_bad_flag_from_a_bad_machine(cli, flags):
+    assert cli("doctor", "--gpu", *flags, code=2).out == ""
+
+
 def test_a_forbidden_gpu_is_usable_only_through_its_group(gpus, monkeypatch):
     node = gpus("gfx942") / "dev/dri/renderD128"
     monkeypatch.setattr(devices, "_may_open", lambda path: path != node)
@@ -136,6 +141,25 @@ def test_a_failure_is_a_verdict_only_on_a_healthy_gpu(home, gpus, rocm, replay, 
     for name in ("wedge", "wedged"):
         (rocm / name).unlink()
     assert replay(script, code=1, timeout=timeout).json["results"][0]["verdict"] == "bad"
+
+
+def test_exit_0_is_no_proof_of_a_sound_device(home, gpus, rocm, replay):
+    gpus("gfx942")
+    assert "could not be used" in replay("echo 'FAILED: get_device_id: No device'", code=3).err
+    assert "health check after a run ended" in replay(f"touch {rocm}/wedged", code=3).err
+    assert nothing_marked(home)
+    (rocm / "wedged").unlink()
+    replay("echo Warning: invalid device function, so trying another", code=0)
+
+
+def test_memory_that_other_programs_hold_is_not_the_commits_fault(home, gpus, rocm, replay):
+    gpus("gfx942")
+    script = "echo 'what(): allocate_gpu: Gpu allocation failed: out of memory'; exit 1"
+    (rocm / "crowded").touch()
+    assert "other programs hold 90%" in replay(script, code=3).err
+    assert nothing_marked(home)
+    (rocm / "crowded").unlink()
+    assert replay(script, code=1).json["results"][0]["verdict"] == "bad"
 
 
 @pytest.mark.slow

@@ -99,6 +99,15 @@ def test_otherwise_each_commit_gets_its_own_and_the_run_resumes(history, bisect)
     assert all(probe.reused for probe in bisect(commits).probes)
 
 
+@pytest.mark.parametrize(("new_runs", "used"), [(BOTH, {OLD}), (NEW, {OLD, NEW})])
+def test_a_rocm_that_builds_an_end_but_not_its_kernels_is_not_held(history, bisect, new_runs, used):
+    kernels = f"grep -q {ROCM} builds || {{ echo hiprtc failed; exit 1; }}"
+    command = json.dumps(f"{kernels}; ! grep -q {ROCM} fails || {{ echo wrong; exit 1; }}")
+    commits = history(*[(OLD, OLD, "")] * 2, (OLD, OLD, BOTH), *[(NEW, new_runs, BOTH)] * 2)
+    result = bisect(commits, f'[gpu]\nkind = "shell"\ncommand = {command}\nexpect = "wrong"\n')
+    assert (result.culprit, rocms(result)) == (commits[2], used)
+
+
 def test_a_culprit_that_moves_the_rocm_is_tested_beside_its_parent(history, bisect):
     commits = history((OLD, OLD, ""), (OLD, BOTH, ""), (NEW, BOTH, BOTH), (NEW, NEW, BOTH))
     result = bisect(commits)
@@ -177,6 +186,14 @@ def test_compare_says_what_makes_the_difference(cli, history, repo, tmp_path, fa
         for commit, failing in zip(commits, fails, strict=True)
         for version in (OLD, NEW)
     }
+
+
+def test_compare_says_nothing_of_a_source_that_did_not_vary(cli, history, repo, tmp_path):
+    [commit], case = history((NEW, BOTH, NEW)), write_case(tmp_path / "case", GPU_FORM)
+    flags = ("--rocm", OLD, NEW, "--repo", repo, "--builder", "local")
+    assert (
+        "The toolchain makes the difference.\n" in cli("compare", case, "--at", commit, *flags).out
+    )
 
 
 def test_compare_shows_what_was_measured(cli, repo, tmp_path):

@@ -12,6 +12,7 @@ from collections.abc import Iterator, Sequence
 from contextlib import ExitStack, contextmanager
 from dataclasses import dataclass, replace
 from functools import cached_property
+from itertools import pairwise
 from pathlib import Path
 from typing import Any
 
@@ -62,7 +63,7 @@ class Dependencies:
     def _files(self, pin: Pin) -> dict[str, Path]:
         """What the line names on this machine: an archive, a folder, or a CMake file for -X."""
         start = self.source / Path(pin.listed_in).parent
-        cmake_files = (b for a, b in zip(pin.words, pin.words[1:], strict=False) if a == "-X")
+        cmake_files = (b for a, b in pairwise(pin.words) if a in ("-X", "--cmake"))
         names = [*([] if pin.revision else [pin.source]), *cmake_files]
         paths = {name: start / name.removeprefix("file://") for name in names}
         return {name: path for name, path in paths.items() if path.exists()}

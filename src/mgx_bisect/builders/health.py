@@ -17,13 +17,15 @@ from mgx_bisect.observations import Observation
 if TYPE_CHECKING:
     from mgx_bisect.builders.container import Image
 
-_UNUSABLE = re.compile(
-    r"^.*(?:: No device\b|Failed to get device properties|Error setting device|No devices found|"
+_NO_DEVICE = (
+    r": No device\b|Failed to get device properties|Error setting device|No devices found|"
     r"no ROCm-capable device|No (?:HIP|CUDA) GPUs are available|Unable to open /dev/kfd|"
-    r"ROCk module is NOT loaded|but MIGraphX was built for targets|hipErrorNoBinaryForGpu|"
-    r"no kernel image is available|invalid device function).*$",
-    re.M,
+    r"ROCk module is NOT loaded|but MIGraphX was built for targets"
 )
+# A library that tries several kernels may print these and go on, so they count only in a failure.
+_NO_KERNEL = r"hipErrorNoBinaryForGpu|no kernel image is available|invalid device function"
+_NO_MEMORY = re.compile(r"Gpu allocation failed|hipErrorOutOfMemory|HIP out of memory")
+_MOST_TAKEN_PERCENT = 25  # a desktop, and the check itself, take less
 _FAULT = re.compile(
     r"Memory access fault by GPU|HW Exception by GPU|HSA_STATUS_ERROR|GPU core dump"
 )
@@ -50,6 +52,9 @@ call("hipDeviceSynchronize")
 call("hipMemcpy", copy, memory, size, 2)
 if set(copy.raw) != {{90}}:
     sys.exit("its memory did not keep what was written")
+free, total = c.c_size_t(), c.c_size_t()
+call("hipMemGetInfo", c.byref(free), c.byref(total))
+print(100 - 100 * free.value // total.value, "percent taken")
 """
 
 
@@ -90,10 +95,13 @@ class Bench:
                 self._vouch(gpu, "after an earlier run", task, strict=False)
             write_atomically(self._doubt(gpu), "")
             observation = replay(attach(self.sandbox, gpu))
-            faulted = observation.timed_out or bool(_FAULT.search(observation.output))
-            if faulted or observation.exit_code:
-                _require_usable(gpu, observation.output, expect)
-                self._vouch(gpu, f"after a run ended ({observation.ending})", task, faulted)
+            # Whatever the exit code: the driver, for one, reports wrong numbers with exit 0.
+            output = observation.output
+            faulted = observation.timed_out or bool(_FAULT.search(output))
+            _require_usable(gpu, output, expect, failed=faulted or bool(observation.exit_code))
+            state = self._vouch(gpu, f"after a run ended ({observation.ending})", task, faulted)
+            if _NO_MEMORY.search(output):
+                _require_unshared(gpu, state)
             self._doubt(gpu).unlink(missing_ok=True)
         facts = {"architecture": gpu.arch, "driver": gpu.driver, "gpu": str(gpu.index)}
         return replace(observation, facts={**observation.facts, **facts})
@@ -101,8 +109,9 @@ class Bench:
     def _doubt(self, gpu: Gpu) -> Path:
         return self.home.cache / "gpus" / f"renderD{gpu.minor}.unchecked"
 
-    def _vouch(self, gpu: Gpu, when: str, task: Task, strict: bool = True) -> None:
-        """Unless `strict`, an image that lacks the means to check gets the benefit of the doubt."""
+    def _vouch(self, gpu: Gpu, when: str, task: Task, strict: bool = True) -> str:
+        """What the check printed. Unless `strict`, an image that lacks the means to check gets the
+        benefit of the doubt."""
         task.progress("checking the GPU")
         check = self._check(gpu, task)
         if check.exit_code and (strict or check.exit_code != _CANNOT_CHECK):
@@ -113,6 +122,7 @@ class Bench:
                 "See `dmesg`, and reset the GPU or reboot. If it has never passed, this ROCm "
                 f"may not support the GPU or its driver ({gpu.driver}): choose another with --rocm."
             )
+        return check.output
 
     def _check(self, gpu: Gpu, task: Task) -> Execution:
         with self.home.scratch() as folder:
@@ -121,8 +131,18 @@ class Bench:
             return run(attach(self.sandbox, gpu), command, task)
 
 
-def _require_usable(gpu: Gpu, output: str, expect: str | None) -> None:
-    found = _UNUSABLE.search(output)
+def _require_unshared(gpu: Gpu, state: str) -> None:
+    taken = re.search(r"(\d+) percent taken", state)
+    if taken and int(taken[1]) > _MOST_TAKEN_PERCENT:
+        raise NoGpuError(
+            f"The run ran out of memory on {gpu}, of which other programs hold {taken[1]}%.\n"
+            "No commit was marked. End those programs, or choose another GPU with --gpu."
+        )
+
+
+def _require_usable(gpu: Gpu, output: str, expect: str | None, failed: bool) -> None:
+    signs = f"{_NO_DEVICE}|{_NO_KERNEL}" if failed else _NO_DEVICE
+    found = re.search(f"(?m)^.*(?:{signs}).*$", output)
     if found and not (expect and re.search(expect, found[0])):
         raise NoGpuError(
             f"{gpu} could not be used: {found[0].strip()[:300]}\nNo commit was marked. Check that "

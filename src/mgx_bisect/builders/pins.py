@@ -14,6 +14,8 @@ from mgx_bisect.builders.build import BuildError
 Reader = Callable[[str], str | None]  # a file of the commit, by its path
 _LIST = "requirements.txt"
 _RBUILD = "rbuild.ini"
+_FOR_DEVELOPERS = "dev-requirements.txt"
+_MODULES = "rocm-cmake"
 _DEEPEST = 10
 
 
@@ -64,7 +66,8 @@ class Pin:
 
     @property
     def is_recipes(self) -> bool:
-        """rbuild.ini names the recipes for the other lines, and takes their latest version."""
+        """rbuild.ini names the recipes for the other lines. Unpinned, they are fetched anew for
+        each build. Pinned, as in later commits, they are kept like any other dependency."""
         return self.listed_in == _RBUILD and not self.revision
 
     def at(self, revision: str) -> "Pin":
@@ -81,10 +84,20 @@ def read_pins(read: Reader, replacements: Sequence[str] = ()) -> list[Pin]:
         main = settings["main" if "main" in settings else "default"]
         ignored = tuple(main.get("ignore", "").split())
         pins = list(_expand(read, main.get("deps", f"-f {_LIST}"), _RBUILD, _DEEPEST))
+        pins = [*_modules(read, pins), *pins]
     except (configparser.Error, ValueError) as error:
         raise BuildError(f"$ cget\nFirst error: cannot read the dependencies: {error}") from error
     others = {pin.name: pin for pin in (Pin(tuple(shlex.split(line))) for line in replacements)}
     return [others.get(pin.name, pin) for pin in pins if not pin.words[0].startswith(ignored)]
+
+
+def _modules(read: Reader, pins: Sequence[Pin]) -> list[Pin]:
+    """Upstream builds with its own pin of ROCm's CMake modules, which may be ahead of the release.
+    Older commits list it only for developers."""
+    if any(pin.name == _MODULES for pin in pins):
+        return []
+    listed = _expand(read, _text(read, _FOR_DEVELOPERS), _FOR_DEVELOPERS, _DEEPEST)
+    return [pin for pin in listed if pin.name == _MODULES]
 
 
 def _text(read: Reader, path: str) -> str:

@@ -44,7 +44,7 @@ _STREAMS = (
         "ubuntu:24.04",
         "https://repo.amd.com/rocm/whl-multi-arch/",
         "https://repo.amd.com/rocm/packages-multi-arch",
-        "https://repo.amd.com/rocm/packages-multi-arch/gpg/rocm.gpg",
+        "https://repo.amd.com/rocm/packages/gpg/rocm.gpg",
     ),
     Stream(
         (10, 0),

@@ -35,7 +35,8 @@ _MACHINE_FAULTS = (
         r"Could not resolve host|Couldn't resolve host|Temporary failure (?:in name|resolving)|"
         r"Name or service not known|Failed to connect to|Network is unreachable|"
         r"Connection (?:timed out|reset by peer)|Each download failed|Download failed|"
-        r"urlopen error|Errno socket error|certificate verify failed|returned error: 5\d\d",
+        r"urlopen error|Errno socket error|certificate verify failed|returned error: 5\d\d|"
+        r"Unexpected error: <class '(?:http\.client\.|ssl\.|socket\.|Timeout|Connection)",
         "A download failed. Check the network, then run the same command again. "
         "If it is the commit's own fault, pass --skip.",
     ),

@@ -69,6 +69,8 @@ def _checks(
     from mgx_bisect.runs import checkup, gpu_checkup
 
     home = Home.find()
+    if on_gpu:
+        gpu_checkup.require_sound_options(settings)
 
     def tiny_model() -> str:
         with open_lab(settings.scheduler) as lab, watching() as view:

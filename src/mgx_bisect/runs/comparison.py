@@ -44,9 +44,12 @@ class Comparison:
     cells: Sequence[Cell]
 
     @property
+    def _pairs(self) -> list[tuple[Cell, Cell]]:
+        return list(combinations((cell for cell in self.cells if cell.tally.verdict.testable), 2))
+
+    @property
     def _contrasts(self) -> list[tuple[Cell, Cell]]:
-        testable = (cell for cell in self.cells if cell.tally.verdict.testable)
-        return [(a, b) for a, b in combinations(testable, 2) if a.tally.verdict != b.tally.verdict]
+        return [(a, b) for a, b in self._pairs if a.tally.verdict != b.tally.verdict]
 
     @property
     def cause(self) -> str:
@@ -67,7 +70,8 @@ class Comparison:
                 return "These are measurements. A case with a limit would judge them."
             return "It could not be tested anywhere."
         if self.cause == "toolchain":
-            return "The toolchain makes the difference, and the source does not."
+            tried = any(a.shares_toolchain(b) for a, b in self._pairs)
+            return f"The toolchain makes the difference{', and the source does not' * tried}."
         alike = [(a, b) for a, b in self._contrasts if a.shares_toolchain(b)]
         pair = min(alike or self._contrasts, key=self._distance)
         good, bad = sorted(pair, key=lambda cell: cell.tally.verdict is Verdict.BAD)

@@ -7,6 +7,7 @@ from pathlib import Path
 from mgx_bisect.builders.devices import find_gpus
 from mgx_bisect.builders.sandbox import Task
 from mgx_bisect.builders.toolchain import Target
+from mgx_bisect.cases.case import Repro
 from mgx_bisect.errors import BrokenEnvironmentError
 from mgx_bisect.home import Home
 from mgx_bisect.observations import Verdict
@@ -34,9 +35,18 @@ tiny (float[1,8,8,8] x, float[8,8,3,3] w, float[512,16] b) => (float[1,16] y) {
 _VERIFY = "migraphx-driver verify --gpu tiny.onnx"
 
 
-def devices(settings: Settings) -> str:
+def _for_gpu(settings: Settings) -> tuple[Settings, Repro]:
     settings = settings.model_copy(update={"target": Target.GPU.value})
-    setup.require_gpu(settings, driver_repro(settings))
+    return settings, driver_repro(settings)
+
+
+def require_sound_options(settings: Settings) -> None:
+    """A mistyped option is bad input, and not a problem of the machine."""
+    setup.choose_toolchain(*_for_gpu(settings))
+
+
+def devices(settings: Settings) -> str:
+    setup.require_gpu(*_for_gpu(settings))
     gpus = find_gpus()
     return f"{', '.join(map(str, gpus))}; driver {gpus[0].driver}"
 

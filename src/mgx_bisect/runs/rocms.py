@@ -5,7 +5,8 @@ from dataclasses import replace
 
 from mgx_bisect.bisect.answers import Ambiguous, Found, NotReproduced, Question
 from mgx_bisect.builders.rocm import rocm_of
-from mgx_bisect.observations import Stage, Verdict
+from mgx_bisect.cases.judge import Judge
+from mgx_bisect.observations import Verdict
 from mgx_bisect.result import Section
 from mgx_bisect.runs.experiment import Experiment
 from mgx_bisect.runs.searches import Finding, Inquiry
@@ -31,7 +32,7 @@ def search(inquiry: Inquiry, experiment: Experiment, question: Question) -> Find
     fruitless: list[Finding] = []
     for version in versions:
         held = experiment.holding(version)
-        if len(versions) > 1 and not _builds(inquiry, held, ends[::-1]):
+        if len(versions) > 1 and not _serves(inquiry, held, ends[::-1]):
             continue
         inquiry.watcher.say(f"Holding ROCm {version}, so that only the source varies.")
         finding = inquiry.search(held, question)
@@ -52,21 +53,31 @@ def _rocm(finding: Finding) -> str:
     return str(finding.experiment.toolchain.rocm)
 
 
-def _builds(inquiry: Inquiry, held: Experiment, ends: Sequence[str]) -> bool:
-    rocm = held.toolchain.rocm
+def _serves(inquiry: Inquiry, held: Experiment, ends: Sequence[str]) -> bool:
+    """Whether it builds both ends, and can test one that names another ROCm."""
+    rocm, judge = held.toolchain.rocm, Judge(held.repro.form.rules(), inquiry.settings.any_failure)
     for commit in ends:
-        if inquiry.seen(held, commit, f"on ROCm {rocm}")[0].stage is Stage.BUILD:
-            inquiry.watcher.say(f"{short(commit)} does not build with ROCm {rocm}.")
+        verdict = judge.tally(inquiry.seen(held, commit, f"on ROCm {rocm}")).verdict
+        if verdict is Verdict.BUILD_FAILED or _may_need_its_own(held, commit, verdict):
+            inquiry.watcher.say(f"ROCm {rocm} cannot test {short(commit)}: {verdict}.")
             return False
     return True
 
 
+def _may_need_its_own(held: Experiment, commit: str, verdict: Verdict) -> bool:
+    """Kernels are compiled at run time, so the wrong ROCm may show only after the build."""
+    untested = not verdict.testable and verdict not in (Verdict.UNSETTLED, Verdict.SKIPPED)
+    return untested and rocm_of(held.repository, commit) != held.toolchain.rocm
+
+
 def _hindered(finding: Finding) -> bool:
-    """Whether it ended with no culprit, after failed builds of commits that name another ROCm."""
-    repository, tallies = finding.experiment.repository, finding.bisection.planner.tallies()
-    unbuilt = (c for c, tally in tallies.items() if tally.verdict is Verdict.BUILD_FAILED)
-    foreign = (commit for commit in unbuilt if rocm_of(repository, commit) != _rocm(finding))
-    return not isinstance(finding.conclusion, Found) and any(foreign)
+    """Whether it ended with no culprit, and could not test commits that name another ROCm."""
+    tallies = finding.bisection.planner.tallies()
+    return not isinstance(finding.conclusion, Found) and any(
+        _may_need_its_own(finding.experiment, commit, tally.verdict)
+        for commit, tally in tallies.items()
+        if tally.value is None  # a measurement that is too close to call did run
+    )
 
 
 def _on_neither(findings: Sequence[Finding], ends: Sequence[str]) -> Finding:

@@ -1,12 +1,10 @@
 """`mgx-bisect run`, as a function."""
 
 import time
-from collections.abc import Callable, Sequence
+from collections.abc import Callable
 
 from mgx_bisect.bisect.answers import Question
-from mgx_bisect.builders.rocm import rocm_of
 from mgx_bisect.builders.toolchain import Target
-from mgx_bisect.cases.case import Repro
 from mgx_bisect.errors import BadInputError
 from mgx_bisect.git import Repository
 from mgx_bisect.home import Home
@@ -39,23 +37,6 @@ def open_experiment(
     repository = Repository.open(settings.repo or ("." if settings.command else None), home)
     watcher.working("", None)
     return make_experiment(settings, repro, repository, lab(home, repository), Store(home))
-
-
-def ready_experiment(
-    settings: Settings,
-    repro: Repro,
-    repository: Repository,
-    lab: Lab,
-    commits: Sequence[str],
-    store: Store,
-    watcher: Watcher | None = None,
-) -> Experiment:
-    """Prepared to observe these commits: on the ROCm that they share, else each on its own."""
-    experiment = make_experiment(settings, repro, repository, lab, store)
-    if experiment.follows and len(named := {rocm_of(repository, c) for c in commits}) == 1:
-        experiment = experiment.holding(*named)
-    prepare(experiment, settings, watcher or Watcher())
-    return experiment
 
 
 def prepare(experiment: Experiment, settings: Settings, watcher: Watcher) -> None:

@@ -13,7 +13,8 @@ from mgx_bisect.builders.rocm import release, stream_of
 from mgx_bisect.builders.toolchain import Builder, Target, Toolchain
 from mgx_bisect.cases.case import Repro
 from mgx_bisect.errors import BadInputError
-from mgx_bisect.git import Patch, Repository
+from mgx_bisect.git import GitError, Patch, Repository
+from mgx_bisect.git.command import run_git
 from mgx_bisect.home import Home
 from mgx_bisect.lab import Lab
 from mgx_bisect.result import Revision, Settings
@@ -123,9 +124,12 @@ def read_patches(settings: Settings) -> tuple[Patch, ...]:
         if not path.is_file():
             raise BadInputError(f"The patch {path} is not a file.")
         diff = path.read_bytes().removeprefix(b"\xef\xbb\xbf").replace(b"\r\n", b"\n")
-        if b"\n@@ " not in diff and not diff.startswith(b"diff --git"):
-            raise BadInputError(f"{path} is not a patch: it has no hunk that starts with @@.")
-        patches.append(Patch(path.name, diff.rstrip(b"\n") + b"\n"))
+        diff = diff.removesuffix(b"\n") + b"\n"
+        try:  # a damaged patch would otherwise pass for one that no commit accepts
+            run_git("apply", "--numstat", "-", stdin=diff)
+        except GitError as error:
+            raise BadInputError(f"{path} is not a patch that git can read: {error}") from error
+        patches.append(Patch(path.name, diff))
     return tuple(patches)
 
 
