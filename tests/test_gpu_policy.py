@@ -137,6 +137,17 @@ def test_a_search_for_a_good_commit_goes_back_past_the_held_rocm(history, bisect
     assert bisect(commits, good=None).culprit == commits[1]
 
 
+def test_a_patch_gets_across_commits_that_do_not_build(history, bisect, tmp_path):
+    sound, broken = f"{NEW}\n", "typo\n"
+    commits = history((NEW, sound, ""), (NEW, broken, ""), (NEW, broken, NEW), (NEW, sound, NEW))
+    assert bisect(commits).status == "ambiguous"
+    patch = tmp_path / "typo.patch"
+    patch.write_text(f"--- a/builds\n+++ b/builds\n@@ -1 +1 @@\n-{broken}+{sound}")
+    result = bisect(commits, patch=(str(patch),))
+    assert result.culprit == commits[2]
+    assert {p.commit for p in result.probes if p.facts.get("patches")} == set(commits[1:3])
+
+
 def test_a_named_rocm_is_the_only_one(history, bisect):
     commits = history((NEW, BOTH, ""), (NEW, BOTH, NEW), (NEW, BOTH, BOTH))
     result = bisect(commits, rocm="6.3.0")
