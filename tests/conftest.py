@@ -18,6 +18,7 @@ settings.load_profile("seeded")
 
 @pytest.fixture
 def home(tmp_path, monkeypatch):
+    monkeypatch.setenv("MGX_BISECT_DEBUG", "1")
     monkeypatch.setenv("MGX_BISECT_HOME", str(tmp_path / "home"))
     return Home.find()
 

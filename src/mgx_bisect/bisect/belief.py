@@ -1,9 +1,10 @@
 """How far passes can be trusted.
 
 The model: commits on one side of a gap never fail, and those on the other fail at some rate. Every
-gap is equally likely beforehand, and so is every rate. A failure with the right signature is always
-real, so only passes are in doubt. The rate is integrated out, so a case that has failed a few times
-in a row is not thereby taken to fail always.
+gap is equally likely beforehand, and a rate is likelier the lower it is (as 1 / rate), since it is
+rare failures that mislead. A failure with the right signature is always real, so only passes are in
+doubt. The rate is integrated out, so a case that has failed a few times in a row is not thereby
+taken to fail always.
 """
 
 import math
@@ -32,7 +33,7 @@ def chance_of_luck(run_of_passes: int, fails: int, passes: int) -> float:
     """The chance of so many passes in a row at commits that have the bug."""
 
     def log_beta(extra: int) -> float:
-        return math.lgamma(1 + passes + extra) - math.lgamma(2 + fails + passes + extra)
+        return math.lgamma(1 + passes + extra) - math.lgamma(1 + fails + passes + extra)
 
     return math.exp(log_beta(run_of_passes) - log_beta(0))
 

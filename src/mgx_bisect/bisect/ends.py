@@ -63,7 +63,7 @@ class Ends:
         stand_in, inward, _ = self._neighbour(end, self.question.far_end, Verdict.BAD)
         if stand_in:
             return stand_in
-        why = f"The bad end, {short(end)}, is untestable ({verdict}), and "
+        why = f"The bad end, {short(end)}, is untestable ({self._excuse(end)}), and "
         if inward:
             why += f"its nearest testable neighbour, {short(inward)}, passes."
         else:
@@ -87,7 +87,7 @@ class Ends:
         if stand_in:
             return stand_in
         failing = inward or bad
-        why = f"The good end, {short(end)}, is untestable ({verdict}), and "
+        why = f"The good end, {short(end)}, is untestable ({self._excuse(end)}), and "
         if outward:
             why += "its nearest testable neighbours on both sides fail."
             raise Concluded(NotReproduced(why=why, rests_on=(outward, failing)))
@@ -100,6 +100,10 @@ class Ends:
                 direction=Direction.FIX if fix else Direction.BREAK,
             )
         )
+
+    def _excuse(self, commit: str) -> str:
+        verdict = self.verdict(commit, "end")
+        return self.tallies[commit].reason[:200] if verdict is Verdict.UNTESTABLE else verdict
 
     def _all(self, one: str, other: str) -> tuple[str, ...]:
         """The commits that only one of the two has, oldest first."""
@@ -141,7 +145,7 @@ class Ends:
                 self._insist(commit, f"near the {name}")
             if self.tallies[commit].verdict is wanted:
                 self.notes.append(
-                    f"The {name}, {short(end)}, is untestable ({self.verdict(end, name)}), "
+                    f"The {name}, {short(end)}, is untestable ({self._excuse(end)}), "
                     f"so its neighbour {short(commit)} stands in for it."
                 )
                 return commit, None, None

@@ -98,7 +98,8 @@ class KeptBuilds:
         """Remove the least recently used builds until the rest fit. Returns the bytes freed."""
         entries = self.entries()
         total = left = sum(int(entry.manifest["bytes"]) for entry in entries)
-        for entry in entries:
+        # Only a pinned dependency records its seconds. It may have taken hours, so it goes last.
+        for entry in sorted(entries, key=lambda entry: "seconds" in entry.manifest):
             if left <= cap:
                 break
             with try_lock(self._home.lock_file(f"use-{entry.folder.name}")) as unused:

@@ -7,6 +7,7 @@ from mgx_bisect.bisect.answers import Conclusion, Found, Need, Question
 from mgx_bisect.bisect.graph import Line
 from mgx_bisect.bisect.loop import Request, drive
 from mgx_bisect.bisect.planner import Planner, Step
+from mgx_bisect.builders.build import ShellRecipe
 from mgx_bisect.builders.sandbox import Task
 from mgx_bisect.builders.toolchain import Builder
 from mgx_bisect.observations import CANNOT_TEST, Observation, Stage
@@ -53,6 +54,9 @@ class Bisection:
             self._watcher.say(
                 f"Reusing what earlier runs saw at {count(earlier, 'commit')} (--fresh ignores it)."
             )
+        recipe = self.experiment.job(self.question.bad).order.recipe
+        if self._jobs > 1 and isinstance(recipe, ShellRecipe) and recipe.command:
+            self._watcher.say("Builds run side by side, so each must write only in its own tree.")
         conclusion = drive(self.planner, self._probe, self._jobs, self._on_step)
         if isinstance(conclusion, Found) or not self._host_was_mended():
             return conclusion
