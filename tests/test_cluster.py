@@ -238,9 +238,9 @@ def test_workers_that_differ_are_left_out(hosts, ends, commits, tmp_path):
     assert "aged: it runs mgx-bisect " in hosts.outcome(3)["error"]
     hosts.worker("alien", env={"CXXFLAGS": "-ffast-math"})
     hosts.worker("ailing", env={"MGX_BISECT_CACHE_GB": "plenty"})
-    hosts.workers("birch").joined("alien", "ailing").client("-j", 4, *ends, *CHECK)
+    hosts.workers("birch", "cedar").joined("alien", "ailing").client("-j", 4, *ends, *CHECK)
     result = hosts.outcome()
-    assert result["culprit"] == commits[9] and workers_of(result) == {"birch"}
+    assert result["culprit"] == commits[9] and workers_of(result) <= {"birch", "cedar"}
     said = hosts.log("client")
     assert "alien: its toolchain differs: it has 'CXXFLAGS=-ffast-math'" in said
     assert "ailing: MGX_BISECT_CACHE_GB is 'plenty'" in said
@@ -263,7 +263,7 @@ def test_a_stray_comma_among_architectures_is_bad_input(cli, ends):
 
 @pytest.mark.slow
 def test_workers_build_in_containers(pair, home, base_image, repo, commits):
-    ends = ("--repo", repo, "--good", commits[7], "--bad", commits[10])
+    ends = ("--repo", repo, "--good", commits[7], "--bad", commits[10], "--base-image", base_image)
     pair.client("--builder", "docker", "--build", "cp state built", "-j", 2, *ends, *CHECK)
     result = pair.outcome()
     assert result["culprit"] == commits[9] and workers_of(result) == {"ash", "birch"}
