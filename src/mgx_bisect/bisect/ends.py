@@ -68,9 +68,8 @@ class Ends:
             why += f"its nearest testable neighbour, {short(inward)}, passes."
         else:
             why += "so is every neighbour that was tried."
-        other = inward or self.question.far_end
-        rests_on = (end, inward) if inward else (end,)
-        raise Concluded(NotReproduced(why=why, rests_on=rests_on, candidates=self._all(other, end)))
+        rests_on, hidden = ((end, inward), self._all(inward, end)) if inward else ((end,), ())
+        raise Concluded(NotReproduced(why=why, rests_on=rests_on, candidates=hidden))
 
     def good(self, bad: str) -> str:
         """The good end, the nearest commit that stands in for it, or one found by stepping back."""

@@ -191,7 +191,7 @@ def _changed_files(repository: Repository, commit: str) -> list[str]:
 def excerpt(tally: Tally) -> str:
     """The end of the output, or the part around the line that decided the verdict."""
     assert tally.shown
-    lines = [line[:400] for line in plain(tally.shown.output).strip("\n").splitlines()]
+    lines = [line[:1000] for line in plain(tally.shown.output).strip("\n").splitlines()]
     telling = tally.reason.partition(": ")[2][:60] or tally.reason[:60]
     at = next((i for i, line in enumerate(lines) if telling and telling in line), len(lines))
     start = max(0, min(at - _EXCERPT_LINES // 2, len(lines) - _EXCERPT_LINES))
