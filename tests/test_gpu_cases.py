@@ -9,7 +9,12 @@ from unittest.mock import Mock
 import onnx
 import onnx.parser
 import pytest
+from support import write_case
 
+from mgx_bisect.builders.build import Install
+from mgx_bisect.builders.local import Host
+from mgx_bisect.builders.sandbox import Task
+from mgx_bisect.cases.replay import replay
 from mgx_bisect.home import packaged
 from mgx_bisect.result import Settings
 from mgx_bisect.runs.gpu_checkup import TINY_MODEL
@@ -92,6 +97,18 @@ def test_the_reporters_model_chooses_the_gpu_form_and_is_known_by_its_hash(home,
         repro = choose_repro(with_implied_target(settings, home), home)
         fingerprints.add(repro.fingerprint(home))
     assert (repro.target, repro.form.good[:10], len(fingerprints)) == ("gpu", "5c50d0cb1d", 2)
+
+
+def test_a_script_that_saves_its_model_leaves_the_case_as_it_was(home, tmp_path):
+    script = "cat model.onnx data/x; echo new | tee model.onnx > data/x"
+    toml = f'[host]\nkind = "command"\ncommand = "{script}"\nsuccess = "old"\n'
+    case = write_case(tmp_path / "case", toml, model_onnx="old\n")
+    (case / "data").mkdir()
+    (case / "data/x").write_text("old\n")
+    repro = choose_repro(Settings(case=str(case)), home)
+    for _ in range(2):
+        seen = replay(home, Host(), repro, Install(tmp_path, (), ()), None, "", Task())
+        assert (seen.exit_code, seen.output) == (0, "old\nold\n")
 
 
 @pytest.mark.slow

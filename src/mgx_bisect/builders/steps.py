@@ -10,6 +10,7 @@ from pathlib import Path
 import psutil
 
 from mgx_bisect.builders.build import BuildError
+from mgx_bisect.builders.local import Host
 from mgx_bisect.builders.sandbox import Command, Execution, Sandbox, Task, run
 from mgx_bisect.errors import BrokenEnvironmentError
 from mgx_bisect.home import Home, number_from_environment
@@ -102,13 +103,15 @@ class Steps:
         temporary = self.folder / "tmp"
         for folder in (ccache, temporary):
             folder.mkdir(exist_ok=True)
+        # In an image, a file's date says nothing of which compiler it is.
+        compiler = "mtime" if isinstance(self.sandbox, Host) else f"string:{self.sandbox.identity}"
         env = {
             "HOME": str(temporary),
             "TMPDIR": str(temporary),
             "NINJA_STATUS": "[%f/%t] ",
             "CCACHE_DIR": str(ccache),
             "CCACHE_MAXSIZE": "10G",
-            "CCACHE_COMPILERCHECK": f"string:{self.sandbox.identity}",
+            "CCACHE_COMPILERCHECK": compiler,
             # Paths are hashed relative to the folder, so that folders share their objects.
             "CCACHE_BASEDIR": str(self.folder),
             "CCACHE_NOHASHDIR": "1",

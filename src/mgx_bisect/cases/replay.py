@@ -2,6 +2,7 @@
 
 import os
 import re
+import shutil
 from collections.abc import Mapping
 from dataclasses import replace
 from pathlib import Path
@@ -20,6 +21,7 @@ from mgx_bisect.observations import Observation, Stage
 from mgx_bisect.text import digest
 
 _LARGEST_ATTACHMENT = 256 * 2**20
+_LARGEST_COPY = 16 * 2**20
 # These are in the home folder by default, which is not fresh for a command on the user's own host.
 _GPU_CACHES = ("MIOPEN_USER_DB_PATH", "MIOPEN_CUSTOM_CACHE_DIR", "AMD_COMGR_CACHE_DIR")
 _LOADED = re.compile(r"calling init: (.*/(?:libmigraphx[^/]*|migraphx\.[^/]*so))$")
@@ -55,11 +57,9 @@ def replay(
     task: Task,
 ) -> Observation:
     with home.scratch() as scratch:
-        for name in ("home", "work", "loader"):
+        for name in ("home", "loader"):
             (scratch / name).mkdir()
-        # The case's files are at hand by their own names, and what it writes goes nowhere.
-        for path in repro.base.iterdir():
-            (scratch / "work" / path.name).symlink_to(path)
+        _stage(repro.base, scratch / "work", copying=repro.folder is not None)
         env = environment(install, sandbox, scratch / "home")
         env |= {"LD_DEBUG": "libs", "LD_DEBUG_OUTPUT": str(scratch / "loader" / "log")}
         readable = [*install.readable, *([program.parent] if program else [])]
@@ -74,6 +74,20 @@ def replay(
     if not loaded and not program and not observation.exit_code:
         return replace(observation, void="it never loaded the MIGraphX under test")
     return observation
+
+
+def _stage(folder: Path, work: Path, copying: bool) -> None:
+    """Put the case's files at hand by their own names. Small ones are copies, so that a script
+    that overwrites one does not change the case."""
+    work.mkdir()
+    for path in folder.iterdir():
+        own = copying and not path.name.startswith(".")
+        if own and path.is_dir() and not path.is_symlink():
+            _stage(path, work / path.name, copying)
+        elif own and path.is_file() and path.stat().st_size <= _LARGEST_COPY:
+            shutil.copy(path, work)
+        else:
+            (work / path.name).symlink_to(path)
 
 
 def execute(
