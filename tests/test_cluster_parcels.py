@@ -67,8 +67,8 @@ def test_only_whole_paths_are_moved():
 
 
 def test_a_program_outside_its_case_travels_with_its_headers(tmp_path, home):
-    write_case(tmp_path / "shared", "", repro_cpp="int main() {}", common_hpp="// common")
-    case = write_case(tmp_path / "case", '[host]\nkind = "cpp"\nprogram = "../shared/repro.cpp"')
+    write_case(tmp_path / "common", "", repro_cpp="int main() {}", common_hpp="// common")
+    case = write_case(tmp_path / "case", '[host]\nkind = "cpp"\nprogram = "../common/repro.cpp"')
     repro = arrive(pack(case, home), tmp_path / "worker").repro
     source = repro.form.source(repro.base).resolve()
     assert source.is_relative_to(tmp_path / "worker")

@@ -269,6 +269,7 @@ def test_a_broken_machine_marks_no_commit(bisect, repo, tmp_path, complaint, rem
         (["--timeout", "0", "--", "true"], 2, "timeout"),
         (["--confidence", "1", "--", "true"], 2, "--confidence"),
         (["--repo", "~no-such-user/x", "--", "true"], 2, "no user"),
+        (["--target", "host", "--rocm", "7.1", "--", "true"], 2, "--target host"),
         (["--repo", "nowhere", "--", "true"], 2, "not a git repository"),
         (["--repo", "file:///nowhere.git", "--", "true"], 3, "Cannot fetch"),
         (["--builder", "docker", "--", "true"], 3, "--builder local"),

@@ -178,7 +178,7 @@ def test_a_secret_from_the_environment_is_hidden_and_ordinary_text_is_not(monkey
     assert shlex.split(Censor().text(command)) == ["--build", "TOKEN=REDACTED", "--", "true"]
 
 
-@pytest.mark.parametrize("given", ["/work/my acme/next-gen.onnx", "next-gen.onnx"])
+@pytest.mark.parametrize("given", ["/models/my acme/next-gen.onnx", "next-gen.onnx"])
 @pytest.mark.parametrize("form", FORMATS)
 def test_a_model_is_named_only_by_its_hash(store, form, given):
     result = samples.found(
@@ -194,7 +194,7 @@ def test_a_model_is_named_only_by_its_hash(store, form, given):
 
 
 def test_a_cases_own_model_is_named_by_its_hash_too(store):
-    path = "/work/my acme/next-gen.onnx"
+    path = "/models/my acme/next-gen.onnx"
     result = samples.found(
         store,
         log="Reading: /mnt/acme/next-gen.onnx\n",

@@ -6,6 +6,7 @@ from collections.abc import Sequence
 from dataclasses import dataclass
 from pathlib import Path
 
+from mgx_bisect.errors import BadInputError
 from mgx_bisect.git.command import (
     GitError,
     as_text,
@@ -19,6 +20,18 @@ from mgx_bisect.home import remove_tree
 class Patch:
     name: str
     diff: bytes
+
+    @classmethod
+    def read(cls, path: Path) -> "Patch":
+        if not path.is_file():
+            raise BadInputError(f"The patch {path} is not a file.")
+        diff = path.read_bytes().removeprefix(b"\xef\xbb\xbf").replace(b"\r\n", b"\n")
+        diff = diff.removesuffix(b"\n") + b"\n"
+        try:  # a damaged patch would otherwise pass for one that no commit accepts
+            run_git("apply", "--numstat", "-", stdin=diff)
+        except GitError as error:
+            raise BadInputError(f"{path} is not a patch that git can read: {error}") from error
+        return cls(path.name, diff)
 
 
 class Checkout:

@@ -40,7 +40,8 @@ class Advisor:
     def changes(self) -> Mapping[str, Sequence[Change]]:
         graph = self._question.graph
         inside = graph.ancestors(self._question.bad) ^ graph.ancestors(self._question.far_end)
-        return self._experiment.repository.changes(inside)
+        # In any other order, git spends most of its time unpacking the same trees again.
+        return self._experiment.repository.changes(c for c in graph.parents if c in inside)
 
     def guide(self, tallies: Tallies, seen: Observations) -> Guide:
         clues = self.clues(tallies)

@@ -13,8 +13,7 @@ from mgx_bisect.builders.rocm import release, stream_of
 from mgx_bisect.builders.toolchain import Builder, Target, Toolchain
 from mgx_bisect.cases.case import Repro
 from mgx_bisect.errors import BadInputError
-from mgx_bisect.git import GitError, Patch, Repository
-from mgx_bisect.git.command import run_git
+from mgx_bisect.git import Patch, Repository
 from mgx_bisect.home import Home
 from mgx_bisect.lab import Lab
 from mgx_bisect.result import Revision, Settings
@@ -89,6 +88,8 @@ def with_implied_target(settings: Settings, home: Home, searching: bool = False)
     """An option or a --file that only the GPU form takes chooses that form. A search of a case
     with two forms uses both, so there such an option chooses nothing."""
     options = any((settings.rocm, settings.gpu, settings.gpu_arch))
+    if searching and settings.target == Target.HOST and (options or settings.descend):
+        raise BadInputError("--rocm, --gpu, --gpu-arch and --descend do not go with --target host.")
     if settings.target or not (options or settings.file):
         return settings
     forms = find_case(settings.case, settings, home).forms if settings.case else {}
@@ -119,18 +120,7 @@ def make_experiment(
 
 
 def read_patches(settings: Settings) -> tuple[Patch, ...]:
-    patches = []
-    for path in map(Path, settings.patch):
-        if not path.is_file():
-            raise BadInputError(f"The patch {path} is not a file.")
-        diff = path.read_bytes().removeprefix(b"\xef\xbb\xbf").replace(b"\r\n", b"\n")
-        diff = diff.removesuffix(b"\n") + b"\n"
-        try:  # a damaged patch would otherwise pass for one that no commit accepts
-            run_git("apply", "--numstat", "-", stdin=diff)
-        except GitError as error:
-            raise BadInputError(f"{path} is not a patch that git can read: {error}") from error
-        patches.append(Patch(path.name, diff))
-    return tuple(patches)
+    return tuple(Patch.read(Path(name)) for name in settings.patch)
 
 
 def choose_revisions(
