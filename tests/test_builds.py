@@ -142,6 +142,12 @@ def test_a_replay_loads_the_build_under_test_or_does_not_count(repo, cli, tmp_pa
     )
 
 
+def test_a_case_that_holds_the_home_is_refused(repo, cli, tmp_path):
+    case = driver_case(tmp_path, "migraphx-driver")
+    where = ("--at", repo.commit(OLD), "--repo", repo, "--builder", "local")
+    assert "folder of its own" in cli("replay", case, *where, code=2).err
+
+
 def test_shell_has_the_build_on_its_paths(repo, cli, tmp_path):
     case = driver_case(tmp_path / "case", "migraphx-driver")
     where = ("--repo", repo, "--builder", "local", "--case", case)

@@ -53,7 +53,7 @@ def test_an_image_without_migraphx_is_bad_input(cli, base_image):
 
 
 def test_a_replay_is_confined(cli, migraphx_image, tmp_path):
-    (tmp_path / "case.toml").write_text(
+    toml = (
         "[host]\nkind = 'command'\nsuccess = '^confined$'\ncommand = '''set -e\n"
         "migraphx-driver --version\n"
         'test "$(ls /sys/class/net | grep -c eth)" = 0\n'
@@ -61,7 +61,7 @@ def test_a_replay_is_confined(cli, migraphx_image, tmp_path):
         'touch "$MGX_CASE/x" && exit 1\n'
         f"test $(id -u) = {os.getuid()}\necho confined'''\n"
     )
-    cli("replay", tmp_path, "--image", migraphx_image, code=0)
+    cli("replay", write_case(tmp_path / "case", toml), "--image", migraphx_image, code=0)
 
 
 @pytest.mark.parametrize("stop", [signal.SIGINT, signal.SIGKILL])

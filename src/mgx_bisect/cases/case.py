@@ -55,6 +55,11 @@ class Repro:
         return replace(self, form=parse_form(merged, self.name))
 
     def files(self, home: Home) -> dict[str, Path]:
+        if self.folder and home.cache.is_relative_to(self.folder):
+            raise BadInputError(
+                f"The case's folder, {self.folder}, holds this tool's own state, which would count "
+                "as part of the case. Give the case a folder of its own, or move MGX_BISECT_HOME."
+            )
         located = {name: file.locate(self.base, home) for name, file in self.form.files.items()}
         given = {name: path for name, path in located.items() if path}
         return given | self.form.derived_files(home)
