@@ -37,6 +37,10 @@ class Observation:
     id: int = 0  # given by the store
 
     @property
+    def seconds(self) -> float:
+        return self.build_seconds + self.run_seconds
+
+    @property
     def ending(self) -> str:
         """How the process ended, in words."""
         if self.timed_out:

@@ -52,7 +52,7 @@ class View(Watcher):
         if measuring or self._verdicts.get(key) is tally.verdict:
             return
         self._verdicts[key] = tally.verdict
-        took = duration(observation.build_seconds + observation.run_seconds)
+        took = duration(observation.seconds)
         how = purpose if observation.exact else f"{purpose}, partial build"
         reason = f"  {tally.reason[:160]}" if tally.reason and not tally.verdict.testable else ""
         verdict = verdict_text(tally.verdict)

@@ -23,8 +23,8 @@ _FILE_NAME = re.compile(r"\b[\w-]{1,80}\.(?:[ch]pp|cc|[ch]|hip|py|rs|go|sh)\b")
 def timings(seen: Observations) -> tuple[float, float]:
     """The seconds that a probe takes with nothing to compile, and a rerun's share of a probe."""
     ran = [each for each in seen.values() if each[0].stage is Stage.RUN]
-    firsts = [each[0].build_seconds + each[0].run_seconds for each in ran]
-    reruns = [o.build_seconds + o.run_seconds for each in ran for o in each[1:]]
+    firsts = [each[0].seconds for each in ran]
+    reruns = [o.seconds for each in ran for o in each[1:]]
     if not (firsts and reruns):
         return 1.0, 0.5
     return max(min(firsts), 1e-3), median(reruns) / max(median(firsts), 1e-3)

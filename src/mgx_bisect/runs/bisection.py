@@ -133,9 +133,7 @@ class Bisection:
         return (positions[0], positions[1]) if len(positions) == 2 else None
 
     def _seconds_left(self, need: Need | None) -> float | None:
-        firsts = [
-            each[0].build_seconds + each[0].run_seconds for each in self.planner.seen.values()
-        ]
+        firsts = [each[0].seconds for each in self.planner.seen.values()]
         if not (need and need.bits and firsts):
             return None
         # The first build is cold, and says little of those that follow it.

@@ -76,7 +76,7 @@ def forecast(
         first += step.need.commits if step.need.bracket or not question.good else chosen
     first = list(dict.fromkeys(first))
     probes = round(bits + sum(c in first for c in (line.commits[0], question.bad)))
-    timed = [each[0].build_seconds + each[0].run_seconds for each in planner.seen.values()]
+    timed = [each[0].seconds for each in planner.seen.values()]
     top = sorted((c for c in candidates if weights[c] > 1), key=lambda c: -weights[c])[:_TOP]
     return Forecast(
         revisions=revisions,
