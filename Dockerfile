@@ -5,7 +5,7 @@ ARG BASE_IMAGE=debian:13
 # Builds without the GPU target. Debian 13's packages stand in for the pinned dependencies.
 FROM ${BASE_IMAGE} AS host
 RUN apt-get update && DEBIAN_FRONTEND=noninteractive apt-get install -y --no-install-recommends \
-        binutils ca-certificates ccache clang cmake g++ git make ninja-build python3 \
+        binutils ca-certificates ccache clang cmake g++ git lld make ninja-build python3 \
         libhalf-dev libmsgpack-cxx-dev libprotobuf-dev libsqlite3-dev \
         nlohmann-json3-dev protobuf-compiler rocm-cmake \
     && rm -rf /var/lib/apt/lists/*

@@ -6,6 +6,7 @@ from dataclasses import dataclass
 from functools import cache
 from pathlib import Path
 
+import forked
 import pytest
 from hypothesis import settings
 from support import BASE_IMAGE, MIGRAPHX_IMAGE, Repo, need
@@ -69,16 +70,20 @@ def cli(home):
     """Runs the real command in a home of its own. No run may end in a traceback."""
 
     def run(*args, code=None, env=None, cwd=None, stdin=""):
-        done = subprocess.run(
-            [sys.executable, "-m", "mgx_bisect", *map(str, args)],
-            capture_output=True,
-            text=True,
-            input=stdin,
-            env=os.environ | (env or {}),
-            cwd=cwd,
-            timeout=900,
-        )
-        assert 'mgx_bisect/__main__.py", line' not in done.stderr, done.stderr
+        arguments = list(map(str, args))
+        if env is None:
+            done = forked.run(arguments, cwd, stdin, timeout=900)
+        else:  # some variables act only as Python starts
+            done = subprocess.run(
+                [sys.executable, "-m", "mgx_bisect", *arguments],
+                capture_output=True,
+                text=True,
+                input=stdin,
+                env=os.environ | env,
+                cwd=cwd,
+                timeout=900,
+            )
+        assert 'mgx_bisect/cli/__init__.py", line' not in done.stderr, done.stderr
         assert code is None or done.returncode == code, done.stdout + done.stderr
         return Finished(done.returncode, done.stdout, done.stderr)
 

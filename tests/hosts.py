@@ -7,6 +7,13 @@ import sys
 
 from support import wait_for
 
+# Dask measures itself many times a second, even while it is idle.
+_LESS_MONITORING = {
+    "DASK_DISTRIBUTED__ADMIN__TICK__INTERVAL": "1s",
+    "DASK_DISTRIBUTED__ADMIN__SYSTEM_MONITOR__INTERVAL": "60s",
+    "DASK_DISTRIBUTED__WORKER__PROFILE__ENABLED": "False",
+}
+
 
 class Hosts:
     def __init__(self, folder):
@@ -30,7 +37,7 @@ class Hosts:
         with (self.folder / f"{name}.log").open("w") as log:
             self.processes[name] = subprocess.Popen(
                 argv,
-                env=os.environ | (env or {}),
+                env=os.environ | _LESS_MONITORING | (env or {}),
                 stdout=log if name != "client" else subprocess.PIPE,
                 stderr=log,
                 cwd=self.folder,

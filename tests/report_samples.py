@@ -3,7 +3,22 @@
 import hashlib
 
 from mgx_bisect.observations import Observation, Stage
-from mgx_bisect.result import CommitInfo, Evidence, Probe, Result, Revision, Section, Settings
+from mgx_bisect.result import (
+    CommitInfo,
+    Evidence,
+    Fix,
+    Hunk,
+    Hunks,
+    Probe,
+    Reduced,
+    ReducedNode,
+    Ref,
+    Result,
+    Revert,
+    Revision,
+    Section,
+    Settings,
+)
 from mgx_bisect.sweep_records import CaseRecord, StretchStart
 from mgx_bisect.sweep_status import AffectedCase, Change, Head, Origin, Problem, Release, Sweep
 
@@ -124,11 +139,30 @@ def explained(text):
     return [Section(title=text, text=f"{text}\n{text}", code=f"@@ pass @@\n-{text}\n+{text}\n````")]
 
 
+def past_the_commit(text=None):
+    """The fields that `--explain`, `--reduce` and `--find-fix` fill in."""
+    diff = f"@@ -9 +9 @@\n-{text or 'lens()'}\n+{text or 'ndim()'}"
+    hunk = Hunk(path=text or "src/fuse.cpp", line=9, diff=diff)
+    model = text or "y = Add(x, b)\n"
+    nodes = [ReducedNode(name=name, operator="input", shape=text or "float[2]") for name in "xb"]
+    nodes += [ReducedNode(name="y", operator=text or "Add", inputs=["x", "b"])]
+    files = {"model.onnxtxt": model}
+    ref = {"commit": sha(1), "affected": True, "holds_culprit": True, "by": sha(2)}
+    return {
+        "hunks": Hunks(needed=[hunk], total=7, others=[[hunk]]),
+        "revert": Revert(commit=sha(1000), patch=f"{diff}\n", file="/tmp/revert.patch"),
+        "reduced": Reduced(
+            case="small", summary=text or "", listing=model, test=model, nodes=nodes, files=files
+        ),
+        "releases": [Ref(name=text or "rocm-7.1.0", tested=False, basis="backport", **ref)],
+        "branches": [Ref(name=text or "develop", tested=True, basis="culprit", **ref)],
+        "fix": Fix(status="still-fails", branch="develop", head=sha(1), summary=text or "No."),
+    }
+
+
 def hostile(store):
-    settings = Settings(case=HOSTILE)
-    return found(
-        store, text=HOSTILE, notes=[HOSTILE], sections=explained(HOSTILE), settings=settings
-    )
+    more = {"settings": Settings(case=HOSTILE), **past_the_commit(HOSTILE)}
+    return found(store, text=HOSTILE, notes=[HOSTILE], sections=explained(HOSTILE), **more)
 
 
 RESULTS = {
@@ -142,6 +176,7 @@ RESULTS = {
         values=lambda at: 10 + at % 7 / 20 + 3 * (at > 565),
         sections=explained("fuse_reduce"),
     ),
+    "whole": lambda store: found(store, **past_the_commit()),
     "ambiguous": ambiguous,
     "no-good": no_good,
     "not-reproduced": not_reproduced,

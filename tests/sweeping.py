@@ -4,6 +4,7 @@ import json
 
 from support import write_case
 
+from mgx_bisect import find_culprit
 from mgx_bisect.lab import LocalLab
 from mgx_bisect.sweep.run import sweep
 from mgx_bisect.sweep.settings import SweepSettings
@@ -29,16 +30,20 @@ cp state built
 
 
 def table(**values):
-    return "".join(f"{name} = {json.dumps(value)}\n" for name, value in values.items())
+    return "".join(f"{name} = {json.dumps(value)}\n" for name, value in values.items() if value)
 
 
 class Nights:
     def __init__(self, repo, home, folder):
         self.repo, self.home, self.folder = repo, home, folder
         self.cases = folder / "cases"
+        # Without its work tree, whose untracked files and submodules every probe would look at.
+        self.location = str(repo.path / ".git")
         self.case("conv")
 
     def case(self, name, file="built", before="", **more):
+        """It expects the failure "layout", since learning a signature takes twice the runs."""
+        more = {"expect": "layout goes wrong"} | more
         form = table(kind="shell", build=_BUILD, command=before + _CHECK.format(file=file), **more)
         env = table(COUNTERS=str(self.folder))
         write_case(self.cases / name, f"[host]\n{form}[host.env]\n{env}")
@@ -58,10 +63,13 @@ class Nights:
 
     @property
     def flags(self):
-        return ["--repo", self.repo, "--cases", self.cases, "--builder", "local"]
+        return ["--repo", self.location, "--cases", self.cases, "--builder", "local"]
+
+    def find_culprit(self, **ends):
+        return find_culprit(self.cases / "conv", repo=self.location, builder="local", **ends)
 
     def sweep(self, lab=LocalLab, **settings):
-        usual = {"repo": str(self.repo), "cases": str(self.cases), "builder": "local"}
+        usual = {"repo": self.location, "cases": str(self.cases), "builder": "local"}
         return sweep(
             SweepSettings(**usual | {"branches": "develop"} | settings), self.home, lab=lab
         )

@@ -178,12 +178,6 @@ def test_a_script_brings_its_package_and_takes_the_target_that_a_helper_names(ad
     assert made["files"] == ["a.py", "helper.py", "parts/__init__.py"]
 
 
-def test_a_verify_test_that_is_left_behind_is_named(add):
-    new = "--- /dev/null\n+++ b/test/verify/{0}.cpp\n@@ -0,0 +1 @@\n+verify_program<{0}>\n"
-    (warning,) = add("-", stdin=new.format("a") + new.format("b"))["warnings"]
-    assert warning.endswith("not test/verify/b.cpp.")
-
-
 def test_a_log_gives_its_command_but_two_commands_are_refused():
     log = (
         "Running [ MIGraphX Version: 2.14.0. ]: migraphx-driver perf a.onnx -n 5\n"

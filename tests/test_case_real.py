@@ -119,32 +119,6 @@ def test_half_precision_overflows_where_the_reference_does_not(replay, tmp_path)
     assert seen["large"].startswith("bad") and "4 are NaN, where 0 should be" in seen["large"]
 
 
-def test_a_carried_verify_test_compiles_and_runs(cli, replay, home, tmp_path):
-    lines = [
-        '#define MGX_TARGET "ref"',
-        '#include "verify_program.hpp"',
-        "#include <migraphx/make_op.hpp>",
-        "static int made = 0, asked = 0;",
-        "template <bool Steady> struct test_sign : verify_program<test_sign<Steady>> {",
-        "    migraphx::compile_options get_compile_options() const { asked++; return {}; }",
-        "    migraphx::program create_program() const {",
-        "        migraphx::program p;",
-        "        auto* m = p.get_main_module();",
-        '        auto x = m->add_parameter("x", {migraphx::shape::float_type, {8}});',
-        '        m->add_instruction(migraphx::make_op(Steady or made++ ? "neg" : "abs"), x);',
-        "        return p;",
-        "    }",
-        "};",
-        "template struct test_sign<true>;",
-        "template struct test_sign<false>;",
-        "static int check = std::atexit([] { if(asked != 2) std::_Exit(9); });",
-    ]
-    head = "--- /dev/null\n+++ b/test/verify/test_sign.cpp\n@@ -0,0 +1,15 @@\n"
-    diff = head + "".join(f"+{line}\n" for line in lines)
-    cli("case", "add", "sign", "-", "--target", "host", stdin=diff, code=0)
-    assert replay("sign")["sign"].startswith("bad: exit 1: [  FAILED  ] test_sign<false>")
-
-
 def test_a_model_gets_inputs_that_are_valid_for_it(replay, tmp_path):
     """With one row in a table, any index but 0 is out of range. A mask of zeros divides by zero."""
     model = embedding(tmp_path)

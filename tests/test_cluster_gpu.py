@@ -71,7 +71,8 @@ def test_a_build_host_builds_and_the_matching_gpu_replays(lab, cli, tmp_path):
     commits = [pinned.commit(pin, {"src/core.cpp": core}) for core in cores]
     ends = ("--repo", pinned.project, "--good", commits[1], "--bad", commits[3])
     flags = ("--builder", "local", "--gpu-arch", "gfx1100", "--scheduler", lab.address, "--json")
-    result = cli("run", pinned.case, *ends, *flags, code=0).json
+    eager = {"MGX_BISECT_WITHOUT": "late-good-end"}  # so that a build fails on the build host
+    result = cli("run", pinned.case, *ends, *flags, code=0, env=eager).json
     assert result["culprit"] == commits[3]
     probes = {probe["commit"]: probe for probe in result["probes"]}
     assert probes[commits[1]]["verdict"] == "build-failed"

@@ -4,6 +4,7 @@ import gzip
 
 import pytest
 
+from mgx_bisect import explain_culprit, find_culprit
 from mgx_bisect.migraphx.traces import divergence, trace
 from mgx_bisect.migraphx.traces.listing import Listing
 
@@ -85,16 +86,16 @@ def test_passes_that_a_failed_run_never_reached_are_no_difference():
         ({"first": "broken again"}, "does-not-apply"),
     ],
 )
-def test_revert(cli, repo, later, outcome):
+def test_revert(home, repo, later, outcome):
     good = repo.commit({"first": "fine", "second": "fine"})
     culprit = repo.commit({"first": "broken"})
-    ends = ("--repo", repo, "--good", good, "--bad", repo.commit(later))
-    cli("run", *ends, "--", "sh", "-c", "! grep -q broken first second", code=0)
-    found = cli("explain", "--revert", "--json", code=0).json
-    assert (found["culprit"], found["revert"]) == (culprit, outcome)
+    command = ["sh", "-c", "! grep -q broken first second"]
+    find_culprit(repo=repo, good=good, bad=repo.commit(later), command=command, confidence=0.5)
+    found = explain_culprit(revert=True)
+    assert (found.culprit, found.revert) == (culprit, outcome)
 
 
 def test_a_run_without_a_culprit_has_nothing_to_explain(cli, repo):
     good, bad = repo.states("ab")
-    cli("run", "--repo", repo, "--good", good, "--bad", bad, "--", "true", code=1)
+    find_culprit(repo=repo, good=good, bad=bad, command=["true"], confidence=0.5)
     assert "has no culprit" in cli("explain", code=2).err

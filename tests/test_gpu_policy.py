@@ -100,6 +100,14 @@ def test_otherwise_each_commit_gets_its_own_and_the_run_resumes(history, bisect)
     assert {p.commit for p in bisect(commits).probes if not p.reused} == set(commits[1:3])
 
 
+def test_the_steps_past_the_commit_give_each_commit_a_rocm_that_builds_it(history, bisect):
+    commits = history((OLD, OLD, ""), (OLD, OLD, BOTH), (NEW, NEW, BOTH), (NEW, NEW, ""))
+    across = bisect(commits[:3], explain=True)
+    assert [hunk.path for hunk in across.hunks.needed] == ["fails"]
+    assert across.revert.commit == commits[2]
+    assert bisect(commits[:2], find_fix=True).fix.summary.startswith("It passes at the head")
+
+
 @pytest.mark.parametrize(("new_runs", "used"), [(BOTH, {OLD}), (NEW, {OLD, NEW})])
 def test_a_rocm_that_builds_an_end_but_not_its_kernels_is_not_held(history, bisect, new_runs, used):
     kernels = f"grep -q {ROCM} builds || {{ echo hiprtc failed; exit 1; }}"

@@ -211,4 +211,4 @@ def test_the_tutorial_prints_what_it_shows(tmp_path, compiler_cache):
         # `replay` exits 1 for a case that fails, which is what the tutorial wants of it.
         expected = 1 if typed.startswith("mgx-bisect replay") else 0
         assert int((user / f"{number}.code").read_text()) == expected, f"$ {typed}\n{printed}"
-    assert "simplify_algebra" in (user / "report.md").read_text()
+    assert "simplify_algebra" in (user / "answer.md").read_text()

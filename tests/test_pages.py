@@ -127,6 +127,17 @@ def test_a_speed_case_has_its_plot_and_what_explain_found(visit, written):
     expect(page.locator(".finding .added")).to_have_text("+fuse_reduce")
 
 
+def test_the_reduced_model_is_drawn_with_its_inputs_above_and_its_labels_inside(visit, written):
+    page = visit(written("whole"))
+    expect(page.locator("#reduced .operator")).to_have_text(["x", "b", "Add"])
+    x, b, add = boxes = [each.bounding_box() for each in page.locator(".node rect").all()]
+    assert x["x"] + x["width"] < b["x"] and x["y"] == b["y"] < add["y"] - x["height"]
+    for box, node in zip(boxes, page.locator(".node").all(), strict=True):
+        assert node.bounding_box()["width"] == pytest.approx(box["width"], abs=1)
+    assert page.locator("#reduced .edge").count() == 2
+    expect(page.locator("#hunks .added")).to_have_text("+ndim()")
+
+
 def test_the_keyboard_reaches_a_log_and_copies_the_command(visit, written):
     page = visit(written("break"), permissions=["clipboard-read", "clipboard-write"])
     log = page.locator(f"#log-{sha(1000)} pre")

@@ -8,6 +8,7 @@ import report_samples as samples
 from markdown_it import MarkdownIt
 from report_samples import FAILURE, HOSTILE, RESULTS, WEB, sha
 
+from mgx_bisect import find_culprit, make_report
 from mgx_bisect.reports import dashboard, formats, pictures, timeline, wording
 from mgx_bisect.reports.privacy import Censor
 from mgx_bisect.result import Result, Section, Settings
@@ -29,13 +30,13 @@ def test_a_real_run_is_reported_in_every_format_with_its_repository_gone(cli, re
     culprit = repo.commit({"state": "broken\n"}, subject)
     repo.states(["broken"])
     command = ["sh", "-c", r"grep -qx ok state || { printf 'it \033[1mbroke\001\377\n'; exit 1; }"]
-    ran = cli("run", "--repo", repo, "--good", good, "--json", "--", *command, code=0).json
+    ran = find_culprit(repo=repo, good=good, command=command, confidence=0.5)
     repo.path.rename(tmp_path / "gone")
     for form in FORMATS:
-        out = cli("report", "--format", form, code=0).out
+        out = make_report(format=form)
         assert culprit in out and "it broke" in out and "@octocat" in out
         assert "\x1b" not in out and "\x01" not in out
-    assert cli("report", ran["run"], "--json", code=0).json["candidates"] == [culprit]
+    assert cli("report", ran.run, "--json", code=0).json["candidates"] == [culprit]
 
 
 @pytest.mark.parametrize(
@@ -102,9 +103,9 @@ def test_markdown_holds_what_a_maintainer_needs(store):
 
 @pytest.mark.parametrize("text", [HOSTILE, f"\n\n# {HOSTILE}\n```\n@octocat", "`" * 300 + "@a`"])
 def test_hostile_text_stays_inside_markdowns_code(store, text):
-    sections = samples.explained(text)
+    sections, more = samples.explained(text), samples.past_the_commit(text)
     for result in (
-        samples.found(store, text=text, notes=[text], sections=sections),
+        samples.found(store, text=text, notes=[text], sections=sections, **more),
         samples.ambiguous(store, text, summary=text),
     ):
         written = formats.render(result, store, "markdown")

@@ -12,6 +12,7 @@ from mgx_bisect.bisect.graph import Graph
 from mgx_bisect.bisect.planner import Planner
 from mgx_bisect.git import Repository, import_history
 from mgx_bisect.observations import Observation, Stage
+from mgx_bisect.oracles.checks import HeadlineJudge
 from mgx_bisect.oracles.judge import Judge, Rules
 from mgx_bisect.oracles.rewording import is_reworded
 from mgx_bisect.oracles.signature import learn
@@ -38,8 +39,8 @@ WRAPPERS = [
 ]
 
 
-def conclude(graph, good, bad, observe):
-    planner = Planner(Question(graph, bad, good), Judge(Rules()))
+def conclude(graph, good, bad, observe, judge=None):
+    planner = Planner(Question(graph, bad, good), judge or Judge(Rules()))
     while (step := planner.step()).need:
         planner.record(observe(step.need.commits[0]))
         assert sum(map(len, planner.seen.values())) < 600
@@ -353,3 +354,23 @@ def test_a_new_build_folder_beside_the_clone_is_emptied_for_the_pair(repo, bisec
     build = "mkdir -p ../out && cp parts/* ../out"
     assert bisect("test ! -e ../out/bug", commits[0], build=build).culprit == commits[5]
     assert not (repo.path.parent / "out").exists()
+
+
+@pytest.mark.parametrize(
+    ("older", "same"),
+    [
+        ("    FAILED: m1 == m2 [ other instructions 7 ]", True),
+        ("    FAILED: m1.size() == 3 [ 4 == 3 ]", False),
+        ("Exception: no such operator", False),
+    ],
+)
+def test_one_test_that_fails_for_another_cause_is_another_failure(older, same):
+    def observe(commit):
+        cause = older if int(commit) < 9 else f"    FAILED: m1 == m2 [ instructions {commit} ]"
+        failure = f"{cause}\n[  FAILED  ] fuse: Test failure"
+        return Observation(commit, Stage.RUN, int(commit) >= 3, failure * (int(commit) >= 3))
+
+    judge = HeadlineJudge(Rules(), False, r"\[ +FAILED +\] \w+")
+    conclusion, _ = conclude(straight(17), "0", "16", observe, judge)
+    changes = [(change.before, change.after) for change in conclusion.changes]
+    assert (conclusion.culprit, changes) == ("3", [] if same else [("8", "9")])

@@ -50,13 +50,14 @@ class Searched:
 
 def search(graph, state, good, bad, *, guide=None, rough=None, earlier=(), jobs=1, **asked):
     """`state` gives a commit's outcome. `rough`, if given, is what a short cut shows instead."""
-    confirm = asked.pop("confirm", True)
+    confirm, late = asked.pop("confirm", True), asked.pop("late", False)
     planner = Planner(
         Question(graph, bad, good, **asked),
         Judge(Rules(expect="boom")),
         [Observation(commit, *OUTCOMES[state(commit)]) for commit in earlier],
         guide=lambda *_: guide or Guide(rerun_share=0.02),
         confirm=confirm,
+        late_good_end=late,
     )
     runs = []
     while (step := planner.step(jobs)).need:
@@ -74,10 +75,11 @@ def along(states, good=0, bad=-1, **options):
     return search(straight(len(states)), lambda c: states[int(c)], good, bad, **options)
 
 
-def test_every_small_history_gets_the_narrowest_true_answer():
-    for inner in itertools.product("GBDU", repeat=5):
+@pytest.mark.parametrize("late", [False, True])
+def test_every_small_history_gets_the_narrowest_true_answer(late):
+    for inner in itertools.product("GBDU", repeat=4 if late else 5):
         states = "G" + "".join(inner) + "B"
-        conclusion = along(states).conclusion
+        conclusion = along(states, late=late).conclusion
         if isinstance(conclusion, Found):
             assert states[int(conclusion.parent)] + states[int(conclusion.culprit)] == "GB"
             assert int(conclusion.culprit) - int(conclusion.parent) == 1
@@ -114,8 +116,9 @@ def histories(draw):
 
 
 @settings(max_examples=600)
-@given(histories(), st.booleans(), st.sampled_from([1, 3]))
-def test_the_answer_is_never_wrong(history, fix, jobs):
+@given(histories(), st.booleans(), st.sampled_from([(1, False), (1, True), (3, False)]))
+def test_the_answer_is_never_wrong(history, fix, how):
+    jobs, late = how
     graph, changed, spoiled, culprit, before, after = history
     if before is None:
         return
@@ -124,7 +127,7 @@ def test_the_answer_is_never_wrong(history, fix, jobs):
     def state(commit):
         return spoiled.get(commit) or "GB"[(commit in changed) != fix]
 
-    conclusion = search(graph, state, good, bad, jobs=jobs).conclusion
+    conclusion = search(graph, state, good, bad, jobs=jobs, late=late).conclusion
     if isinstance(conclusion, Found):
         assert conclusion.culprit == culprit
         assert conclusion.parent in graph.parents[culprit]
@@ -176,6 +179,47 @@ def test_a_neighbour_stands_in_for_an_untestable_end(states, good, bad, culprit)
 @pytest.mark.parametrize("states", ["GGGG", "BBBB", "GGUU", "DDDD"])
 def test_ends_that_do_not_differ_are_not_reproduced(states):
     assert isinstance(along(states).conclusion, NotReproduced)
+
+
+def test_a_pass_inside_the_range_spares_the_good_end():
+    found = along("G" * 40 + "B" * 25, late=True)
+    assert (found.conclusion.culprit, len(found.probed)) == ("40", 1 + 6)
+    assert "The good end, 0, was not tested" in found.notes
+    assert "not tested" not in along("G" + "B" * 64, late=True).notes
+
+
+@pytest.mark.parametrize(
+    "states", ["B" * 65, "U" * 9 + "B" * 56, "D" * 50 + "B" * 15, "BB", "G" * 9]
+)
+def test_a_late_good_end_gets_the_same_diagnosis_three_probes_later_at_most(states):
+    early, late = along(states), along(states, late=True)
+    assert late.conclusion == early.conclusion
+    assert not isinstance(late.conclusion, Found)
+    assert len(late.probed) <= len(early.probed) + 3
+
+
+@pytest.mark.parametrize(
+    ("failing", "answer", "spared"),
+    [({"b8", "b9"}, "b8", True), ({"base", "g1", *(f"b{i}" for i in range(10))}, "g2", False)],
+)
+def test_a_late_merge_base_still_decides_which_side_is_searched(failing, answer, spared):
+    parents = {f"b{i}": (f"b{i - 1}" if i else "base",) for i in reversed(range(10))}
+    graph = Graph({"g2": ("g1",), "g1": ("base",), **parents, "base": ()})
+    found = search(graph, lambda commit: "GB"[commit in failing], "g2", "b9", late=True)
+    assert found.conclusion.culprit == answer
+    assert {"g2", "base"}.isdisjoint(found.probed) == spared
+
+
+def test_lucky_passes_do_not_stand_in_for_a_good_end_that_fails():
+    rng = random.Random(0)
+    for _ in range(20):
+        found = search(straight(33), lambda _: rng.choice("GB"), "0", "32", late=True)
+        assert isinstance(found.conclusion, NotReproduced)
+
+
+def test_one_commit_that_does_not_build_does_not_call_for_the_good_end():
+    assert "0" not in along("G" * 32 + "U" + "G" * 7 + "B" * 25, late=True).probed
+    assert along("U" * 33 + "G" * 7 + "B" * 25, late=True).conclusion.culprit == "40"
 
 
 def test_a_failure_that_never_comes_again_is_not_waited_for():
@@ -259,7 +303,9 @@ def test_a_short_cut_is_confirmed_at_the_final_pair_only():
     states = "G" * 40 + "B" * 25
     found = along(states, rough=lambda commit: states[int(commit)])
     assert {commit for commit, exact in found.runs if exact} == {"39", "40"}
+    assert found.runs.count(("39", False)) == 1 < found.runs.count(("39", True))
     quick = along(states, rough=lambda commit: states[int(commit)], confirm=False)
+    assert min(found.conclusion.confidence, quick.conclusion.confidence) >= 0.99
     assert quick.conclusion.culprit == "40"
     assert not quick.planner.is_exact(quick.conclusion.rests_on)
 
@@ -300,6 +346,24 @@ def test_right_suspects_save_probes_and_wrong_ones_cost_at_most_two():
 
     assert probes_with(clues, [200, 400], changed) <= 4
     assert probes_with(clues, range(3, 513, 7), changed) <= 9 + 2
+
+
+def test_the_authors_of_lines_that_ran_save_probes_and_wrong_ones_cost_at_most_two():
+    rng = random.Random(0)
+
+    def changed(i):
+        return "src/other.cpp" if i % 100 else "src/fuse.cpp"
+
+    for number in (1, 2, 5, 22):
+        extra = []
+        for _ in range(4):
+            authors = rng.sample(range(1, 513), number)
+            lines = {str(c): {"src/a.cpp": 600 // rank} for rank, c in enumerate(authors, 1)}
+            clues = hints.Clues(suspects={"fuse.cpp": 1.0}, authors=lines)
+            assert probes_with(clues, authors[:1], changed) <= 5
+            others = [c for c in range(rng.randint(1, 40), 513, 40) if c not in authors]
+            extra.append(probes_with(clues, others, changed) - 9)
+        assert mean(extra) <= 2
 
 
 def test_a_cheap_probe_beats_a_cold_one_beside_it():

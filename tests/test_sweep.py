@@ -1,17 +1,25 @@
 import random
 import re
+import shutil
 from dataclasses import replace
+from io import StringIO
 from itertools import pairwise
 
+import onnx
 import pytest
+from case_support import save_model
 from hosts import Hosts
-from support import Repo
-from sweeping import Nights, states, told
+from rich.console import Console
+from support import Repo, write_case
+from sweeping import Nights, states, table, told
 
 from mgx_bisect.errors import BadInputError
 from mgx_bisect.lab import LocalLab
-from mgx_bisect.reports import formats
+from mgx_bisect.reports import dashboard, formats, sweep_terminal, timeline
 from mgx_bisect.store import Store
+from mgx_bisect.sweep.lab import OutOfTimeError
+from mgx_bisect.sweep.plan import case_folders
+from mgx_bisect.sweep.settings import SweepSettings
 from mgx_bisect.toolchains.toolchain import SandboxKind, Toolchain
 
 
@@ -21,14 +29,19 @@ def nights(repo, home, tmp_path):
 
 
 @pytest.fixture
-def passing(nights):
+def passing(nights, request):
     """After a first sweep, at a commit that passes."""
+    nights.case("conv", **getattr(request, "param", {}))
     nights.add("pass", "pass")
     first = nights.sweep()
     assert (told(first), states(first), first.exit_code) == ([], {"conv": "passing"}, 0)
     return nights
 
 
+expecting_nothing = pytest.mark.parametrize("passing", [{"expect": None}], indirect=True, ids=[""])
+
+
+@expecting_nothing
 def test_each_change_is_reported_once_with_its_commit(passing, cli):
     nights = passing
 
@@ -74,6 +87,7 @@ def test_each_change_is_reported_once_with_its_commit(passing, cli):
     ]
 
 
+@expecting_nothing
 def test_several_changes_in_one_night_are_told_apart(passing):
     commits = passing.add("pass", "layout", "layout", "stride", "stride")
     unbuildable = passing.break_build()
@@ -300,6 +314,17 @@ def test_one_broken_case_or_branch_does_not_stop_the_rest(nights):
     assert (told(summary), states(summary)) == ([("broke", broke)], {"conv": "newly-failing"})
 
 
+def test_a_strangers_case_is_not_run_and_does_not_stop_the_rest(nights, tmp_path):
+    nights.case("gemm", before='touch "$COUNTERS/ran";')
+    file = nights.cases / "gemm/case.toml"
+    file.write_text(f"untrusted = true\n{file.read_text()}")
+    nights.add("pass")
+    summary = nights.sweep()
+    assert (states(summary), summary.exit_code) == ({"conv": "passing"}, 2)
+    assert summary.sweep.problems[0].message.endswith("'untrusted' from its case.toml.")
+    assert not (tmp_path / "ran").exists()
+
+
 def test_branches_and_repositories_are_tracked_apart(passing, tmp_path):
     passing.repo.git("branch", "release")
     passing.sweep(branches=("develop", "release"))
@@ -334,6 +359,7 @@ def test_a_budget_ends_a_probe_that_is_running(nights):
 
 @pytest.mark.parametrize("swept_before", [False, True])
 def test_the_past_and_the_releases_are_filled_in(nights, swept_before):
+    nights.case("conv", expect="layout goes wrong" if swept_before else None)
     commits = nights.add("pass", "pass", "pass", "stride", "layout", "layout", "layout")
     for tag, commit in {"v0": 0, "v1": 1, "v2": 3, "v3": 5}.items():
         nights.repo.git("tag", tag, commits[commit])
@@ -374,7 +400,7 @@ def test_a_mistake_is_refused_before_anything_is_built(nights, settings, message
 @pytest.mark.parametrize("limit", [{}, pytest.param({"limit": 130}, marks=pytest.mark.slow)])
 def test_a_measured_case_fails_by_getting_slower(nights, limit):
     noisy = 'echo "took $(cat state).$(($$ % 10)) ms"; exit;'
-    nights.case("conv", before=noisy, metric=r"took (\S+) ms", **limit)
+    nights.case("conv", before=noisy, expect=None, metric=r"took (\S+) ms", **limit)
     nights.add(120)
     nights.sweep()
     nights.add(120, 100)
@@ -412,6 +438,7 @@ class TwoGpus(LocalLab):
 
 
 def test_each_architecture_has_its_own_result(nights):
+    nights.case("conv", expect=None)
     file = nights.cases / "conv/case.toml"
     file.write_text(file.read_text() + file.read_text().replace("[host", "[gpu"))
     settings = {"lab": TwoGpus, "targets": ("host", "gpu"), "gpus": ("gfx942", "gfx1100")}
@@ -430,6 +457,7 @@ def test_each_architecture_has_its_own_result(nights):
 @pytest.mark.slow
 @pytest.mark.parametrize("seed", range(2))
 def test_no_history_gets_a_wrong_commit(nights, seed):
+    nights.case("conv", expect=None)
     rng, now = random.Random(seed), {"state": "pass", "broken": False}
     truth = {nights.add("pass")[0]: "pass"}
     nights.sweep()
@@ -473,3 +501,159 @@ def test_a_sweep_on_a_schedulers_workers(nights, cli, tmp_path):
     assert change["culprit"] == broke
     assert (hosts.home("ash") / "cache/builds").is_dir()
     assert not (nights.home.cache / "builds").exists()
+
+
+def test_a_sweep_takes_the_culprit_that_run_found(nights):
+    commits = nights.add(*["pass"] * 9, "layout", *["layout"] * 6)
+    assert nights.find_culprit(good=commits[0]).culprit == commits[9]
+    built = set(nights.count("builds"))
+    summary = nights.sweep()
+    [case] = summary.branches[0].cases
+    assert [each.outcome for each in case.history] == ["passing", "failing"]
+    assert (case.state, case.culprit, summary.exit_code) == ("known-failing", commits[9], 0)
+    assert case.since == 1700000000 + 10 * 86400
+    assert set(nights.count("builds")) == built
+    runs = nights.count("runs")
+    assert told(nights.sweep()) == [] and nights.count("runs") == runs
+    nights.add("layout")
+    assert nights.sweep(since=commits[0]).branches[0].cases[0].culprit == commits[9]
+
+
+def test_a_run_of_another_failure_lends_the_sweep_no_culprit(nights):
+    commits = nights.add("pass", "layout", "layout", "stride", "stride")
+    nights.sweep()
+    assert nights.find_culprit(good=commits[0], bad=commits[1]).culprit == commits[1]
+    assert nights.sweep().branches[0].cases[0].culprit is None
+
+
+def test_a_bug_that_was_fixed_and_came_back_lends_the_sweep_no_culprit(nights):
+    commits = nights.add("pass", "layout", "pass", "layout", "layout")
+    assert nights.find_culprit(good=commits[0], bad=commits[1]).culprit == commits[1]
+    assert nights.find_culprit(good=commits[2], bad=commits[1]).culprit == commits[2]
+    assert nights.sweep().branches[0].cases[0].culprit is None
+    assert nights.find_culprit(good=commits[2]).culprit == commits[3]
+    assert nights.sweep().branches[0].cases[0].culprit == commits[3]
+
+
+def test_run_and_status_take_what_a_sweep_found(nights, cli):
+    nights.case("gemm", before="exit 0;")
+    nights.add(*["pass"] * 8)
+    nights.sweep()
+    broke = nights.add("pass", "pass", *["layout"] * 9)[2]
+    nights.sweep()
+    built = set(nights.count("builds"))
+    assert nights.find_culprit().culprit == broke
+    assert set(nights.count("builds")) == built
+
+    shown = cli("status", nights.cases / "conv", code=0).out
+    assert "conv on develop: newly failing" in shown and "gemm" not in shown
+    assert f"failing, by {broke[:10]} (run 1)" in shown
+    assert shown.count(f"{broke[:10]} is the commit that broke it") == 2
+    about = cli("status", "gemm", "--json", code=0).json
+    assert (about["changes"], about["runs"], len(about["branches"][0]["cases"])) == ([], [], 1)
+    assert "nearest valid choice is 'conv'" in cli("status", "conf", code=2).err
+
+
+def test_filling_in_the_past_hides_no_regression_and_no_release(nights):
+    commits = nights.add("stride", "stride", *["pass"] * 18)
+    tags = [f"rocm-6.{number}.0" for number in range(19)]
+    for tag, commit in zip(tags, commits, strict=False):
+        nights.repo.git("tag", tag, commit)
+    nights.sweep()
+    [broke] = nights.add("layout")
+    nights.sweep()
+    summary = nights.sweep(since=commits[0], releases=True)
+    assert [change.culprit for change in summary.unfixed] == [broke]
+
+    console = Console(file=StringIO(), width=40)
+    sweep_terminal.show(summary, console)
+    news, unfixed, past, table = console.file.getvalue().split("\n\n")
+    assert news.endswith("nothing changed.") and broke[:10] in unfixed
+    assert "Fixed on develop" in past and "Failing today: conv" in past
+    assert "error: the layout goes wrong, by 0.20 in process" in table
+    assert "failure in rocm-6.0.0 to rocm-6.1.0; passing in rocm-6.2.0 to rocm-6.18.0" in table
+
+    [branch] = summary.branches
+    assert len({place for place, _ in timeline.places(branch)}) == 19
+    axis = timeline.axis(branch, len(branch.heads))
+    named = [each for _, tag in axis.tags for each in (tag, *axis.beside.get(tag, ()))]
+    assert sorted(named) == sorted(tags)
+    page = dashboard.render(summary)
+    assert "This sweep found no change" in page and page.count('aria-label="passes"') == 17
+    nights.add("pass")
+    assert nights.sweep().unfixed == []
+
+
+def test_a_regression_that_cannot_be_reduced_is_reported_with_the_reason(passing):
+    passing.add("layout")
+    [change] = passing.sweep(reduce=True).changes
+    sections = Store(passing.home).result(change.cases[0].run).sections
+    assert change.findings == [] and any("conv" in each.text for each in sections)
+
+
+def test_each_regression_is_reduced_to_a_case_of_its_own(nights):
+    shutil.rmtree(nights.cases)
+    nodes = [("Relu", ["x"], "a"), ("Erf", ["a"], "b"), ("Exp", ["b"], "y")]
+    save_model(nights.cases / "net/model.onnx", nodes, {"x": [2]}, {"y": [2]})
+    command = """! grep -qa "$(cat state)" model.onnx || { echo 'no kernel'; exit 1; }"""
+    form = table(kind="shell", command=command, expect="no kernel")
+    model = 'files.model.path = "model.onnx"\nlinks."model.onnx" = "model"\n'
+    write_case(nights.cases / "net", f"[host]\n{form}{model}")
+    reduced = {}
+    for operator in ("Erf", "Exp"):
+        nights.add("pass")
+        nights.sweep()
+        nights.add(operator)
+        [change] = nights.sweep(reduce=True).changes
+        reduced[operator] = change.cases[0].reduced
+        assert change.findings == [f"Reduced to the case {reduced[operator]}"]
+    for operator, name in reduced.items():
+        small = onnx.load(nights.home.cases / name / "model.onnx")
+        assert [node.op_type for node in small.graph.node] == [operator]
+    usual, named = (case_folders(SweepSettings(cases=c), nights.home) for c in ((), name))
+    assert not set(usual) & set(reduced.values()) and name in named
+
+
+def test_a_dry_run_plans_and_changes_nothing(passing, cli):
+    def plan(*flags, code=0):
+        return cli("sweep", *passing.flags, "--dry-run", *flags, code=code).out
+
+    assert plan() == "conv on develop: nothing to do\n"
+    passing.repo.git("tag", "v1")
+    head = passing.add(*["layout"] * 8)[-1]
+    passing.case("gemm")
+    before = Store(passing.home).sweep_status(), passing.count("builds")
+    (passing.cases / "bad").mkdir()
+    (passing.cases / "bad/case.toml").write_text("[host")
+    flags = ("--releases", "--since", "v1~", "--explain", "--on-change", "exit 1")
+    new, old, *rest = plan(*flags, code=2).splitlines()
+    assert new.startswith(f"gemm on develop: test {head[:10]} (its first sweep), then search 9 ")
+    assert "8 new commits" in old and old.endswith("search 1 earlier commit, then try 1 release")
+    assert rest[:2] == [
+        "It would explain each new regression.",
+        "It would tell the command of each change.",
+    ]
+    assert "not valid TOML" in rest[2]
+    assert (Store(passing.home).sweep_status(), passing.count("builds")) == before
+
+
+def test_a_new_regression_is_explained_even_if_the_budget_ends_first(passing, tmp_path):
+    class EndsAtAPatch(LocalLab):
+        def observe(self, probe, context):
+            if probe.spec.patches:
+                raise OutOfTimeError
+            return super().observe(probe, context)
+
+    passing.repo.commit({"state": "layout\n", "other": "harmless\n"})
+    first = passing.sweep(EndsAtAPatch, explain=True)
+    assert (first.sweep.out_of_time, first.exit_code, first.changes[0].findings) == (True, 1, [])
+    [change] = passing.sweep(explain=True).unfixed
+    assert change.findings == ["Caused by state:1"]
+
+    # A failure that the case does not expect is explained too.
+    passing.add("pass")
+    passing.sweep()
+    passing.repo.commit({"state": "stride\n", "other": "still harmless\n"})
+    passing.sweep(explain=True, on_change=f'echo "$MGX_MESSAGE" > {tmp_path}/told')
+    assert "--expect ''" in Store(passing.home).result().repeat
+    assert "Caused by state:1\n" in (tmp_path / "told").read_text()

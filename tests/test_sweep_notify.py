@@ -89,23 +89,25 @@ def test_a_cases_last_change_is_told_last(nights, cli):
     assert f"mgx-bisect report {summary.changes[1].cases[0].run}\n" in cli("status").out
 
 
-def test_a_printed_token_stays_out_of_the_progress_lines_and_the_pages(nights, cli):
+def test_a_printed_token_stays_out_of_the_progress_lines_and_the_pages(nights, cli, monkeypatch):
     nights.case("conv", before="grep -q pass built || { echo error: $MY_TOKEN is bad; exit 1; };")
+    monkeypatch.setenv("MY_TOKEN", "hunter-hunter")
     for state in ("pass", "layout"):
         nights.add(state)
-        done = cli("sweep", *nights.flags, env={"MY_TOKEN": "hunter-hunter"})
+        done = cli("sweep", *nights.flags)
     assert "REDACTED is bad" in done.err and "hunter" not in done.out + done.err
     pages = "".join(path.read_text() for path in nights.home.data.glob("dashboard/**/*.html"))
     assert "Counted as the failure: exit 1: error: REDACTED" in pages and "hunter" not in pages
 
 
-def test_secrets_reach_no_log_or_report(nights, hook, cli):
+def test_secrets_reach_no_log_or_report(nights, hook, cli, monkeypatch):
+    monkeypatch.setenv("MGX_BISECT_WEBHOOK", hook.url)
     nights.case("conv", before="env;")
     hook.answer, shown = 403, ""
     for state in ("pass", "layout"):
         nights.add(state)
         notify = ["--on-change", f"echo {SECRET} >&2; false"]
-        done = cli("sweep", *nights.flags, *notify, env={"MGX_BISECT_WEBHOOK": hook.url})
+        done = cli("sweep", *nights.flags, *notify)
         shown += done.out + done.err
     assert "The webhook failed: it answered HTTP 403" in shown
     assert "The command failed: it ended with exit 1" in shown
@@ -143,7 +145,7 @@ def test_status_shows_the_same_state_and_text_stays_text(nights, cli):
     nights.sweep()
     broke = nights.repo.commit({"state": "layout"}, "[red]Fuse\x1b]0;title\x07 more[/red]")
     summary = nights.sweep()
-    shown = cli("status", code=0, env={"COLUMNS": "200"}).out
+    shown = cli("status", code=0).out
     assert "[red]Fuse more[/red]" in shown and "\x1b" not in shown
     row = next(line.split() for line in shown.splitlines() if line.startswith("[bold]gemm"))
     assert row[:5] == ["[bold]gemm", "newly", "failing", row[3], broke[:10]]

@@ -7,12 +7,31 @@ from case_support import save_model
 from support import write_case
 
 from mgx_bisect.builders.build_cache import BuildCache
+from mgx_bisect.home import Home
 
 pytestmark = pytest.mark.slow
 
 
+@pytest.fixture(scope="module")
+def shared_home(tmp_path_factory, compiler_cache):
+    folder = tmp_path_factory.mktemp("virtual-gpu")
+    (folder / "cache").mkdir()
+    (folder / "cache/ccache").symlink_to(compiler_cache)
+    return folder
+
+
 @pytest.fixture
-def where(practice, base_image, warm_home, shared_builds):
+def home(shared_home, monkeypatch):
+    """One for all these tests, so that they share their builds and configured folders."""
+    monkeypatch.setenv("MGX_BISECT_DEBUG", "1")
+    monkeypatch.setenv("MGX_BISECT_HOME", str(shared_home))
+    # Most of their ranges are so short that each commit needs a whole build anyway.
+    monkeypatch.setenv("MGX_BISECT_WITHOUT", "slices,early-build")
+    return Home.find()
+
+
+@pytest.fixture
+def where(practice, base_image, home):
     return ("--repo", practice.repo, "--rocm", "debian")
 
 
@@ -21,9 +40,10 @@ def around(practice, bug, before=1, after=0):
     return ("--good", practice.commits[at - before], "--bad", practice.commits[at + after])
 
 
-def test_a_whole_bisection_and_all_that_reports_it(cli, where, practice, home):
-    case = practice.cases / "practice-reduce"
-    done = cli("run", case, *where, "--quick", "--confidence", 0.5, "--json", code=0)
+def test_a_whole_bisection_and_all_that_reports_it(cli, where, practice, home, monkeypatch):
+    monkeypatch.setenv("MGX_BISECT_WITHOUT", "early-build")
+    run = ("run", practice.cases / "practice-reduce", *where, *around(practice, "reduce", 2, 1))
+    done = cli(*run, "--quick", "--confidence", 0.5, "--json", code=0)
     result = done.json
     assert "uses a virtual gfx942" in done.err
     assert (result["culprit"], result["virtual_gpu"]) == (practice.planted["reduce"], "gfx942")
@@ -32,13 +52,14 @@ def test_a_whole_bisection_and_all_that_reports_it(cli, where, practice, home):
     assert "bisect, kernels skipped" in done.err and not result["provisional"]
     pair = [p for p in result["probes"] if p["commit"] in (result["culprit"], result["parent"])]
     assert [(p["exact"], "kernels" in p["facts"]) for p in pair] == [(True, False)] * 2
+    assert any(e.manifest["what"].startswith("slice of") for e in BuildCache(home).entries())
     for form in ("terminal", "markdown", "html", "junit"):
         assert "virtual gfx942" in cli("report", "--format", form, code=0).out
     assert "The search skipped kernels" in cli("report", "--format", "markdown", code=0).out
     assert "--gpu virtual:gfx942" in result["repeat"]
     explained = cli("explain", "--json", code=0).json
     assert (explained["throws_in"], explained["virtual_gpu"]) == (["gpu::lowering"], "gfx942")
-    again = cli("run", case, *where, "--confidence", 0.5, "--json", code=0).json
+    again = cli(*run, "--confidence", 0.5, "--json", code=0).json
     assert {p["commit"] for p in again["probes"] if not p["reused"]} == {p["commit"] for p in pair}
     undefined = [
         name for e in BuildCache(home).entries() for name in e.manifest.get("undefined", ())
@@ -48,7 +69,7 @@ def test_a_whole_bisection_and_all_that_reports_it(cli, where, practice, home):
 
 def test_kernels_are_compiled_throughout_if_the_bug_is_in_one(cli, where, practice, tmp_path):
     model = save_model(tmp_path / "abs.onnx", [("Abs", ["x"], "y")], {"x": [4]}, {"y": [4]})
-    ends = around(practice, "kernel", 2, 2)
+    ends = around(practice, "kernel", 1, 1)
     result = cli("run", model, *where, *ends, "--confidence", 0.5, "--json", code=0).json
     assert result["culprit"] == practice.planted["kernel"]
     assert "absf" in result["evidence"][0]["output"]

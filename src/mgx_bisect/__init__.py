@@ -8,11 +8,21 @@ from mgx_bisect.errors import BadInputError, BrokenEnvironmentError, Error
 from mgx_bisect.released import OldPaths
 
 if TYPE_CHECKING:
-    from mgx_bisect.api import find_culprit, load_case, read_result, replay
+    from mgx_bisect.api import (
+        explain_culprit,
+        find_culprit,
+        load_case,
+        make_report,
+        read_result,
+        reduce_case,
+        reduce_run,
+        replay,
+    )
     from mgx_bisect.result import Result
 
 __all__ = ["BadInputError", "BrokenEnvironmentError", "Error", "Result"]
 __all__ += ["find_culprit", "load_case", "read_result", "replay"]
+__all__ += ["explain_culprit", "make_report", "reduce_case", "reduce_run"]
 
 sys.meta_path.insert(0, OldPaths())
 

@@ -18,10 +18,22 @@ class BadInputError(Error):
     exit_code = 2
 
 
+class MissingFlagError(BadInputError):
+    """Something that only the user can settle. A terminal asks for the flag's value instead."""
+
+    def __init__(self, problem: str, flag: str, takes: str = "", meaning: str = "") -> None:
+        super().__init__(f"{problem}\nGive {' '.join(filter(None, (flag, takes, meaning)))}.")
+        self.problem, self.flag, self.takes, self.meaning = problem, flag, takes, meaning
+
+
 class BrokenEnvironmentError(Error):
     """The machine is at fault, so no commit may be marked."""
 
     exit_code = 3
+
+
+class MissingImageError(BrokenEnvironmentError):
+    """An image would have to be pulled or built, and the caller does not allow that."""
 
 
 class CancelledError(Exception):

@@ -10,7 +10,7 @@ from typing import Protocol
 
 from mgx_bisect.builders.build import Build, BuildError, BuildSpec
 from mgx_bisect.builders.builder import Builder, ProbeSpec, Replay, machine
-from mgx_bisect.builders.profile import Profile, profile_key
+from mgx_bisect.builders.profile import Profile, probe_key
 from mgx_bisect.builders.shell import ShellBuilder
 from mgx_bisect.builders.shell_recipe import ShellRecipe
 from mgx_bisect.forms.recipe import BuildRecipe
@@ -76,7 +76,7 @@ class LocalLab:
         return self.sandbox(toolchain, context).identity
 
     def profile(self, probe: ProbeSpec) -> Profile:
-        keys = (profile_key(self.repository, probe.spec, p) for p in (probe.sliced_program, None))
+        keys = (probe_key(self.repository, probe, sliced) for sliced in (probe.sliceable, False))
         profiles = [Profile.load(self.home, key) for key in keys]
         return profiles[0] if profiles[0].inputs else profiles[1]
 
@@ -96,7 +96,8 @@ class LocalLab:
         """The probe's device, ready for a replay."""
         toolchain = probe.spec.toolchain
         compiler = partial(self.sandbox, toolchain.for_building, context)
-        how = probe.case.form.exclusive, probe.spec.recipe.relocatable and not probe.exact
+        skips_kernels = probe.spec.recipe.relocatable and not (probe.exact or probe.kernels)
+        how = probe.case.form.exclusive, skips_kernels
         site = Site(self.home, self.sandbox(toolchain, context), compiler, *how)
         return device_for(toolchain, probe.gpu).open(site)
 

@@ -14,6 +14,7 @@ class Purpose(StrEnum):
     GOOD_END_AGAIN = "good end, again"
     MAY_BE_FLAKY = "bad end, in case the failure is flaky"
     WHAT_VARIES = "bad end, to see what varies"
+    COVERAGE = "bad end, to see which lines run"
     STEP_BACK = "looking for a good commit"
     MERGE_BASE = "merge base"
     MERGED_BRANCH = "merged branch"
@@ -45,6 +46,9 @@ class Reason(Enum):
     )
     GOOD_END_UNTESTABLE = (
         "The good end, {end:.10}, is untestable ({why}), and no commit was seen to pass."
+    )
+    GOOD_END_NOT_NEEDED = (
+        "The good end, {end:.10}, was not tested, since a commit nearer to the bad end passes."
     )
     END_REPLACED = (
         "The {side}, {end:.10}, is untestable ({why}), so its neighbour {neighbour:.10} stands in "

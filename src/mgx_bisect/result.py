@@ -3,6 +3,7 @@
 Programs read this, and old results must keep opening: add fields, with defaults, and remove none.
 """
 
+from enum import StrEnum
 from typing import Any
 
 from pydantic import BaseModel, ConfigDict, Field, model_validator
@@ -15,6 +16,10 @@ BUILD_FAILS = "the build fails"
 CANNOT_BE_TESTED = "the case cannot be tested"
 ANOTHER_FAILURE = "another failure"
 _SOUGHT = {BUILD_FAILS: Sought.UNBUILDABLE, CANNOT_BE_TESTED: Sought.UNTESTABLE}
+# The titles of the sections that say why a step past the answer did not finish.
+FIX_SEARCH_STOPPED = "Looking for a fix stopped"
+EXPLAINING_STOPPED = "Explaining the culprit stopped"
+REDUCING_STOPPED = "Reducing the case stopped"
 
 
 class Settings(BaseModel):
@@ -57,6 +62,10 @@ class Settings(BaseModel):
     fill: tuple[str, ...] = ()
     also_good: tuple[str, ...] = ()  # from each --good but the first
     first_parent: bool = False
+    find_fix: bool = False
+    explain: bool = False
+    reduce: bool = False
+    trust: bool = False  # whether a stranger's code may run outside a container
 
     @model_validator(mode="before")
     @classmethod
@@ -131,6 +140,99 @@ class Section(BaseModel):
     code: str = ""  # to show verbatim, such as a diff
 
 
+class Hunk(BaseModel):
+    """One part of the culprit's diff."""
+
+    path: str
+    line: int | None = None  # of its first change, at the culprit; None if it has no lines
+    diff: str  # without the file's heading
+
+
+class Hunks(BaseModel):
+    """The fewest of the culprit's hunks that were seen to give its parent the culprit's verdict."""
+
+    needed: list[Hunk]
+    total: int  # how many the culprit has
+    tries: int = 0
+    complete: bool = True  # False if the search stopped at its limit
+    others: list[list[Hunk]] = []  # further sets, each of which is enough too
+
+
+class Revert(BaseModel):
+    """A patch with which the bad end was seen to pass."""
+
+    commit: str  # to which it applies
+    only_hunks: bool = False  # whether it leaves the rest of the culprit in place
+    patch: str
+    file: str
+
+
+class Basis(StrEnum):
+    """Why a release or a branch is taken to have the bug, or not to have it."""
+
+    TESTED = "tested"
+    CULPRIT = "culprit"
+    BACKPORT = "backport"  # a copy of the culprit, away from the development branch
+    SAME_CHANGE = "same-change"  # a copy on that branch
+    REVERT = "revert"
+    FIX = "fix"
+    FIX_BACKPORT = "fix-backport"
+    FIX_REVERT = "fix-revert"
+    EARLIER_TEST = "earlier-test"  # it descends from a commit that was tested
+
+
+class Ref(BaseModel):
+    """A release or a branch."""
+
+    name: str
+    commit: str
+    affected: bool
+    tested: bool  # False if `affected` is inferred from the history
+    basis: Basis
+    by: str  # the commit that the basis names
+    holds_culprit: bool  # itself or a backport, and no revert of them
+
+
+class FixStatus(StrEnum):
+    FIXED = "fixed"
+    STILL_FAILS = "still-fails"
+    OTHER_BRANCH = "other-branch"  # the development branch passes, and was not seen to have the bug
+    UNKNOWN = "unknown"
+
+
+class Fix(BaseModel):
+    """What `--find-fix` saw."""
+
+    status: FixStatus
+    branch: str
+    head: str
+    summary: str
+    commit: str | None = None
+    candidates: list[str] = []  # where no one commit could be named
+    first_release: str | None = None
+    tested: dict[str, bool] = {}  # whether the head, the fix and its parent fail
+
+
+class ReducedNode(BaseModel):
+    """One value of a reduced model. An input of the model has the operator "input"."""
+
+    name: str
+    operator: str
+    inputs: list[str] = []  # the names of earlier nodes
+    shape: str = ""  # such as float[2,3]
+
+
+class Reduced(BaseModel):
+    """The smallest model that was seen to show the same regression."""
+
+    case: str  # the name under which it is stored, or its folder
+    summary: str  # how far it shrank, and what of the original remains
+    listing: str = ""  # the model, as the text of a file that `run` takes
+    test: str = ""  # the same as a C++ test
+    nodes: list[ReducedNode] = []
+    files: dict[str, str] = {}  # the whole case by file name, if all of it is text
+
+
 class Result(BaseModel):
     version: int = 1
     run: int
@@ -166,3 +268,19 @@ class Result(BaseModel):
     logs: str = ""
     repeat: str = ""  # the command line that repeats the run
     settings: Settings = Settings()
+    remote: str | None = None  # where others can clone the repository
+    untracked: list[str] = []  # the files beside it that the command names, and a clone lacks
+    releases: list[Ref] = []  # the oldest first
+    branches: list[Ref] = []
+    fix: Fix | None = None
+    hunks: Hunks | None = None
+    revert: Revert | None = None
+    reduced: Reduced | None = None
+
+    def add(self, section: Section) -> None:
+        """In place of an earlier one with its title."""
+        self.remove(section.title)
+        self.sections.append(section)
+
+    def remove(self, title: str) -> None:
+        self.sections = [each for each in self.sections if each.title != title]

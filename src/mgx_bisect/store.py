@@ -44,6 +44,7 @@ _MIGRATIONS = [
     );
     """,
 ]
+_RUN = "json_extract(change, '$.cases[0].run')"  # a stored change is of one case
 _COLUMNS = ("id", "commit", "output", "attachment")
 
 
@@ -151,6 +152,11 @@ class Store:
             for number, started, name, status, culprit, owner in rows
         ]
 
+    def results_of(self, case: str) -> list[Result]:
+        """The newest first."""
+        sql = "SELECT result FROM runs WHERE result NOT NULL AND name = ? ORDER BY id DESC"
+        return [Result.model_validate_json(text) for (text,) in self._query(sql, case)]
+
     def _unended(self, owner: str) -> str:
         return "running" if self.home.in_use(owner) else "unfinished"
 
@@ -216,6 +222,17 @@ class Store:
             for number, sweep, text in self._query(sql, *values)
         ]
 
+    def add_findings(self, run: int, hunks: Sequence[str], reduced: str | None) -> None:
+        """To the change that this run found."""
+        found = "json_set(change, '$.cases[0].hunks', json(?), '$.cases[0].reduced', ?)"
+        sql = f"UPDATE changes SET change = {found} WHERE {_RUN} = ?"
+        self._query(sql, json.dumps(hunks), reduced, run)
+
+    def reduced_by_sweeps(self) -> set[str]:
+        """The names of the cases that they made."""
+        rows = self._query("SELECT json_extract(change, '$.cases[0].reduced') FROM changes")
+        return {name for (name,) in rows if name}
+
     def undelivered(self, channel: str) -> list[Change]:
         return self._changes("id IN (SELECT change FROM undelivered WHERE channel = ?)", channel)
 
@@ -237,4 +254,15 @@ class Store:
             for (repo, name), records in sorted(by_branch.items())
         ]
         groups = group_changes(self._changes("sweep = ?", sweep.number))
-        return SweepStatus(sweep=sweep, changes=list(map(Change.of, groups)), branches=branches)
+        runs = [record.origin.run for records in by_branch.values() for record in records]
+        unfixed = self._changes(
+            f"sweep < ? AND json_extract(change, '$.regression') AND {_RUN} IN "
+            "(SELECT value FROM json_each(?))",
+            *(sweep.number, json.dumps(runs)),
+        )
+        return SweepStatus(
+            sweep=sweep,
+            changes=list(map(Change.of, groups)),
+            branches=branches,
+            unfixed=list(map(Change.of, reversed(group_changes(unfixed)))),
+        )

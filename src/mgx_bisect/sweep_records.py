@@ -86,6 +86,7 @@ class CaseRecord(SweptCase):
     marks: list[StretchStart] = Field(default_factory=list)
     oldest: str = ""  # the commit that starts the first stretch
     releases: dict[str, Outcome] = Field(default_factory=dict)
+    to_follow_up: list[int] = Field(default_factory=list)  # runs yet to be explained or reduced
     problem: str = ""  # why the last sweep could not try it
     retired: bool = False
 

@@ -4,13 +4,15 @@ Programs read this, and old stores must keep opening: add fields, with defaults,
 Times are seconds since 1970.
 """
 
+import re
 from collections.abc import Iterable, Sequence
 from datetime import datetime
 from enum import StrEnum
+from itertools import groupby
 
 from pydantic import BaseModel
 
-from mgx_bisect.result import CommitInfo
+from mgx_bisect.result import CommitInfo, Result
 
 
 class Outcome(StrEnum):
@@ -69,6 +71,8 @@ class SweptCase(BaseModel):
 class AffectedCase(SweptCase):
     run: int | None = None  # the bisection that shows it
     reason: str = ""  # the failure's main line
+    hunks: list[str] = []  # the culprit's lines that cause it, as FILE:LINE, if it was explained
+    reduced: str | None = None  # the name of the smaller case, if it was reduced
 
 
 class Change(BaseModel):
@@ -97,6 +101,14 @@ class Change(BaseModel):
         """The command that shows it, if it was bisected."""
         run = next((each.run for each in self.cases if each.run), None)
         return f"Details: mgx-bisect report {run}" if run else ""
+
+    @property
+    def findings(self) -> list[str]:
+        """What explaining and reducing it gave, in lines."""
+        hunks = list(dict.fromkeys(place for each in self.cases for place in each.hunks))
+        reduced = [each.reduced for each in self.cases if each.reduced]
+        found = {"Caused by": hunks, "Reduced to the case": reduced}
+        return [f"{what} {', '.join(names[:5])}" for what, names in found.items() if names]
 
     @property
     def summary(self) -> str:
@@ -178,6 +190,21 @@ class CaseStatus(SweptCase, Origin):
     history: list[Stretch] = []
     releases: dict[str, Outcome] = {}  # by tag, from --releases
 
+    @property
+    def fails(self) -> bool:
+        return self.state not in (State.PASSING, State.FIXED, State.UNTESTABLE)
+
+    @property
+    def release_ranges(self) -> list[tuple[Outcome, list[str]]]:
+        """Releases in a row with one outcome."""
+        groups = groupby(by_version(self.releases), key=self.releases.__getitem__)
+        return [(outcome, list(tags)) for outcome, tags in groups]
+
+
+def by_version(tags: Iterable[str]) -> list[str]:
+    """Dates would not do, since release branches overlap in time."""
+    return sorted(tags, key=lambda tag: (list(map(int, re.findall(r"\d{1,9}", tag))), tag))
+
 
 class Branch(BaseModel):
     repository: str
@@ -208,6 +235,13 @@ class Sweep(BaseModel):
     undelivered: int = 0  # notifications that the next sweep will try again
 
 
+class RunSummary(BaseModel):
+    run: int
+    started: float
+    summary: str
+    culprit: str | None = None
+
+
 class SweepStatus(BaseModel):
     """The whole state of the sweeps. `Store.sweep_status()` loads it."""
 
@@ -215,3 +249,22 @@ class SweepStatus(BaseModel):
     sweep: Sweep | None = None  # the latest
     changes: list[Change] = []  # those that it found
     branches: list[Branch] = []
+    unfixed: list[Change] = []  # earlier sweeps' regressions that are still there, the newest first
+    runs: list[RunSummary] = []  # only where it is about one case, the newest first
+
+    def about(self, case: str, results: Sequence[Result]) -> "SweepStatus":
+        """What concerns one case, with its searches, whether a sweep or `run` made them."""
+
+        def narrowed(each: Iterable[Change | Branch]) -> list[Change | Branch]:
+            own = ((e, [c for c in e.cases if c.case == case]) for e in each)
+            return [e.model_copy(update={"cases": cases}) for e, cases in own if cases]
+
+        parts = {name: narrowed(getattr(self, name)) for name in ("changes", "unfixed", "branches")}
+        runs = [RunSummary.model_validate(each, from_attributes=True) for each in results]
+        return self.model_copy(update={**parts, "runs": runs})
+
+    def failing_today(self, change: Change) -> list[str]:
+        """Those of a change's cases that fail at their branch's head."""
+        labels, place = {each.label for each in change.cases}, (change.repository, change.branch)
+        cases = (c for b in self.branches if (b.repository, b.name) == place for c in b.cases)
+        return [case.label for case in cases if case.fails and case.label in labels]

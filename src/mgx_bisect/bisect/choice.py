@@ -116,7 +116,8 @@ class Bracket:
         built = [i for i, commit in enumerate(self.commits) if commit in self._guide.built]
         stale = [0]
         for start, end in pairwise(sorted({0, len(masks), *built})):
-            since = accumulate(masks[start:end], or_)
+            cold = start == 0 and built and built[0] > 0  # a good end that was put off
+            since = accumulate([-1 if cold else masks[start], *masks[start + 1 : end]], or_)
             until = list(accumulate(reversed(masks[start + 1 : end]), or_, initial=0))
             stale += [a & b for a, b in zip(since, reversed(until), strict=True)]
         return stale

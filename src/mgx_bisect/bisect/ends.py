@@ -172,6 +172,10 @@ class Ends:
     def _step_back(self, bad: str) -> str:
         purpose = Purpose.STEP_BACK
         chain = self._without_skipped(self.question.graph.line(bad, self.question.far_end).commits)
+        passed = next((i for i, commit in enumerate(chain) if self._passed(commit)), 0)
+        newer = self.tallies.get(chain[passed - 1])
+        if passed > 1 and newer and newer.verdict is Verdict.BAD:
+            return chain[passed]  # an earlier search has found where it began
         steps = [chain[i] for i in strides(len(chain) - 1, _FIRST_STRIDE)]
         oldest = bad
         for i, commit in enumerate(steps):

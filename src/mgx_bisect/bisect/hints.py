@@ -2,10 +2,10 @@
 
 import re
 from collections import defaultdict
-from collections.abc import Collection, Mapping, Sequence
+from collections.abc import Callable, Collection, Mapping, Sequence
 from dataclasses import dataclass, field
-from fnmatch import fnmatchcase
-from functools import cache, cached_property, reduce
+from fnmatch import translate
+from functools import cache, cached_property, lru_cache, reduce
 from operator import or_
 from statistics import median
 
@@ -20,6 +20,13 @@ _CANNOT_MATTER = 1e-4
 _INDIRECT = 0.25
 # Suspects get this much of the weight between them, so wrong ones cost about one extra probe.
 _SUSPECTS_SHARE = 0.5
+# With the lines that ran, the two kinds of suspects get these. All other commits keep 30% of the
+# weight, so wrong suspects of both kinds still cost less than two extra probes.
+_AUTHORS_SHARE, _SUSPECTS_SHARE_BESIDE_AUTHORS = 0.6, 0.1
+# One line is enough for a bug, so this much of the authors' share is split evenly between them.
+_EVEN = 0.25
+# How much more a line counts for each unit of its file's suspicion.
+_PER_SUSPICION = 3.0
 _BUILD_FILE = re.compile(
     r"CMakeLists\.txt$|\.cmake$|\.in$|^(dev-)?requirements\.txt$|^rbuild\.ini$"
 )
@@ -38,13 +45,29 @@ class Clues:
     units: Sequence[Unit] = ()
     watched: Sequence[str] = ()  # globs that name the inputs, where no build data does
     suspects: Mapping[str, float] = field(default_factory=dict)  # how suspect, by glob
+    # For each commit, how many of the lines that the failure ran it changed, by file.
+    authors: Mapping[str, Mapping[str, float]] = field(default_factory=dict)
 
 
 def matches(path: str, glob: str) -> bool:
     """Whether a glob names the file, a folder that holds it or, with no folder, its base name."""
-    glob = glob.removeprefix("./").rstrip("/")
-    patterns = {glob, f"{glob}/*", glob.replace("**/", "")} | ({f"*/{glob}"} - {glob})
-    return any(fnmatchcase(path, pattern) for pattern in patterns)
+    return bool(_pattern(glob).match(path))
+
+
+@lru_cache
+def _pattern(*globs: str) -> re.Pattern[str]:
+    """One for all of them, since a range has thousands of files and a failure many suspects."""
+    plain = (glob.removeprefix("./").rstrip("/") for glob in globs)
+    forms = (f for glob in plain for f in (glob, f"{glob}/*", glob.replace("**/", ""), f"*/{glob}"))
+    return re.compile("|".join(map(translate, dict.fromkeys(forms))))
+
+
+@lru_cache(maxsize=4)
+def _suspicion(*suspects: tuple[str, float]) -> Callable[[str], float]:
+    """How suspect a file is. The suspects seldom change during a search, so it remembers."""
+    levels = sorted({level for _, level in suspects}, reverse=True)
+    patterns = {level: _pattern(*(g for g, n in suspects if n == level)) for level in levels}
+    return cache(lambda path: next((n for n in levels if patterns[n].match(path)), 0.0))
 
 
 def dirtied(changes: Mapping[str, Sequence[FileChange]], units: Sequence[Unit]) -> dict[str, int]:
@@ -73,20 +96,40 @@ def weigh(changes: Mapping[str, Sequence[FileChange]], clues: Clues) -> dict[str
         new_file = change.added_or_deleted and change.path.startswith(roots)
         return _INDIRECT if inputs and (new_file or _BUILD_FILE.search(change.path)) else 0.0
 
-    @cache
-    def suspicion(path: str) -> float:
-        return max((n for glob, n in clues.suspects.items() if matches(path, glob)), default=0.0)
-
+    suspicion = _suspicion(*clues.suspects.items())
     least = _CANNOT_MATTER if inputs or clues.watched else 1.0
     base = {commit: max([least, *map(relevance, changed)]) for commit, changed in changes.items()}
     extra = {
         commit: max((suspicion(change.path) for change in changed), default=0.0)
         for commit, changed in changes.items()
     }
-    if not any(extra.values()):
-        return base
-    scale = _SUSPECTS_SHARE / (1 - _SUSPECTS_SHARE) * sum(base.values()) / sum(extra.values())
-    return {commit: base[commit] + scale * extra[commit] for commit in changes}
+    lines = {
+        commit: sum(n * (1 + _PER_SUSPICION * suspicion(path)) for path, n in files.items())
+        for commit, files in clues.authors.items()
+        if commit in changes
+    }
+    if not lines:
+        return _favour(base, (extra, _SUSPECTS_SHARE))
+    return _favour(
+        base,
+        (lines, _AUTHORS_SHARE * (1 - _EVEN)),
+        (dict.fromkeys(lines, 1.0), _AUTHORS_SHARE * _EVEN),
+        (extra, _SUSPECTS_SHARE_BESIDE_AUTHORS),
+    )
+
+
+def _favour(
+    base: Mapping[str, float], *clues: tuple[Mapping[str, float], float]
+) -> dict[str, float]:
+    """Add to the weights, so that each clue's scores make up its share of their sum."""
+    telling = [(scores, share) for scores, share in clues if any(scores.values())]
+    total = sum(base.values()) / (1 - sum(share for _, share in telling))
+    weights = dict(base)
+    for scores, share in telling:
+        scale = total * share / sum(scores.values())
+        for commit, score in scores.items():
+            weights[commit] += scale * score
+    return weights
 
 
 def timings(seen: Observations) -> tuple[float, float]:

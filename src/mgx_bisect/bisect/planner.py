@@ -3,6 +3,7 @@
 from collections import defaultdict
 from collections.abc import Callable, Collection, Iterable, Mapping, Sequence
 from dataclasses import dataclass, field, replace
+from functools import partial
 from typing import Protocol
 
 from mgx_bisect.bisect import confirmation
@@ -71,9 +72,12 @@ class Planner:
         guide: Callable[[Tallies, Observations], Guide] = lambda *_: Guide(),
         confirm: bool = True,
         earlier: int = -1,
+        late_good_end: bool = False,
     ) -> None:
         """`guide` is a pure function of what has been seen. Observations numbered up to
-        `earlier` were made before this search."""
+        `earlier` were made before this search. With `late_good_end`, the good end and the merge
+        base are tested only if the search comes to need them."""
+        self.late_good_end = late_good_end
         self.question = question
         self.oracle = oracle
         self.seen: dict[str, list[Observation]] = {}  # what the verdicts rest on
@@ -103,6 +107,11 @@ class Planner:
         return (
             observation in (self._exact if observation.exact else self._rough)[observation.commit]
         )
+
+    def observations(self) -> list[Observation]:
+        """All of them, even those that a whole build has superseded, the oldest first."""
+        lists = (*self._rough.values(), *self._exact.values())
+        return sorted((each for seen in lists for each in seen), key=lambda each: each.id)
 
     def tallies(self) -> dict[str, Tally]:
         return self._tallies_and_strays()[0]
@@ -172,9 +181,7 @@ class Planner:
             # Two time-outs, one of them old, make a failure that this search has not seen.
             unseen = both.verdict is Verdict.BAD and not (then.fails or now.fails) and now.passes
             if unseen or confirmation.contradicts(now, then, earlier, self.question.confidence):
-                everything = [
-                    o for kind in (self._rough, self._exact) for seen in kind.values() for o in seen
-                ]
+                everything = self.observations()
                 self.forget({each.commit for each in everything})
                 for observation in (each for each in everything if each.id > self._earlier):
                     self.record(observation)
@@ -202,8 +209,9 @@ class Planner:
         try:
             self.oracle.calibrate(self.question, self.seen)
             ends = Ends(self.question, self.tallies(), notes)
-            search = Search(ends, lambda: self._guide(ends.tallies, self.seen), jobs, running)
-            conclusion = search.conclude()
+            guide = partial(self._guide, ends.tallies, self.seen)
+            rough = {commit for commit in self.seen if self._confirm and not self._exact[commit]}
+            conclusion = Search(ends, guide, jobs, running, self.late_good_end, rough).conclude()
         except Concluded as early:
             conclusion = early.conclusion
         if self._misled:

@@ -26,12 +26,23 @@ _DOUBT_PER_RERUN_SHARE = 3.0
 _MARGIN = 3
 # A failure that changes more often than this is not followed further.
 _MOST_WORDINGS = 4
+# After so many failures and no pass, the good end may fail too, so it is put off no longer.
+_FAILURES_BEFORE_GOOD_END = 3
 
 
 class Search:
     def __init__(
-        self, ends: Ends, guide: Callable[[], Guide], jobs: int = 1, running: Collection[str] = ()
+        self,
+        ends: Ends,
+        guide: Callable[[], Guide],
+        jobs: int = 1,
+        running: Collection[str] = (),
+        late_good_end: bool = False,
+        provisional: Collection[str] = (),
     ) -> None:
+        """Of the `provisional` commits, those that a conclusion rests on will be tested anew."""
+        self._provisional = provisional
+        self._late_good_end = late_good_end
         self._ends = ends
         self._question = ends.question
         self._graph = ends.question.graph
@@ -43,15 +54,49 @@ class Search:
     def conclude(self) -> Conclusion:
         """The answer, if the tallies give one. Otherwise raises `Need` or `Concluded`."""
         bad = self._ends.bad()
-        good = self._ends.good(bad)
-        line = self._graph.line(good, bad)
-        conclusion = self._follow(line, self._at_merge_base(line, good, bad))
+        if line := self._line_with_inner_pass(bad):
+            conclusion = self._follow(line, len(line.commits) - 1)
+            if line.commits[0] not in self._tallies:
+                self._ends.notes.append(Reason.GOOD_END_NOT_NEEDED(end=line.commits[0]))
+        else:
+            good = self._ends.good(bad)
+            line = self._graph.line(good, bad)
+            conclusion = self._follow(line, self._at_merge_base(line, good, bad))
         self._note_other_transitions(line, conclusion)
         failing = (
             c for c in self._question.also_good if c in self._tallies and self._tallies[c].fails
         )
         self._ends.notes += [Reason.ALSO_GOOD_FAILS(commit=commit) for commit in failing]
         return conclusion
+
+    def _line_with_inner_pass(self, bad: str) -> Line | None:
+        """The line, if a pass inside it does the work of the good end and the merge base.
+
+        Such a pass is looked for until something casts doubt on those two.
+        """
+        question, good = self._question, self._question.good
+        if not (self._late_good_end and good) or question.also_good or bad != question.bad:
+            return None
+        line = self._graph.line(good, bad)
+        last = len(line.commits) - 1
+        base = line.index[self._graph.merge_base(good, bad) or good]
+        start = 0 if base == last else base
+        tested = self._tested(line, last)
+        if (
+            line.commits[start] in self._tallies
+            or good in question.skipped
+            or any(tally.verdict is not Verdict.GOOD for i, tally in tested if i < start)
+        ):
+            return None
+        inside = [(i, tally) for i, tally in tested if i > start]
+        if any(tally.verdict is Verdict.GOOD for _, tally in inside):
+            return line
+        alike = [i for i, tally in inside if tally.verdict is Verdict.BAD and not tally.wording]
+        # One commit that does not build is more likely an accident than a sign.
+        broken = sum(tally.verdict is Verdict.BUILD_FAILED for _, tally in inside) == 1
+        if alike and len(alike) + broken == len(inside) <= _FAILURES_BEFORE_GOOD_END:
+            self._split(line, start, alike[0], Purpose.BISECT)
+        return None
 
     def _at_merge_base(self, line: Line, one: str, other: str) -> int:
         """Test the line's merge base. Returns the position beyond which nothing matters."""
@@ -120,7 +165,8 @@ class Search:
         high = min(i for i, tally in tested if i > low and tally.verdict is Verdict.BAD)
         pair = (line.commits[low], line.commits[high])
         behind = [(i, tally) for i, tally in tested if i <= low and tally.verdict.testable]
-        doubt = belief.doubt(behind, high - low, *belief.runs_at_failing_commits(self._tallies))
+        fails, passes = belief.runs_at_failing_commits(self._tallies)
+        doubt = belief.doubt(behind, high - low, fails, passes)
 
         def rerun_unless_within(allowed: float) -> None:
             if needs_run(self._tallies[pair[0]], Standard(1 - allowed, doubt=doubt)):
@@ -132,7 +178,9 @@ class Search:
             share = self._guide().rerun_share
             rerun_unless_within(min(0.5, max(0.01, _DOUBT_PER_RERUN_SHARE * share)))
             self._split(line, low, high, Purpose.BISECT)
-        rerun_unless_within((1 - self._question.confidence) / _MARGIN)
+        # Until a failure has shown itself flaky, these reruns are left to the build that counts.
+        if passes or pair[0] not in self._provisional:
+            rerun_unless_within((1 - self._question.confidence) / _MARGIN)
         return low, high, 1 - doubt
 
     def _split(self, line: Line, low: int, high: int, purpose: Purpose) -> None:

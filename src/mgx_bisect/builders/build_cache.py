@@ -112,12 +112,17 @@ class BuildCache:
         for entry in sorted(entries, key=lambda entry: "seconds" in entry.manifest):
             if left <= cap:
                 break
-            with try_lock(self._home.lock_file(f"use-{entry.folder.name}")) as unused:
-                if unused:
-                    (entry.folder / _MANIFEST).unlink(missing_ok=True)
-                    remove_tree(entry.folder)
-                    left -= int(entry.manifest["bytes"])
+            if self.discard(entry.folder.name):
+                left -= int(entry.manifest["bytes"])
         return total - left
+
+    def discard(self, key: str) -> bool:
+        """Remove a build. Returns False if it stays, because it is in use."""
+        with try_lock(self._home.lock_file(f"use-{key}")) as unused:
+            if unused:
+                (self._root / key / _MANIFEST).unlink(missing_ok=True)
+                remove_tree(self._root / key)
+            return unused
 
     def prune_slots(self) -> int:
         """Remove the build folders that are idle. Returns the bytes freed."""

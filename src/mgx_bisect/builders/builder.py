@@ -6,6 +6,7 @@ from dataclasses import dataclass
 from pathlib import Path
 from typing import Protocol
 
+from mgx_bisect.builders import speedups
 from mgx_bisect.builders.build import Build, BuildSpec
 from mgx_bisect.forms.selected import SelectedCase
 from mgx_bisect.home import Home, lock
@@ -23,12 +24,26 @@ class ProbeSpec:
     passed_before: bool = False  # no builder reads it; the first release took it
     rebuild: bool = False  # whether to try again a build that is known to fail
     build: Build | None = None  # one that was made elsewhere
+    kernels: bool = False  # whether the virtual GPU compiles them even if the probe is not exact
+    coverage: bool = False  # whether to record the lines that run, which takes a slice
+    line_tables: bool = True  # False if no later probe will record lines on this slice
+    changing: frozenset[str] = frozenset()  # the files that change in what is left of the range
+
+    @property
+    def sliceable(self) -> bool:
+        """Whether a slice could serve it, if it need not be exact."""
+        toolchain = self.spec.toolchain
+        possible = self.spec.recipe.sliceable and not self.case.form.exclusive
+        return (
+            possible
+            and (toolchain.target is Target.HOST or toolchain.light)
+            and speedups.enabled("slices")
+        )
 
     @property
     def sliced_program(self) -> Path | None:
-        """The program, if a slice of the library could serve it."""
-        possible = self.spec.recipe.sliceable and self.spec.toolchain.target is Target.HOST
-        return self.case.form.source(self.case.base) if possible else None
+        """The case's own program, if it has one and a slice could serve it."""
+        return self.case.form.source(self.case.base) if self.sliceable else None
 
 
 Replay = Callable[[Sandbox], Observation]

@@ -4,7 +4,6 @@ A profile only ever guides a search or seeds a slice, so a lost or outdated one 
 """
 
 import os
-import re
 from collections.abc import Collection
 from pathlib import Path
 from typing import Protocol
@@ -13,6 +12,7 @@ from pydantic import BaseModel, ValidationError
 
 from mgx_bisect.bisect.hints import Unit
 from mgx_bisect.builders.build import BuildSpec
+from mgx_bisect.builders.builder import ProbeSpec
 from mgx_bisect.forms.files import sha256
 from mgx_bisect.git.repository import Repository
 from mgx_bisect.home import Home, write_atomically
@@ -30,7 +30,10 @@ class Profile(BaseModel):
     inputs: dict[str, list[str]] = {}  # by object, as paths in the repository
     seconds: dict[str, float] = {}
     slice: list[str] = []
-    operators: list[str] = []  # that the slice's program was seen to look up
+    operators: list[str] = []  # and other names that the slice's case looks up
+    bundles: dict[str, list[str]] = {}  # the objects that were compiled as one, by their inputs
+    unbundled: list[str] = []  # those that broke a bundle
+    largest_bundle: int = 20
 
     @classmethod
     def load(cls, home: Home, key: str) -> "Profile":
@@ -60,15 +63,19 @@ class Profile(BaseModel):
             header, *paths = block.strip().splitlines() or [""]
             if "#deps" in header:
                 add(header.partition(": #deps")[0], [path.strip() for path in paths])
-        if only:
-            words = re.findall(r"(?:\\ |[^\s\\])+", (project.build / "program.d").read_text())
-            add("program", [word.replace("\\ ", " ") for word in words])
-        for line in (project.build / ".ninja_log").read_text().splitlines()[1:]:
-            start, end, _, name, _ = line.split("\t")
-            if name in self.inputs:
-                # A cache hit is logged as quick, and says nothing of what a miss would cost.
-                took = (int(end) - int(start)) / 1000
-                self.seconds[name] = max(took, self.seconds.get(name, 0.0))
+        for name, took in ninja_seconds(project.build).items():
+            self.add_time(name, took)
+
+    def add_time(self, name: str, seconds: float) -> None:
+        # A cache hit is quick, and says nothing of what a miss would cost.
+        if name in self.inputs:
+            self.seconds[name] = max(seconds, self.seconds.get(name, 0.0))
+
+
+def ninja_seconds(folder: Path) -> dict[str, float]:
+    """How long each output took when Ninja last made it."""
+    rows = (line.split("\t") for line in (folder / ".ninja_log").read_text().splitlines()[1:])
+    return {name: (int(end) - int(start)) / 1000 for start, end, _, name, _ in rows}
 
 
 def _path(home: Home, key: str) -> Path:
@@ -84,3 +91,14 @@ def program_key(program: Path) -> str:
 def profile_key(repository: Repository, spec: BuildSpec, program: Path | None) -> str:
     scope = program and program_key(program)
     return digest(repository.location, spec.recipe.key, spec.toolchain.target, scope)
+
+
+def slice_key(repository: Repository, spec: BuildSpec, program: Path | None, case: str) -> str:
+    """Cases that share a program, such as the driver, still have a slice each."""
+    return digest(profile_key(repository, spec, program), "slice", case)
+
+
+def probe_key(repository: Repository, probe: ProbeSpec, sliced: bool) -> str:
+    if sliced:
+        return slice_key(repository, probe.spec, probe.sliced_program, probe.case.name)
+    return profile_key(repository, probe.spec, None)

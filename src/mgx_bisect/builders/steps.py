@@ -19,7 +19,7 @@ from mgx_bisect.sandbox.commands import Command, Context, Execution, Sandbox, ru
 from mgx_bisect.text import clip, first_error, plain
 
 # A heavy translation unit takes about this much to compile.
-_BYTES_PER_JOB = 2 * 2**30
+BYTES_PER_JOB = 2 * 2**30
 # Lines that repeat the commit's own text, which may hold any words.
 _QUOTING = re.compile(
     r"^(?: *\d+ \|.*"  # source beside a diagnostic
@@ -59,7 +59,7 @@ _MACHINE_FAULTS = (
 def compile_jobs(sharers: int = 1) -> int:
     if chosen := int(number_from_environment("MGX_BISECT_COMPILE_JOBS", 0)):
         return chosen
-    by_memory = psutil.virtual_memory().available // _BYTES_PER_JOB
+    by_memory = psutil.virtual_memory().available // BYTES_PER_JOB
     return max(1, min(len(os.sched_getaffinity(0)), by_memory) // sharers)
 
 

@@ -35,6 +35,7 @@ class _Document(BaseModel):
     version: int = FORMAT_VERSION
     description: str = ""
     source: str = ""
+    untrusted: bool = False
     without_gpu: Literal["host", "virtual"] = "host"
     host: dict[str, Any] | None = None
     gpu: dict[str, Any] | None = None
@@ -49,6 +50,7 @@ class Case:
     forms: Mapping[Target, Form]
     virtual: Form | None = None  # takes the GPU form's place on the virtual GPU
     without_gpu: str = "host"  # which of two forms runs by default where there is no GPU
+    untrusted: bool = False  # whether a stranger wrote it
 
     def select(self, target: Target | None = None, virtual: bool = False) -> SelectedCase:
         """The form for a target or, given none, the cheapest."""
@@ -58,9 +60,8 @@ class Case:
                 f"The case {self.name} has no {target} form.{suggest(target, self.forms)}"
             )
         form = (virtual and self.virtual) or self.forms[target]
-        return SelectedCase(
-            self.name, self.folder, target, form, virtual, Target.HOST in self.forms
-        )
+        on_host = Target.HOST in self.forms
+        return SelectedCase(self.name, self.folder, target, form, virtual, on_host, self.untrusted)
 
 
 def parse_form(values: Mapping[str, Any], where: str, tables: Sequence[str] = ()) -> Form:
@@ -147,10 +148,8 @@ def load(folder: Path) -> Case:
             form.placed(folder, target).verify()
         except BadInputError as error:
             raise BadInputError(f"{path} [{target}]: {error}") from error
-    about = (document.description, document.source)
-    return Case(
-        folder.resolve().name, folder.resolve(), *about, forms, virtual, document.without_gpu
-    )
+    about = (folder.resolve().name, folder.resolve(), document.description, document.source)
+    return Case(*about, forms, virtual, document.without_gpu, document.untrusted)
 
 
 def _virtual_form(gpu: Form, changes: object, path: Path) -> Form:

@@ -2,9 +2,11 @@
 
 from mgx_bisect.cases.shell import ShellForm
 from mgx_bisect.forms.form import Form
+from mgx_bisect.migraphx.kinds.comparing import InterfaceForm, NumbersForm, PassesForm
+from mgx_bisect.migraphx.kinds.compiling import CompileForm
 from mgx_bisect.migraphx.kinds.driver import DriverForm
-from mgx_bisect.migraphx.kinds.models import InterfaceForm, NumbersForm, PassesForm, SpeedForm
 from mgx_bisect.migraphx.kinds.programs import CommandForm, CppForm, ScriptForm, UnitTestForm
+from mgx_bisect.migraphx.kinds.speed import SpeedForm
 
 KINDS: dict[str, type[Form]] = {
     "cpp": CppForm,
@@ -12,6 +14,7 @@ KINDS: dict[str, type[Form]] = {
     "script": ScriptForm,
     "shell": ShellForm,
     "driver": DriverForm,
+    "compile": CompileForm,
     "passes": PassesForm,
     "numbers": NumbersForm,
     "interface": InterfaceForm,

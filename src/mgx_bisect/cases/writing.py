@@ -3,13 +3,14 @@
 import re
 import shutil
 import tempfile
-from collections.abc import Mapping
+from collections.abc import Callable, Mapping
 from pathlib import Path
 from typing import Any
 
 import tomlkit
 from tomlkit.items import Item
 
+from mgx_bisect.cases import archive
 from mgx_bisect.cases.case import FORMAT_VERSION, load
 from mgx_bisect.cases.kinds import KINDS
 from mgx_bisect.cases.library import review
@@ -20,6 +21,7 @@ from mgx_bisect.home import Home, remove_tree
 from mgx_bisect.toolchains.toolchain import Target
 
 _LONGEST_ARRAY = 88  # characters, on one line
+_CHANGEABLE = ("good", "bad", "expect", "timeout")
 _FLAGS = {
     "dims": "--input-dim",
     "requirements": "--require",
@@ -30,11 +32,8 @@ _FLAGS = {
 
 def write(draft: Draft, report: Report, folder: Path, home: Home, replace: bool) -> list[str]:
     """Write a case whole or not at all. Returns what the user should know about it."""
-    folder.parent.mkdir(parents=True, exist_ok=True)
-    # Beside its place, so that a rename puts it there. Lists of cases leave out hidden folders.
-    staging = Path(tempfile.mkdtemp(prefix=".", dir=folder.parent))
-    made = staging / "new"
-    try:
+
+    def fill(made: Path) -> None:
         text = to_toml(draft, report).encode(errors="replace")
         for name, content in {**draft.own, FILE_NAME: text}.items():
             (made / name).parent.mkdir(parents=True, exist_ok=True)
@@ -42,7 +41,46 @@ def write(draft: Draft, report: Report, folder: Path, home: Home, replace: bool)
                 shutil.copyfile(content, made / name)
             else:
                 (made / name).write_bytes(content)
+
+    return [*draft.notes, *_staged(fill, folder, home, replace)]
+
+
+def unpack(source: Path, report: Report, folder: Path, home: Home, replace: bool) -> list[str]:
+    """Likewise for an exported case. Whoever sent it, it is a stranger's."""
+    report.refuse("packed", "test", "model", "check", "against", "inputs", "attached", "target")
+    report.refuse("packed", "repro", "build")
+    if others := [key for key in report.values if key not in _CHANGEABLE]:
+        raise BadInputError(
+            f"{_flag(others[0])} does not apply to an exported case. Add it, and edit its "
+            f"{FILE_NAME}."
+        )
+
+    def fill(made: Path) -> None:
+        archive.unpack(source, made)
+        path = made / FILE_NAME
+        document: Any = tomlkit.parse(path.read_text(encoding="utf-8-sig"))
+        about = {"description": report.description, "source": report.link, "untrusted": True}
+        document.update({key: value for key, value in about.items() if value})
+        gpu = document.get("gpu", {})
+        for form in filter(None, (document.get("host"), gpu, gpu.get("virtual"))):
+            form.update(report.values)
+        path.write_text(document.as_string(), encoding="utf-8")
+
+    return _staged(fill, folder, home, replace)
+
+
+def _flag(key: str) -> str:
+    return _FLAGS.get(key, f"--{key.replace('_', '-')}")
+
+
+def _staged(fill: Callable[[Path], None], folder: Path, home: Home, replace: bool) -> list[str]:
+    folder.parent.mkdir(parents=True, exist_ok=True)
+    # Beside its place, so that a rename puts it there. Lists of cases leave out hidden folders.
+    staging = Path(tempfile.mkdtemp(prefix=".", dir=folder.parent))
+    made = staging / "new"
+    try:
         try:
+            fill(made)
             warnings = review(load(made), home)
         except BadInputError as error:
             where = rf"{re.escape(str(made))}/({FILE_NAME}( \[\w+\])?: )?"
@@ -53,7 +91,7 @@ def write(draft: Draft, report: Report, folder: Path, home: Home, replace: bool)
             made.rename(folder)
     finally:
         remove_tree(staging)
-    return [*draft.notes, *warnings]
+    return warnings
 
 
 def to_toml(draft: Draft, report: Report) -> str:
@@ -62,20 +100,19 @@ def to_toml(draft: Draft, report: Report) -> str:
         if key in draft.taken:
             continue
         if key not in KINDS[table["kind"]].model_fields:
-            flag = _FLAGS.get(key, f"--{key.replace('_', '-')}")
-            raise BadInputError(f"{flag} does not apply to a {table['kind']} case.")
+            raise BadInputError(f"{_flag(key)} does not apply to a {table['kind']} case.")
         mine = table.get(key)
         if isinstance(mine, list):
             value = [*mine, *value]
         table[key] = {**mine, **value} if isinstance(mine, dict) else value
     targets = [report.target] if report.target else draft.targets
     head = {"version": FORMAT_VERSION, "description": report.description or draft.description}
-    head["source"] = report.link
+    head |= {"source": report.link or draft.source, "untrusted": draft.untrusted or None}
     head["without_gpu"] = "virtual" if draft.meant_for_gpu and len(targets) > 1 else None
     if "arch" in table and Target.GPU not in targets:
         raise BadInputError("--arch is for a GPU form, and this case has none.")
     on_host = {key: value for key, value in table.items() if key != "arch"}
-    tables = {str(target): table if target is Target.GPU else on_host for target in targets}
+    tables = {str(t): table | draft.gpu if t is Target.GPU else on_host for t in targets}
     tables |= {"gpu.virtual": draft.virtual} if draft.virtual and Target.GPU in targets else {}
     sections = (f"[{name}]\n{_lines(keys)}" for name, keys in tables.items())
     return "\n".join([_lines(head), *sections])

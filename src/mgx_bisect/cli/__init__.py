@@ -15,6 +15,7 @@ from mgx_bisect.cli import (
     demo,
     doctor,
     labs,
+    reduce,
     replay,
     report,
     run,
@@ -36,7 +37,7 @@ app.command(cls=run.RunCommand)(reporting_errors(run.run))
 app.command(cls=compare.CompareCommand)(reporting_errors(compare.compare))
 app.add_typer(case.app, name="case")
 _COMMANDS: list[Callable[..., None]] = [
-    *(replay.replay, report.explain, report.report, report.runs, case.cases),
+    *(replay.replay, report.explain, reduce.reduce, report.report, report.runs, case.cases),
     *(sweep.sweep, sweep.status, schedule.schedule, labs.worker),
     *(build.build, build.shell, build.cache, doctor.doctor, demo.demo),
 ]

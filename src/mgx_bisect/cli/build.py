@@ -51,7 +51,13 @@ def _built(
 
 
 @options.with_settings(
-    "repo", *options.SANDBOX, "target", "rocm", "gpu_arch", "patch", last=("gpu", "full_build")
+    "repo",
+    *options.SANDBOX,
+    "target",
+    "rocm",
+    "gpu_arch",
+    "patch",
+    last=("gpu", "full_build", "trust"),
 )
 def build(
     revision: Revision,
@@ -66,7 +72,7 @@ def build(
         print(json.dumps(found) if as_json else built.build.folder)
 
 
-@options.with_settings("repo", *options.BUILD, "full_build")
+@options.with_settings("repo", *options.BUILD, "full_build", last=["trust"])
 def shell(revision: Revision, case: CaseName = None, *, settings: "Settings") -> None:
     """Open a shell here, with one commit's build ready to use."""
     with _built(settings, revision, replaying=True) as built:

@@ -1,17 +1,18 @@
-"""`case add`, `case show`, `case check` and `cases`."""
+"""`case add`, `case export`, `case show`, `case check` and `cases`."""
 
 import re
 import shlex
-import sys
 from collections.abc import Sequence
-from typing import TYPE_CHECKING, Annotated, Any, Literal
+from functools import cache
+from typing import TYPE_CHECKING, Annotated, Any, Literal, get_args
 
 import typer
 from rich.console import Console
 from typer import Argument, Option
 from typer.core import TyperCommand
 
-from mgx_bisect.cli import options
+from mgx_bisect.cli import options, sources
+from mgx_bisect.cli.asking import asking
 from mgx_bisect.cli.output import print_json, reporting_errors, say
 from mgx_bisect.errors import BadInputError
 from mgx_bisect.home import Home
@@ -19,14 +20,25 @@ from mgx_bisect.text import plain
 
 if TYPE_CHECKING:
     from mgx_bisect.cases.case import Case
+    from mgx_bisect.forms.draft import Report
+    from mgx_bisect.forms.posts import Finding
 
-app = typer.Typer(help="Add, show or check a case.", no_args_is_help=True, rich_markup_mode=None)
+app = typer.Typer(
+    help="Add, show, check or export a case.", no_args_is_help=True, rich_markup_mode=None
+)
 
 _Case = Annotated[str, Argument(help="A stored case's name, or a case's folder.")]
 _Check = Literal["numbers", "interface", "run-time", "compile-time", "memory"]
-_AS_GIVEN = (
-    *("good", "bad", "expect", "timeout", "batch", "precision", "seed", "rtol", "atol"),
-    *("metric", "limit", "higher_is_better", "strides", "arch", "assertions"),
+_OF_REPORT = (
+    "test",
+    "model",
+    "check",
+    "against",
+    "inputs",
+    "repro",
+    "build",
+    "description",
+    "link",
 )
 
 
@@ -36,7 +48,9 @@ def _text(metavar: str, help: str, *names: str) -> Any:
 
 class _AddCommand(TyperCommand):
     def parse_args(self, ctx: Any, args: list[str]) -> list[str]:
-        options.refuse_repeats(args, "--good", "--bad")
+        at = args.index("--") if "--" in args else len(args)
+        ctx.meta["command"] = args[at + 1 :]
+        options.refuse_repeats(args[:at], "--good", "--bad")
         return super().parse_args(ctx, args)
 
 
@@ -47,13 +61,14 @@ def add(
     source: Annotated[
         list[str] | None,
         Argument(
-            help="A model, script, diff or C++ file, by path or URL; a migraphx-driver command, "
-            "in quotes or after --; or - to read a command or diff from stdin."
+            help="A bug report, model, script, diff, C++ file, printed IR or exported case, by "
+            "path or URL; a migraphx-driver command in quotes; any command after --; or - to read "
+            "stdin."
         ),
     ] = None,
     test: Annotated[str | None, _text("[BINARY:]NAME", "Use a test of MIGraphX's own.")] = None,
-    model: Annotated[str | None, _text("PATH|URL", "The model that the command reads.")] = None,
-    passes: Annotated[str | None, _text("A,B(ARG)", "Run these passes on the model.")] = None,
+    model: options.Model = None,
+    passes: options.Passes = None,
     check: Annotated[_Check | None, Option(help="What to compare or measure.")] = None,
     against: Annotated[
         str | None,
@@ -64,10 +79,7 @@ def add(
     batch: Annotated[
         int | None, Option(help="The batch size, if the model leaves it open.")
     ] = None,
-    precision: Annotated[
-        Literal["fp32", "fp16", "bf16", "int8", "fp8"] | None,
-        Option(help="Quantize the model to this type."),
-    ] = None,
+    precision: options.Precision = None,
     fill: options.Fill = None,
     seed: Annotated[int | None, Option(help="Seed the random inputs. [default: 0]")] = None,
     rtol: Annotated[float | None, Option(help="Relative tolerance. [default: by type]")] = None,
@@ -84,7 +96,7 @@ def add(
         bool | None, Option("--higher-is-better", help="The metric is a rate or a score.")
     ] = None,
     attach: Annotated[list[str] | None, _text("PATH", "Add a file it needs.", "--with")] = None,
-    env: Annotated[list[str] | None, _text("NAME=VALUE", "An environment variable.")] = None,
+    env: options.Env = None,
     require: Annotated[list[str] | None, _text("PACKAGE", "A script's pip requirement.")] = None,
     arg: Annotated[list[str] | None, _text("WORD", "An argument for the program.")] = None,
     target: Annotated[
@@ -102,83 +114,105 @@ def add(
     link: Annotated[str, _text("URL", "Where the bug was reported.")] = "",
     force: Annotated[bool, Option("--force", help="Replace a case of this name.")] = False,
     as_json: options.Json = False,
-    arch: Annotated[str | None, _text("ARCH", "The GPU that --gpu virtual imitates.")] = None,
+    arch: options.Arch = None,
     assertions: Annotated[
         bool | None, Option("--assertions", help="Build MIGraphX with assertions.")
     ] = None,
+    from_log: options.FromLog = None,
+    repro: options.Repro = None,
+    build: options.Build = None,
+    context: typer.Context = None,  # type: ignore[assignment]
 ) -> None:
-    """Store a failing model, script, test or command as a case with a name."""
-    given = options.given(locals())
+    """Store a bug report, or a failing model, script, test or command, as a case with a name."""
+    # After a question the command starts again, and need not repeat itself.
+    asking(_add, {**locals(), "say": cache(say)})
+
+
+def _add(arguments: dict[str, Any]) -> None:
     from mgx_bisect.cases import intake
     from mgx_bisect.cases.case import load
-    from mgx_bisect.cases.writing import write
-    from mgx_bisect.forms.draft import Report
-    from mgx_bisect.toolchains.toolchain import Target
+    from mgx_bisect.cases.writing import unpack, write
+    from mgx_bisect.forms.draft import fetch
 
-    home = Home.find()
+    given, home, name = options.given(arguments), Home.find(), arguments["name"]
     if not re.fullmatch(r"\w[\w.+-]{0,99}", name):
         raise BadInputError(f"'{name}' cannot name a case. Use letters, digits, '-', '_' and '.'.")
-    if (home.cases / name).exists() and not force:
+    if (folder := home.cases / name).exists() and not given["force"]:
         raise BadInputError(f"There is already a case named {name}. --force replaces it.")
-    report = Report(
-        *_source_or_text(source or []),
-        **{key: given.get(key) for key in ("test", "model", "check", "against", "inputs", "repo")},
-        attached=attach or (),
-        target=Target(target) if target else None,
-        description=description,
-        link=link,
-        values=_values(given),
+    report, found = _report(given), list["Finding"]()
+    if report.source and intake.is_archive(report.source):
+        warnings = unpack(fetch(report.source, home), report, folder, home, given["force"])
+    else:
+        draft = intake.draft(report, home, say=arguments["say"])
+        found, warnings = draft.found, write(draft, report, folder, home, given["force"])
+    _print_case(case := load(folder), warnings, given["as_json"], found)
+    if not given["as_json"]:
+        form = case.select().form
+        words = ["--repo", shlex.quote(report.repo)] if report.repo else []
+        words += ["--builder local"] * (form.kind == "shell")
+        words += [f"--{end} REV" for end in ("good", "bad") if not (getattr(form, end) or found)]
+        print("\nNext:", "mgx-bisect run", name, *words)
+
+
+def _report(given: dict[str, Any]) -> "Report":
+    from mgx_bisect.forms.draft import Report
+    from mgx_bisect.runs.sources import expected, values
+    from mgx_bisect.toolchains.toolchain import Target
+
+    if given.get("check", "numbers") not in get_args(_Check):  # as the answer to a question
+        raise BadInputError(f"--check takes one of {', '.join(get_args(_Check))}.")
+    words = list(given.get("source", ()))
+    as_command = "context" in given and bool(words) and words == given["context"].meta["command"]
+    is_built = as_command and "build" in given
+    source = {"command": words} if is_built else sources.source_of(words, as_command)
+    expect = expected(given.get("expect"), given.get("from_log"), given["say"])
+    return Report(
+        **source,
+        **{key: given[key] for key in _OF_REPORT if key in given},
+        # A command is tested in the repository that the user is in, as it is by `run`.
+        repo=given.get("repo", "." if "command" in source else None),
+        attached=given.get("attach", ()),
+        target=Target(given["target"]) if "target" in given else None,
+        values=values(given | options.given({"expect": expect})),
     )
-    warnings = write(intake.draft(report, home), report, home.cases / name, home, replace=force)
-    _print_case(load(home.cases / name), warnings, as_json)
-    if not as_json:
-        ends = [f"--{end} REV" for end in ("good", "bad") if end not in given]
-        where = ["--repo", shlex.quote(repo)] if repo else []
-        print("\nNext:", "mgx-bisect run", name, *where, *ends)
 
 
-def _source_or_text(words: Sequence[str]) -> tuple[str | None, str | None]:
-    from mgx_bisect.forms import pasted
-    from mgx_bisect.migraphx.intake import commands
+@app.command()
+@reporting_errors
+def export(
+    case: _Case,
+    output: Annotated[
+        str | None, _text("FILE", "Write it here. [default: NAME.tar.gz]", "--output", "-o")
+    ] = None,
+    force: Annotated[bool, Option("--force", help="Replace a file of that name.")] = False,
+    as_json: options.Json = False,
+) -> None:
+    """Pack a case and its files into one archive, which `case add` reads on another machine."""
+    from rich.filesize import decimal
 
-    if list(words) == ["-"]:
-        return None, pasted.decode(sys.stdin.buffer.read(pasted.LARGEST_TEXT + 1), "The input")
-    if len(words) > 1:
-        return None, shlex.join(words)
-    if words and ("\n" in words[0] or commands.DRIVER.search(pasted.tidy(words[0]))):
-        return None, pasted.tidy(words[0])
-    return words[0] if words else None, None
+    from mgx_bisect.cases import archive, library
+    from mgx_bisect.forms.files import typed_path
 
-
-def _environment(assignments: Sequence[str]) -> dict[str, str]:
-    if wrong := [each for each in assignments if "=" not in each]:
-        raise BadInputError(f"--env takes NAME=VALUE, not '{wrong[0]}'.")
-    return dict(each.split("=", 1) for each in assignments)
-
-
-def _values(given: dict[str, Any]) -> dict[str, Any]:
-    """The options that are keys of the form."""
-    from mgx_bisect.forms.pasted import as_typed
-    from mgx_bisect.migraphx.kinds.models import parse_fill
-    from mgx_bisect.migraphx.models.dimensions import parse_dims
-    from mgx_bisect.migraphx.models.passes import split_list
-
-    parsed = {
-        "passes": split_list(as_typed(given.get("passes", ""))),
-        "dims": dict(map(parse_dims, given.get("input_dim", ()))),
-        "fill": dict(map(parse_fill, given.get("fill", ()))),
-        "env": _environment(given.get("env", ())),
-        "requirements": given.get("require"),
-        "args": given.get("arg"),
-    }
-    if "passes" in given and not parsed["passes"]:
-        raise BadInputError("--passes names no pass.")
-    values = {key: value for key, value in parsed.items() if value}
-    values |= {"values": False} if given["shapes_only"] else {}
-    return values | {key: given[key] for key in _AS_GIVEN if key in given}
+    home = Home.find()
+    found = library.find(case, home)
+    path = typed_path(output or f"{found.name}.tar.gz")
+    if not path.name.lower().endswith(archive.SUFFIXES):
+        raise BadInputError(f"{path} must end in {' or '.join(archive.SUFFIXES)}.")
+    if path.exists() and not force:
+        raise BadInputError(f"{path} exists. --force replaces it.")
+    warnings = archive.export(found, path, home)
+    if as_json:
+        print_json(archive=str(path.resolve()), bytes=path.stat().st_size, warnings=warnings)
+        return
+    print(plain(f"Wrote {path} ({decimal(path.stat().st_size)}). On another machine:"))
+    print(plain(shlex.join(["mgx-bisect", "case", "add", found.name, path.name])))
+    for warning in warnings:
+        say(f"Warning: {warning}")
 
 
-def _print_case(case: "Case", warnings: Sequence[str], as_json: bool) -> None:
+def _print_case(
+    case: "Case", warnings: Sequence[str], as_json: bool, found: Sequence["Finding"] = ()
+) -> None:
     from mgx_bisect.forms.selected import FILE_NAME
     from mgx_bisect.toolchains.toolchain import Target
 
@@ -189,7 +223,13 @@ def _print_case(case: "Case", warnings: Sequence[str], as_json: bool) -> None:
             virtual = case.virtual.model_dump(mode="json", exclude_defaults=True)
             forms[Target.GPU]["virtual"] = virtual
         about = {"name": case.name, "folder": str(case.folder), "description": case.description}
-        print_json(**about, source=case.source, forms=forms, files=files, warnings=warnings)
+        taken = [
+            {"key": f.key, "value": f.value, "place": f.line and f.line.place, "remark": f.remark}
+            | {"line": f.line and f.line.text}
+            for f in found
+        ]
+        origin = {"source": case.source, "untrusted": case.untrusted, "found": taken}
+        print_json(**about, **origin, forms=forms, files=files, warnings=warnings)
         return
     path = case.folder / FILE_NAME
     print(plain(f"# {path}\n{path.read_text(encoding='utf-8-sig').strip()}"))

@@ -1,6 +1,7 @@
 """`demo`."""
 
 import shlex
+import shutil
 import sys
 from collections.abc import Iterator
 from contextlib import contextmanager
@@ -31,7 +32,10 @@ def demo(
     jobs: options.Jobs = 1,
     as_json: options.Json = False,
 ) -> None:
-    """Try the tool on a small compiler with planted bugs. It needs no network and no Docker."""
+    """Take a bug report to its commit, hunk and reduced model, on a small generated compiler.
+
+    It needs no network and no Docker.
+    """
     shared = {"builder": builder, "base_image": base_image, "jobs": jobs}
     (_sweep if sweep else _bisect)(shared, as_json)
 
@@ -53,14 +57,25 @@ def _practice_repository() -> Iterator[tuple[Home, "Practice", "View"]]:
 
 def _bisect(shared: dict[str, Any], as_json: bool) -> None:
     from mgx_bisect.cli.run import finish
+    from mgx_bisect.cli.sources import with_case
     from mgx_bisect.reports import run_page
     from mgx_bisect.result import Settings
     from mgx_bisect.runs.culprit_search import run
     from mgx_bisect.store import Store
 
     with _practice_repository() as (home, made, view):
-        case = str(made.cases / "practice-fusion")
-        result = run(Settings(case=case, repo=str(made.repo), fresh=True, **shared), home, view)
+        report, repo = str(made.report), str(made.repo)
+        where = ["--repo", repo, "--builder", shared["builder"], "--trust"]
+        view.say(shlex.join(["mgx-bisect", "run", report, *where, "--explain", "--reduce"]))
+        settings = Settings(
+            case=report, repo=repo, fresh=True, trust=True, explain=True, reduce=True, **shared
+        )
+        result = run(with_case(settings, {}, view.say), home, view)
+        if result.reduced:
+            # Among the user's own cases, it would be swept on MIGraphX.
+            moved = shutil.move(home.cases / result.reduced.case, made.report.parent)
+            result.reduced = result.reduced.model_copy(update={"case": moved})
+            Store(home).save(result)
     page = run_page.write(result, Store(home))
     try:
         finish(result, as_json)

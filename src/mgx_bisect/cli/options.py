@@ -7,11 +7,14 @@ from typing import Annotated, Any, Literal, NamedTuple
 
 from typer import BadParameter, Option
 
+from mgx_bisect.cli.asking import asking
+
 Command = Callable[..., None]
 
 CASE_HELP = (
     "A case is a name from `mgx-bisect cases`, a folder with a case.toml, or just the model, "
-    "script, diff or C++ file that fails."
+    "script, diff or C++ file that fails. It may also be a whole bug report, as a file or as the "
+    "URL of a GitHub issue."
 )
 GPU_FORMS = "INDEX|ARCH|virtual[:ARCH]"
 
@@ -103,6 +106,33 @@ Scheduler = Annotated[
     str | None,
     Option(metavar="ADDRESS", help="Build and test on the workers of this Dask scheduler."),
 ]
+Trust = Annotated[
+    bool,
+    Option("--trust", help="Let a case from a stranger's report run outside a container."),
+]
+Repro = Annotated[
+    int | None, Option(metavar="NUMBER", help="Take this one of a bug report's repros.")
+]
+Model = Annotated[
+    str | None, Option(metavar="PATH|URL", help="The model that the command or the report reads.")
+]
+Passes = Annotated[str | None, Option(metavar="A,B(ARG)", help="Run these passes on the model.")]
+Precision = Annotated[
+    Literal["fp32", "fp16", "bf16", "int8", "fp8"] | None,
+    Option(help="Quantize the model to this type."),
+]
+Env = Annotated[list[str] | None, Option(metavar="NAME=VALUE", help="An environment variable.")]
+Arch = Annotated[str | None, Option(metavar="ARCH", help="The GPU that --gpu virtual imitates.")]
+Build = Annotated[
+    str | None,
+    Option(
+        metavar="'SHELL COMMAND'",
+        help="Build each commit with this, before the command after -- tests it.",
+    ),
+]
+FromLog = Annotated[
+    str | None, Option(metavar="FILE", help="Expect the failure that this saved log shows.")
+]
 Json = Annotated[bool, Option("--json", help="Print only one JSON object on stdout.")]
 
 
@@ -126,12 +156,13 @@ class _Shared(NamedTuple):
     assertions: Assertions = False
     input_dim: InputDim = None
     fill: Fill = None
+    trust: Trust = False
 
 
 SANDBOX = ("builder", "base_image")
 BUILD = (*SANDBOX, "target", "rocm", "gpu", "gpu_arch", "patch")
 CASE = ("file", "expect", "any_failure", "metric", "timeout")
-VARIANT = ("full_build", "assertions", "input_dim", "fill")
+VARIANT = ("full_build", "assertions", "input_dim", "fill", "trust")
 
 
 def with_settings(*names: str, last: Sequence[str] = ()) -> Callable[[Command], Command]:
@@ -153,9 +184,11 @@ def with_settings(*names: str, last: Sequence[str] = ()) -> Callable[[Command], 
         def call(*args: Any, **keywords: Any) -> None:
             from mgx_bisect.result import Settings
 
-            arguments = signature.bind(*args, **keywords).arguments
-            arguments["settings"] = Settings.model_validate(given(arguments))
-            command(**{name: value for name, value in arguments.items() if name in own})
+            def attempt(arguments: dict[str, Any]) -> None:
+                arguments = {**arguments, "settings": Settings.model_validate(given(arguments))}
+                command(**{name: value for name, value in arguments.items() if name in own})
+
+            asking(attempt, signature.bind(*args, **keywords).arguments)
 
         call.__signature__ = signature  # type: ignore[attr-defined]
         call.__annotations__ = {p.name: p.annotation for p in parameters}

@@ -14,7 +14,7 @@ from mgx_bisect.cli.output import print_json, watching
 from mgx_bisect.errors import BadInputError
 from mgx_bisect.home import Home
 from mgx_bisect.reports import formats
-from mgx_bisect.text import short
+from mgx_bisect.text import plain, short
 
 Format = Literal[*formats.FORMATS]  # type: ignore[valid-type]
 _Run = Annotated[int | None, Argument(help="A number from `runs`. [default: the latest]")]
@@ -49,6 +49,7 @@ def report(
 ) -> None:
     """Show a search's result again, or write it as a report. Nothing is built or run."""
     from mgx_bisect.reports import terminal
+    from mgx_bisect.reports.sharing import export_commands
     from mgx_bisect.store import Store
 
     output = None if output == Path("-") else output
@@ -67,6 +68,8 @@ def report(
         sys.stdout.buffer.write(content.encode())
     elif not output:
         terminal.show(result, Console(highlight=False))
+    for command in export_commands(result) if formats.FORMATS[chosen].for_strangers else ():
+        print(plain(f"Its readers need the archive that this writes: {command}"), file=sys.stderr)
 
 
 def _write(path: Path, content: str) -> None:
@@ -89,19 +92,28 @@ def explain(
         str | None,
         Option(metavar=options.GPU_FORMS, help="Compile for this GPU. [default: the search's]"),
     ] = None,
+    hunks: Annotated[
+        bool,
+        Option(
+            "--hunks",
+            help="Also find the fewest hunks of that commit that break it, and try a revert.",
+        ),
+    ] = False,
 ) -> None:
-    """Show the first compiler pass that a culprit commit changed."""
-    from mgx_bisect.reports.terminal import text
+    """Show the first compiler pass that a culprit commit changed, and the lines that matter."""
+    from mgx_bisect.reports import findings, terminal
     from mgx_bisect.runs import explanation
+    from mgx_bisect.store import Store
 
     with watching() as view:
-        found = explanation.explain(run, revert, Home.find(), view, gpu)
+        found = explanation.explain(run, revert, Home.find(), view, gpu, hunks)
     if as_json:
         print(found.model_dump_json(indent=2))
         return
     console = Console(highlight=False, soft_wrap=True)
     console.print(f"Run {found.run}: culprit {short(found.culprit)}, parent {short(found.parent)}")
-    for section in found.sections:
-        console.print(text(f"\n{section.title}\n", "bold") + text(section.text))
-        for line in section.code.splitlines():
-            console.print(text(f"  {line}", {"+": "green", "-": "red"}.get(line[:1], "")))
+    result = Store(Home.find()).result(found.run)
+    shown = result.model_copy(update={"sections": found.sections, "hunks": found.hunks})
+    terminal.show_sections(findings.sections(shown), console)
+    if found.patch:
+        console.print(terminal.text(f"Patch: {found.patch}"))

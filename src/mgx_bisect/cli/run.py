@@ -1,6 +1,7 @@
 """`run`."""
 
 import sys
+from functools import cache
 from typing import TYPE_CHECKING, Annotated, Any
 
 import typer
@@ -10,9 +11,10 @@ from typer.core import TyperCommand
 
 from mgx_bisect.cli import options
 from mgx_bisect.cli.labs import open_lab
-from mgx_bisect.cli.output import print_json, watching
+from mgx_bisect.cli.output import print_json, say, watching
+from mgx_bisect.cli.plan import show_plan
+from mgx_bisect.cli.sources import with_case
 from mgx_bisect.home import Home
-from mgx_bisect.text import count, duration, plain, short
 
 if TYPE_CHECKING:
     from mgx_bisect.lab import LabFactory
@@ -54,13 +56,7 @@ def run(
     ] = None,
     skip: Annotated[list[str] | None, Option(metavar="REV|A..B", help="Do not test these.")] = None,
     repo: options.Repo = None,
-    build: Annotated[
-        str | None,
-        Option(
-            metavar="'SHELL COMMAND'",
-            help="Build each commit with this, before the command after -- tests it.",
-        ),
-    ] = None,
+    build: options.Build = None,
     *,
     settings: "Settings",
     watch: Annotated[
@@ -99,7 +95,7 @@ def run(
         ),
     ] = False,
     quick: Annotated[
-        bool, Option("--quick", help="Do not confirm the answer on complete builds.")
+        bool, Option("--quick", help="Do not confirm the answer on full builds.")
     ] = False,
     fresh: Annotated[bool, Option("--fresh", help="Reuse no earlier test results.")] = False,
     dry_run: Annotated[bool, Option("--dry-run", help="Show the plan, and build nothing.")] = False,
@@ -107,6 +103,33 @@ def run(
     first_parent: Annotated[
         bool, Option("--first-parent", help="Do not search the branches that merges bring in.")
     ] = False,
+    find_fix: Annotated[
+        bool,
+        Option(
+            "--find-fix",
+            help="Then test the head of develop and, if the bug is gone there, find the fix.",
+        ),
+    ] = False,
+    explain: Annotated[
+        bool,
+        Option(
+            "--explain",
+            help="Then find the pass and the hunks of the culprit that matter, and try a revert.",
+        ),
+    ] = False,
+    reduce: Annotated[
+        bool,
+        Option(
+            "--reduce", help="Then shrink the model to a small one that shows the same regression."
+        ),
+    ] = False,
+    from_log: options.FromLog = None,
+    repro: options.Repro = None,
+    model: options.Model = None,
+    passes: options.Passes = None,
+    precision: options.Precision = None,
+    env: options.Env = None,
+    arch: options.Arch = None,
 ) -> None:
     """Find the commit that broke, or fixed, a case or a command.
 
@@ -117,14 +140,17 @@ def run(
     To search any other repository, give a command after -- in place of a case. Its exit code 0
     means good, 125 to 127 mean that the commit cannot be tested, and any other means bad.
     """
+    given = options.given(locals())
     settings = settings.changed(command=tuple(context.meta["command"]))
+    # After a question the command starts again, and need not repeat itself.
+    settings = with_case(settings, given, context.meta.setdefault("say", cache(say)))
     from mgx_bisect.runs.arguments import per_architecture
 
     with open_lab(settings.scheduler) as lab:
         if searches := per_architecture(settings, Home.find(), lab):
             _run_each(searches, lab, dry_run, as_json)
         elif dry_run:
-            _show_plan(_plan(settings, lab), as_json)
+            show_plan(_plan(settings, lab), as_json)
         else:
             finish(_run(settings, lab), as_json)
 
@@ -139,7 +165,7 @@ def _run_each(
         print(f"On {arch}:", file=sys.stderr if as_json else sys.stdout, flush=True)
         answers[arch] = (_plan if dry_run else _run)(settings, lab)
         if not as_json:
-            (_show_plan if dry_run else _show_result)(answers[arch], False)
+            (show_plan if dry_run else _show_result)(answers[arch], False)
     if as_json:
         results = {
             arch: Censor().model(answer).model_dump(mode="json") for arch, answer in answers.items()
@@ -178,27 +204,3 @@ def _plan(settings: "Settings", lab: "LabFactory") -> "SearchPlan":
 
     with watching() as view:
         return dry_run(settings, Home.find(), view, lab)
-
-
-def _show_plan(plan: "SearchPlan", as_json: bool) -> None:
-
-    if as_json:
-        print(plan.model_dump_json(indent=2))
-        return
-
-    def named(commit: str) -> str:
-        return f"{short(commit)} {plain(plan.commits[commit].subject)}"
-
-    ends = " to ".join(short(revision.commit) for revision in plan.revisions.values())
-    print(f"Range: {ends}, {count(plan.span, 'commit')}")
-    for note in plan.notes:
-        print(f"Note: {plain(note)}")
-    print(f"Candidates left: {len(plan.candidates):,}, of which {plan.relevant:,} may matter")
-    print("Top suspects:" if plan.suspects else "Top suspects: none stands out")
-    for commit, share in plan.suspects.items():
-        print(f"  {share:4.0%}  {named(commit)}")
-    print("First probes:" if plan.first_probes else "First probes: none, the answer is known")
-    for commit in plan.first_probes:
-        print(f"  {named(commit)}")
-    time = duration(plan.seconds_left) if plan.seconds_left is not None else "not timed yet"
-    print(f"Estimate: about {count(plan.probes_left, 'probe')}, {time}")

@@ -7,16 +7,19 @@ from typing import TYPE_CHECKING, Annotated
 
 import typer
 from rich.console import Console
-from typer import Option
+from typer import Argument, Option
 
 from mgx_bisect.cli import options
 from mgx_bisect.cli.labs import open_lab
 from mgx_bisect.cli.output import watching
+from mgx_bisect.errors import BadInputError, suggest
 from mgx_bisect.home import Home
 from mgx_bisect.text import plain
 
 if TYPE_CHECKING:
+    from mgx_bisect.store import Store
     from mgx_bisect.sweep.run import Summary
+    from mgx_bisect.sweep_status import SweepStatus
 
 
 def sweep(
@@ -85,6 +88,15 @@ def sweep(
     full_build: Annotated[
         bool | None, Option("--full-build", help="For a virtual GPU, build rocMLIR too.")
     ] = None,
+    explain: Annotated[
+        bool | None, Option("--explain", help="Find the pass and the lines of each new regression.")
+    ] = None,
+    reduce: Annotated[
+        bool | None, Option("--reduce", help="Shrink the model of each new regression.")
+    ] = None,
+    dry_run: Annotated[
+        bool, Option("--dry-run", help="Show the plan, and build and record nothing.")
+    ] = False,
 ) -> None:
     """Test all cases on a branch, and bisect each changed result.
 
@@ -95,6 +107,13 @@ def sweep(
     from mgx_bisect.sweep.settings import load
 
     settings = load(config, flags)
+    if dry_run:
+        from mgx_bisect.sweep.dry_run import plan_sweep
+
+        with open_lab(settings.scheduler) as lab, watching() as view:
+            plan = plan_sweep(settings, Home.find(), view, lab)
+        print(plan.model_dump_json(indent=2) if as_json else plan.text())
+        raise typer.Exit(max((each.exit_code for each in plan.problems), default=0))
     with open_lab(settings.scheduler) as lab, ExitStack() as live:
 
         def announce(summary: "Summary") -> None:
@@ -115,15 +134,39 @@ def show(summary: "Summary", as_json: bool = False) -> None:
         print(f"\nDashboard: {plain(summary.dashboard)}", flush=True)
 
 
-def status(as_json: options.Json = False) -> None:
+def status(
+    as_json: options.Json = False,
+    case: Annotated[
+        str | None, Argument(metavar="[CASE]", help="Show this case's history, releases and runs.")
+    ] = None,
+) -> None:
     """Show which cases pass and fail, and what the last sweep found."""
     gc.disable()  # it would only slow the loading of thousands of objects that all stay in use
     from mgx_bisect.reports import sweep_terminal
     from mgx_bisect.reports.privacy import Censor
     from mgx_bisect.store import Store
 
-    status = Censor().model(Store(Home.find()).sweep_status())
+    store, console = Store(Home.find()), Console(highlight=False)
+    status = store.sweep_status()
+    if name := "" if case is None else _name_of(case, status, store):
+        status = status.about(name, store.results_of(name))
+    status = Censor().model(status)
     if as_json:
         print(status.model_dump_json(indent=2))
+    elif name:
+        sweep_terminal.show_case(name, status, console)
     else:
-        sweep_terminal.show(status, Console(highlight=False))
+        sweep_terminal.show(status, console)
+
+
+def _name_of(given: str, status: "SweepStatus", store: "Store") -> str:
+    """A case is given by its name or its folder."""
+    from mgx_bisect.cases import library
+
+    known = {each.case for branch in status.branches for each in branch.cases}
+    known |= {*(row.name for row in store.runs()), *library.stored(store.home)}
+    path = Path(given).expanduser().resolve()
+    name = given if given in known else (path.parent if path.name == "case.toml" else path).name
+    if name not in known:
+        raise BadInputError(f"No case named '{given}' is known.{suggest(given, known)}")
+    return name

@@ -6,10 +6,11 @@ import time
 from rich.console import Console, Group, RenderableType
 from rich.text import Text
 
+from mgx_bisect.cli.plan import describe
 from mgx_bisect.observations import Observation, Tally, Verdict
 from mgx_bisect.reports.terminal import text, verdict_text
 from mgx_bisect.reports.wording import short_cut
-from mgx_bisect.runs.watcher import Progress, Watcher
+from mgx_bisect.runs.watcher import Estimate, Progress, Watcher
 from mgx_bisect.text import count, duration, short
 
 _BAR = 40
@@ -23,6 +24,7 @@ class View(Watcher):
         self._busy: dict[str, tuple[str, float]] = {}
         self._verdicts: dict[tuple[str, bool], Verdict] = {}
         self._progress: Progress | None = None
+        self._estimated = False
         self._last_line = time.monotonic()
 
     def _print(self, line: Text) -> None:
@@ -57,6 +59,12 @@ class View(Watcher):
         verdict.pad_right(18 - len(verdict))
         line = text(f"{short(observation.commit)}  ") + verdict + text(f"{took:>7}  {how}", "dim")
         self._print(line + text(reason))
+
+    def estimated(self, estimate: Estimate) -> None:
+        """The first in full. The later ones show as the time to go."""
+        if estimate.probes and estimate.disk_bytes and not self._estimated:
+            self._estimated = True
+            self.say(describe(estimate))
 
     def narrowed(self, progress: Progress) -> None:
         changed = self._progress is None or self._progress.bracket != progress.bracket

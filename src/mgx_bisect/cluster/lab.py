@@ -9,7 +9,7 @@ from statistics import mode
 
 from mgx_bisect.builders.build import BuildSpec
 from mgx_bisect.builders.builder import ProbeSpec
-from mgx_bisect.builders.profile import Profile, profile_key
+from mgx_bisect.builders.profile import Profile, probe_key
 from mgx_bisect.cluster.call_handler import CallHandler
 from mgx_bisect.cluster.connection import WorkerFaultError, WorkerInfo, WorkerLostError
 from mgx_bisect.cluster.messages import Client, WorkerState, WorkReply, WorkRequest
@@ -196,8 +196,7 @@ class ClusterLab:
         uploader = Uploader(self._connection, home, repository, member, context)
         reply = uploader.supplying(probe.spec.commit, uploads, call)
         if reply.profile and reply.profile.inputs:
-            program = probe.sliced_program if reply.profile.slice else None
-            reply.profile.save(home, profile_key(repository, probe.spec, program))
+            reply.profile.save(home, probe_key(repository, probe, bool(reply.profile.slice)))
         # A slice serves no full build, and a full build serves both.
         for exact in {False, reply.observation.exact if reply.observation else True}:
             self._built_on[assignment.role.resource, probe.spec, exact] = member.id

@@ -22,6 +22,12 @@ class FileDiff:
     path: str
     new: bool
     hunks: list[Hunk] = field(default_factory=list)
+    blob: str | None = None  # git's name for the text that the diff was made against
+
+    def reversed(self) -> "FileDiff":
+        signs = {"+": "-", "-": "+", " ": " "}
+        hunks = [Hunk(h.line, [(signs[sign], text) for sign, text in h.lines]) for h in self.hunks]
+        return FileDiff(self.path, False, hunks)
 
     def apply(self, text: str) -> str | None:
         """The text with every hunk applied, or None if one does not fit."""
@@ -49,13 +55,19 @@ def parse(text: str) -> list[FileDiff]:
         text = re.sub(rf"(?m)^(?:{margin[1]}|{margin[1].rstrip()}$)", "", text)
     files: list[FileDiff] = []
     hunk: Hunk | None = None
+    blob = None
     lines = text.split("\n")
     for before, line, after in zip(["", *lines], lines, [*lines[1:], ""], strict=False):
-        if line.startswith("--- ") and after.startswith("+++ "):
+        if index := re.match(r"index ([0-9a-f]{7,64})\.\.", line):
+            blob, hunk = index[1], None
+        elif line.startswith("diff --git "):
+            blob, hunk = None, None
+        elif line.startswith("--- ") and after.startswith("+++ "):
             hunk = None
         elif line.startswith("+++ ") and (before.startswith("--- ") or not hunk):
             path = line[4:].partition("\t")[0].strip(' "').replace("\\", "/")
-            files.append(FileDiff(re.sub(r"^b/", "", path), "/dev/null" in before))
+            files.append(FileDiff(re.sub(r"^b/", "", path), "/dev/null" in before, blob=blob))
+            blob = None
         elif files and line.startswith("@@"):
             start = re.match(r"@@ -(\d{1,9})", line)
             files[-1].hunks.append(hunk := Hunk(int(start[1]) if start else 0))

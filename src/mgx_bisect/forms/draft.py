@@ -9,6 +9,7 @@ from typing import Any
 
 from mgx_bisect.errors import BadInputError
 from mgx_bisect.forms.files import download, is_file, is_url, sha256, typed_path
+from mgx_bisect.forms.posts import Finding
 from mgx_bisect.forms.selected import FILE_NAME
 from mgx_bisect.home import Home
 from mgx_bisect.toolchains.toolchain import Target
@@ -31,6 +32,10 @@ class Report:
     description: str = ""
     link: str = ""
     values: Mapping[str, Any] = field(default_factory=dict)  # go into the form as they are
+    untrusted: bool = False  # whether a stranger chose the paths in it
+    repro: int | None = None  # which of a bug report's repros
+    command: Sequence[str] = ()  # any command, to be run in the source tree
+    build: str | None = None  # and what builds that tree
 
     def refuse(self, kind: str, *names: str) -> None:
         for name in names:
@@ -62,6 +67,11 @@ class Draft:
     meant_for_gpu: bool = False  # so that a machine with none runs the GPU form all the same
     virtual: dict[str, Any] = field(default_factory=dict)  # the keys of [gpu.virtual]
     taken: set[str] = field(default_factory=set)  # the report's values that `table` already covers
+    untrusted: bool = False  # whether a stranger wrote it
+    gpu: dict[str, Any] = field(default_factory=dict)  # the keys that differ in the GPU form
+    name: str = ""  # of the bug report
+    source: str = ""  # where the bug was reported
+    found: list[Finding] = field(default_factory=list)  # what a bug report gave, and where
 
     def refer(self, path: Path, link: str, url: str | None = None, key: str | None = None) -> None:
         """Leave a file where it is, known by its hash, with a link to it in the working folder."""

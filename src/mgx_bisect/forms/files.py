@@ -2,14 +2,16 @@
 
 import hashlib
 import os
+from collections.abc import Iterable
 from functools import lru_cache
+from itertools import chain
 from pathlib import Path, PurePosixPath
 from urllib.parse import urlsplit
 
 from pydantic import BaseModel, ConfigDict
 
 from mgx_bisect.errors import BadInputError, BrokenEnvironmentError
-from mgx_bisect.home import Home
+from mgx_bisect.home import Home, number_from_environment
 
 
 def is_url(source: str) -> bool:
@@ -44,12 +46,12 @@ class File(BaseModel):
     url: str | None = None
     sha256: str | None = None
 
-    def locate(self, folder: Path, home: Home) -> Path | None:
+    def locate(self, folder: Path, home: Home, untrusted: bool = False) -> Path | None:
         """Where the file is on this machine, downloaded if need be."""
         if self.path:
             path = (folder / typed_path(self.path)).resolve()
         elif self.url:
-            path = self._download(self.url, home)
+            path = self._download(self.url, home, untrusted)
         else:
             return None
         if not is_file(path):
@@ -61,11 +63,13 @@ class File(BaseModel):
             )
         return path
 
-    def _download(self, url: str, home: Home) -> Path:
+    def _download(self, url: str, home: Home, untrusted: bool) -> Path:
         if not (self.sha256 and self.sha256.isalnum() and is_url(url)):
             raise BadInputError(f"{url} must be an http or https URL, and needs its sha256.")
         path = _cache_path(url, self.sha256.lower(), home)
-        if not path.exists() and (found := sha256(download(url, home))) != self.sha256.lower():
+        if path.exists():
+            return path
+        if (found := sha256(download(url, home, untrusted))) != self.sha256.lower():
             raise BadInputError(f"{url} has the sha256 {found}, not {self.sha256}.")
         return path
 
@@ -75,18 +79,41 @@ def _cache_path(url: str, checksum: str, home: Home) -> Path:
     return home.cache / "downloads" / checksum / name
 
 
-def download(url: str, home: Home) -> Path:
+def copy_within_limit(chunks: Iterable[bytes], path: Path, name: str, size: int = 0) -> None:
+    """Write a stranger's file. `size` is what it claims to be, which may be a lie."""
+    limit, written = number_from_environment("MGX_BISECT_DOWNLOAD_GB", 2), 0
+    with path.open("wb") as copy:
+        for chunk in chain([b""], chunks):
+            if max(size, written := written + len(chunk)) > limit * 2**30:
+                raise BadInputError(
+                    f"{name} is larger than {limit:g} GB, the limit for a file that a report links "
+                    "to. Fetch it yourself, or raise MGX_BISECT_DOWNLOAD_GB."
+                )
+            copy.write(chunk)
+
+
+def download(url: str, home: Home, untrusted: bool = False) -> Path:
     """Fetch a URL into the cache, where a `File` with that URL and the right hash finds it."""
     import requests
+
+    from mgx_bisect.forms.anonymous import AnonymousSession
 
     with home.scratch() as scratch:
         draft, uncompressed = scratch / "download", {"Accept-Encoding": "identity"}
         try:
             urlsplit(url)  # says what is wrong with a URL, which requests does not
-            response = requests.get(url, headers=uncompressed, stream=True, timeout=120)
-            with response, draft.open("wb") as copy:
+            with (
+                AnonymousSession() if untrusted else requests.Session() as session,
+                session.get(url, headers=uncompressed, stream=True, timeout=120) as response,
+            ):
                 response.raise_for_status()
-                copy.writelines(response.iter_content(2**20))
+                chunks = response.iter_content(2**20)
+                if untrusted:
+                    size = response.headers.get("Content-Length", "")
+                    copy_within_limit(chunks, draft, url, int(size) if size.isdecimal() else 0)
+                else:
+                    with draft.open("wb") as copy:
+                        copy.writelines(chunks)
         except (ValueError, OSError) as error:
             status = isinstance(error, requests.HTTPError) and response.status_code
             wrong_url = isinstance(error, ValueError) or status in (401, 403, 404)

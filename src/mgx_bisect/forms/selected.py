@@ -25,6 +25,7 @@ class SelectedCase:
     form: Form
     virtual: bool = False  # whether the GPU is the virtual one
     has_host_form: bool = False
+    untrusted: bool = False  # whether a stranger wrote it
 
     def __post_init__(self) -> None:
         object.__setattr__(self, "form", self.form.placed(self.base, self.target, self.virtual))
@@ -53,7 +54,7 @@ class SelectedCase:
                 f"The case's folder, {self.folder}, holds this tool's own state, which would count "
                 "as part of the case. Give the case a folder of its own, or move MGX_BISECT_HOME."
             )
-        located = {name: file.locate(self.base, home) for name, file in self.form.files.items()}
+        located = {n: f.locate(self.base, home, self.untrusted) for n, f in self.form.files.items()}
         given = {n: self.form.readable_file(path, home) for n, path in located.items() if path}
         return given | self.form.derived_files(home)
 

@@ -87,6 +87,34 @@ class Checkout:
             applied.append(patch.name)
         return tree, tuple(applied)
 
+    def diff(self, old: str, new: str) -> bytes:
+        """Between commits, or trees that `patched` or `carry` made."""
+        return self._run("diff-tree", "-p", "--binary", old, new)
+
+    def carry(self, old: str, new: str, onto: str) -> str | None:
+        """The tree of `onto` with the change from `old` to `new`, or None if they conflict."""
+        tree, applied = self.patched(onto, [Patch("change", self.diff(old, new))])
+        if applied:
+            return tree
+        # A merge also follows files that were renamed. It takes git 2.38.
+        commit = ("-c", "user.name=mgx-bisect", "-c", "user.email=none", "commit-tree", "-m", "-")
+        base = self._git(*commit, f"{old}^{{tree}}")
+        sides = [self._git(*commit, "-p", base, f"{each}^{{tree}}") for each in (onto, new)]
+        try:
+            return self._git("merge-tree", "--write-tree", *sides)
+        except GitError:
+            return None
+
+    def carry_loosely(self, old: str, new: str, onto: str) -> str | None:
+        """Likewise where the lines around the change differ, so it may land in a wrong place."""
+        self._git("read-tree", onto, index="draft")
+        try:
+            apply = ("apply", "--cached", "-C0", "--ignore-whitespace", "-")
+            self._git(*apply, stdin=self.diff(old, new), index="draft")
+        except GitError:
+            return None
+        return self._git("write-tree", index="draft")
+
     def switch(self, commit: str, patches: Sequence[Patch] = ()) -> tuple[str, ...]:
         """Make the tracked files those of the commit. Returns the patches that applied."""
         tree, applied = self.patched(commit, patches)

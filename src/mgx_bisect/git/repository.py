@@ -117,6 +117,9 @@ class Repository:
         """The commit that git knows by this name."""
         return self._maybe("rev-parse", "--verify", "--end-of-options", f"{revision}^{{commit}}")
 
+    def holds(self, tip: str, commit: str) -> bool:
+        return self._maybe("merge-base", "--is-ancestor", commit, tip) is not None
+
     def tags_at(self, commit: str) -> list[str]:
         return self._git("tag", "--list", "--no-column", "--points-at", commit).split()
 
@@ -132,14 +135,30 @@ class Repository:
         return next((name for name in names if self.find(name)), "HEAD")
 
     @cached_property
+    def development_branch(self) -> str:
+        """The mainline, also where HEAD is detached or on another branch and no remote says."""
+        names = () if self.mainline != "HEAD" else ("main", "master")
+        if found := next(filter(self.find, names), None):
+            return found
+        return self._maybe("rev-parse", "--abbrev-ref", self.mainline) or self.mainline
+
+    @cached_property
+    def remote(self) -> str | None:
+        """Where others can clone it."""
+        urls = (self._maybe("config", f"remote.{name}.url") for name in ("upstream", "origin"))
+        url = next(filter(None, urls), "")
+        return without_credentials(url) if _URL.match(url) and url[:5] != "file:" else None
+
+    @cached_property
     def web_url(self) -> str | None:
         """Where commits and pull requests can be browsed, for a repository on GitHub."""
-        remotes = (self._maybe("config", f"remote.{name}.url") for name in ("upstream", "origin"))
-        found = re.search(r"github\.com[:/]([\w.-]+/[\w.-]+)", next(filter(None, remotes), ""))
+        found = re.search(r"github\.com[:/]([\w.-]+/[\w.-]+)", self.remote or "")
         return f"https://github.com/{found[1].removesuffix('.git')}" if found else None
 
     def graph(self, *tips: str) -> Graph:
-        rows = self._git("rev-list", "--topo-order", "--parents", *tips, "--").splitlines()
+        wanted = "".join(f"{tip}\n" for tip in tips).encode()
+        listing = self._git("rev-list", "--topo-order", "--parents", "--stdin", stdin=wanted)
+        rows = listing.splitlines()
         return Graph({sha: tuple(parents) for sha, *parents in map(str.split, rows)})
 
     def commits(self, shas: Iterable[str]) -> dict[str, Commit]:
@@ -153,6 +172,23 @@ class Repository:
         """The subjects of the ancestors whose message holds the text, newest first."""
         rows = self._log("--format=%H %s", "-F", f"--grep={containing}", tip, "--").split("\n")
         return {sha: subject for sha, _, subject in (row.partition(" ") for row in rows if row)}
+
+    def history_of(
+        self, paths: Iterable[str], tips: Iterable[str], after: str, saying: Iterable[str] = ()
+    ) -> list[tuple[str, str, str]]:
+        """Each commit that changes these files, oldest first: its sha, message and diff of them.
+
+        No paths mean all files. Given `saying`, its message must hold one of those texts.
+        A partial clone gives no diffs, since it would download the files one at a time.
+        """
+        lines = () if self._partial else ("-p", "-U3", "--no-ext-diff", "--no-textconv")
+        walk = ("--full-history", "--no-merges", "--no-renames", "--topo-order", "--reverse")
+        how = ("--format=%x00%H%x00%B%x00", "--src-prefix=a/", "--dst-prefix=b/", "--no-follow")
+        revisions = "".join(f"{each}\n" for each in (*tips, f"^{after}")).encode()
+        files = (f":(top,literal){path}" for path in paths)
+        texts = ("--fixed-strings", *(f"--grep={text}" for text in saying))
+        log = self._log(*walk, *how, *lines, *texts, "--stdin", "--", *files, stdin=revisions)
+        return re.findall(r"(?s)\0([0-9a-f]{40,64})\0(.*?)\0(.*?)(?=\0[0-9a-f]{40,64}\0|\Z)", log)
 
     def last_before(self, tip: str, timestamp: int) -> str | None:
         before = f"--min-age={timestamp}"

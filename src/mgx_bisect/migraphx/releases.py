@@ -5,6 +5,7 @@ from contextlib import suppress
 
 from mgx_bisect.errors import BadInputError
 from mgx_bisect.git.repository import Repository
+from mgx_bisect.sweep_status import Release, timestamp
 from mgx_bisect.text import short
 from mgx_bisect.toolchains.rocm import numbers, release, stream_of
 
@@ -28,8 +29,27 @@ SERIES = {
     "2.17": "10.0",
 }
 RELEASE_TAG = re.compile(r"(?:rocm|therock)-(\d+\.\d+(?:\.\d+)?)")
+_ANY_RELEASE = re.compile(r".*\d.*")
 # The first is how a Dockerfile names AMD's packages up to 7.2, and the second TheRock's.
 _NAMED = re.compile(r"""rocm/apt/(\d[\d.]*)|^ARG +ROCM_VERSION=["']?(\d[\d.]*)""", re.M)
+
+
+def find_releases(repository: Repository) -> list[Release]:
+    """ROCm's tags or, where there are none, every tag with a number in it. The oldest first."""
+    refs = repository.refs()
+    tags = {r.removeprefix("refs/tags/"): c for r, c in refs.items() if r.startswith("refs/tags/")}
+    pattern = RELEASE_TAG if any(map(RELEASE_TAG.fullmatch, tags)) else _ANY_RELEASE
+    tags = {tag: commit for tag, commit in tags.items() if pattern.fullmatch(tag)}
+    commits = repository.commits(set(tags.values()))
+    found = [
+        Release(tag=tag, commit=c, date=commits[c].date) for tag, c in tags.items() if c in commits
+    ]
+    return sorted(found, key=_age)
+
+
+def _age(release: Release) -> tuple[float, list[int], str]:
+    """Several releases may have one commit."""
+    return timestamp(release.date), list(map(int, re.findall(r"\d+", release.tag))), release.tag
 
 
 def rocm_of(repository: Repository, commit: str) -> str:

@@ -14,7 +14,7 @@ from mgx_bisect.home import Home
 from mgx_bisect.observations import Observation
 from mgx_bisect.sandbox.commands import Command, Context, Sandbox
 
-MISSING_OPERATOR = r"mgx-bisect: the slice lacks the operator (\S+)"
+MISSING_OPERATOR = r"Operator not found: (\S+)"
 _LARGEST_COPY = 16 * 2**20
 _LOADED = re.compile(r"(?m)calling init: (.*/(?:libmigraphx[^/\n]*|migraphx\.[^/\n]*so))$")
 
@@ -43,6 +43,7 @@ def replay(
     program: Path | None,
     commit: str,
     context: Context,
+    slice_log: Path | None = None,
 ) -> Observation:
     with home.scratch() as scratch:
         for name in ("home", "loader"):
@@ -52,7 +53,9 @@ def replay(
         env |= {"LD_DEBUG": "libs", "LD_DEBUG_OUTPUT": str(scratch / "loader" / "log")}
         env["MGX_COMMIT"] = commit
         readable = [*install.readable, *([program.parent] if program else [])]
-        base = Command([], scratch / "work", env, readable, keep=[MISSING_OPERATOR])
+        env |= {"MGX_SLICE_LOG": str(slice_log)} if slice_log else {}
+        writable = [slice_log.parent] if slice_log else []
+        base = Command([], scratch / "work", env, readable, writable)
         observation = execute(home, sandbox, case, base, program, scratch, context)
         loaded = _loaded(scratch / "loader")
     if foreign := [path for path in loaded if not _belongs(path, install)]:

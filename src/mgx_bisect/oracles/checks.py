@@ -1,7 +1,7 @@
 """Oracles for kinds of case whose failures are differences, and not only crashes.
 
 A difference's details, such as the size of an error, change from commit to commit while the bug
-stays the same. So what must recur is its headline, and the details are only shown.
+stays the same. So what must recur is its headline and its cause, and the details are only shown.
 """
 
 import re
@@ -13,6 +13,7 @@ from mgx_bisect.bisect.ends import Ends
 from mgx_bisect.bisect.planner import Oracle
 from mgx_bisect.errors import BadInputError
 from mgx_bisect.observations import Observation, Observations, Tallies, Tally, Verdict
+from mgx_bisect.oracles.failure_text import masked, normal_lines
 from mgx_bisect.oracles.judge import Judge, Rules
 from mgx_bisect.reasons import Purpose, Reason, reason_of
 from mgx_bisect.text import clip, plain
@@ -20,10 +21,20 @@ from mgx_bisect.text import clip, plain
 _MISMATCH = r"^Mismatch: .*$"
 _WARNING = re.compile(r"(?m)^mgx-bisect warning: (.*)$")
 _MOST_HEADLINES = 20
+# An exception's message, or the expression that a test expected to hold, without its values.
+_CAUSE = re.compile(r"(?m)(?:what\(\):|Exception:) *(.+)|^ +FAILED: (.+?)(?: \[ |$)")
+
+
+def _causes(failure: Observation) -> frozenset[str]:
+    found = "\n".join(map("".join, _CAUSE.findall(plain(failure.output))))
+    return frozenset(map(masked, normal_lines(found))) or frozenset({"no stated cause"})
 
 
 class HeadlineJudge(Oracle):
-    """A judge that takes a failure for the bad end's if they have a headline in common."""
+    """A judge that takes a failure for the bad end's if they have a headline in common.
+
+    If they have no cause in common, the failure is near, and the search finds where it changed.
+    """
 
     def __init__(self, rules: Rules, any_failure: bool, *headlines: str) -> None:
         """The patterns of `headlines` are tried in order, and the first that matches is used."""
@@ -31,15 +42,18 @@ class HeadlineJudge(Oracle):
         self._judge = Judge(rules, any_failure)
         self._by_headline: dict[tuple[str, ...], Judge] = {(): self._judge}
         self._wanted: tuple[str, ...] = ()
+        self._causes: frozenset[str] = frozenset()
 
     def calibrate(self, question: Question, seen: Observations) -> None:
         if not (self._rules.expect or self._any_failure):
             unbiased = Judge(self._rules)
             ends = Ends(question, {commit: unbiased.tally(each) for commit, each in seen.items()})
-            shown = ends.tallies[ends.bad()].shown
+            shown = ends.tallies[bad := ends.bad()].shown
             assert shown
             found = (re.findall(each, plain(shown.output), re.M) for each in self._headlines)
             self._look_for(tuple(dict.fromkeys(next(filter(None, found), []))))
+            failures = (o for o in seen[bad] if self._judge.judge(o)[0] is Verdict.BAD)
+            self._causes = frozenset().union(*map(_causes, failures if self._wanted else ()))
         self._judge.calibrate(question, seen)
 
     def _look_for(self, headlines: tuple[str, ...]) -> None:
@@ -49,7 +63,13 @@ class HeadlineJudge(Oracle):
         self._wanted, self._judge = headlines, self._by_headline[headlines]
 
     def tally(self, observations: Sequence[Observation]) -> Tally:
-        return self._judge.tally(observations)
+        tally = self._judge.tally(observations)
+        if not (self._causes and tally.fails and tally.shown):
+            return tally
+        failures = (o for o in observations if self._judge.judge(o)[0] is Verdict.BAD)
+        if any(self._causes & _causes(each) for each in failures):
+            return tally
+        return replace(tally, wording=self.failure_text(tally.shown))
 
     def describe(self) -> str:
         shown = " or ".join(f'"{each}"' for each in self._wanted[:_MOST_HEADLINES])
@@ -61,6 +81,8 @@ class HeadlineJudge(Oracle):
         return [r for r in remarks if not (self._wanted and reason_of(r) is Reason.MATCHES_DIFFER)]
 
     def failure_text(self, failure: Observation) -> str:
+        if self._causes:
+            return "\n".join(sorted(_causes(failure)))
         return self._judge.failure_text(failure)
 
     def locations(self, failure: Observation) -> set[tuple[str, int]]:

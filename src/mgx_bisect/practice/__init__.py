@@ -3,6 +3,7 @@
 `tree/` is the first commit. `history.py` has what follows, and how to trigger each bug.
 """
 
+import shutil
 from dataclasses import dataclass
 from pathlib import Path
 
@@ -18,9 +19,14 @@ class Practice:
     planted: dict[str, str]  # the full sha of each planted bug, by name
     cases: Path
 
+    @property
+    def report(self) -> Path:
+        """A bug report about the planted bug `fusion`, with its model beside it."""
+        return self.repo.with_name("report") / "report.md"
+
 
 def create(folder: Path, *, bulk: int = 0) -> Practice:
-    """Write `folder/repo.git`, with the same shas every time for the same `bulk`.
+    """Write `folder/report` and `folder/repo.git`, whose shas depend only on `bulk`.
 
     `bulk` adds that many operators and passes that no case reaches.
     """
@@ -28,4 +34,5 @@ def create(folder: Path, *, bulk: int = 0) -> Practice:
     shas = import_history(repo, history_stream(bulk), BRANCH)
     commits = tuple(shas[mark_of(position)] for position in range(LENGTH))
     planted = {commit.plants: commits[at] for at, commit in STORY.items() if commit.plants}
+    shutil.copytree(Path(__file__).with_name("report"), folder / "report", dirs_exist_ok=True)
     return Practice(repo, commits, planted, Path(__file__).with_name("cases"))

@@ -24,12 +24,14 @@ def write_dashboard(store: Store) -> Path:
 def render(status: SweepStatus) -> str:
     status, kinds = Censor().model(status), list(ChangeKind)
     states = Counter(case.state for branch in status.branches for case in branch.cases)
+    news = [change for change in status.changes if not change.past]
     return pages.fill(
         "dashboard.html",
         sweep=status.sweep,
-        changes=sorted(
-            status.changes, key=lambda c: (not c.regression, c.past, kinds.index(c.kind))
-        ),
+        changes=sorted(news, key=lambda c: (not c.regression, kinds.index(c.kind))),
+        unfixed=status.unfixed,
+        past=[change for change in reversed(status.changes) if change.past],
+        failing_today=status.failing_today,
         branches=status.branches,
         states={state: states[state] for state in State if states[state]},
         timeline=timeline,

@@ -12,13 +12,14 @@ if TYPE_CHECKING:
 class Format(NamedTuple):
     writer: str  # module:function in this package, which turns a censored result into text
     suffixes: tuple[str, ...] = ()
-    reads_logs: bool = False  # then it takes the uncensored result and the store, and censors both
+    reads_logs: bool = False  # then it takes the store too
+    for_strangers: bool = False  # then it takes the result as stored, and calls `sharing.share`
 
 
 FORMATS = {
     "terminal": Format("terminal:render"),
-    "markdown": Format("markdown:render", (".md",)),
-    "html": Format("run_page:render", (".html", ".htm"), reads_logs=True),
+    "markdown": Format("markdown:render", (".md",), for_strangers=True),
+    "html": Format("run_page:render", (".html", ".htm"), reads_logs=True, for_strangers=True),
     "junit": Format("junit:render", (".xml",)),
     "json": Format("formats:_json", (".json",)),
 }
@@ -32,7 +33,8 @@ def render(result: "Result", store: "Store", form: str) -> str:
     from mgx_bisect.reports.privacy import shareable
 
     write = resolve_name(f"{__package__}.{FORMATS[form].writer}")
-    return str(write(result, store) if FORMATS[form].reads_logs else write(shareable(result)))
+    result = result if FORMATS[form].for_strangers else shareable(result)
+    return str(write(result, store) if FORMATS[form].reads_logs else write(result))
 
 
 def _json(result: "Result") -> str:

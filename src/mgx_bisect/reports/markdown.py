@@ -8,21 +8,25 @@ import re
 from collections.abc import Iterator, Sequence
 from dataclasses import dataclass
 
-from mgx_bisect.reports import wording
-from mgx_bisect.result import Result
+from mgx_bisect.reports import findings, wording
+from mgx_bisect.reports.sharing import Instructions, Shared, share
+from mgx_bisect.result import Result, Section
 from mgx_bisect.text import duration, short
 
 # GitHub takes 65,536 characters. The rest is for what the reporter writes around the report.
 MOST_BYTES = 60_000
 _MOST_FILES = 15
+_MOST_SCRIPT = 10_000  # characters. A script is of no use in part, so it does not shrink.
 _OUTPUT_LIMITS = (12_000, 6_000, 3_000, 1_500, 700, 300, 100)
 _INERT_WORD = re.compile(r"\(?(?!(?i:gh)-\d)[A-Za-z0-9][A-Za-z0-9',%-]*(\.\d+%?)*[).,:;?]*")
-_WEB_ADDRESS = re.compile(r"https://[\w./-]+")
+_WORD = re.compile(r"`[^`\s][^`\n]*`[.,;:]?(?!\S)|\S+")
+_WEB_ADDRESS = re.compile(r"https://[\w./-]+(#L\d+)?")
 
 
 def render(result: Result) -> str:
+    shared = share(result)
     for room in _OUTPUT_LIMITS:
-        text = "\n\n".join(filter(None, _Writer(result, room).blocks())) + "\n"
+        text = "\n\n".join(filter(None, _Writer(shared.result, shared, room).blocks())) + "\n"
         if len(text.encode()) <= MOST_BYTES:
             break
     return text
@@ -44,6 +48,14 @@ def _code(text: str) -> str:
     return f"{ticks}{pad}{text}{pad}{ticks}" if text else ""
 
 
+def _inert(word: str) -> str:
+    if _INERT_WORD.fullmatch(word):
+        return word
+    body = word.rstrip(".,;:") or word
+    quoted = re.fullmatch("`([^`]+)`", body)
+    return _code(quoted[1] if quoted else body) + word[len(body) :]
+
+
 def _fence(text: str, language: str) -> str:
     text = _limit_backticks(text)
     ticks = _ticks(text, 3)
@@ -61,6 +73,7 @@ def _folded(summary: str, body: str) -> str:
 @dataclass(frozen=True)
 class _Writer:
     result: Result
+    shared: Shared
     room: int  # characters for one output; lines and lists shrink with it
 
     def blocks(self) -> Iterator[str]:
@@ -68,24 +81,82 @@ class _Writer:
         prefix = "Provisional: " * result.provisional
         yield f"## {prefix}{wording.headline(result)} {self._value(result.case)}"
         yield self._culprit(result.culprit) if result.culprit else self._prose(wording.lead(result))
+        if result.fix:
+            yield f"**{findings.FIX_TITLE}** {self._prose(result.fix.summary)}"
         yield self._list([f"**Note:** {self._prose(note)}" for note in result.notes])
         yield from self._candidates()
+        before, after = findings.around_hunks(result)
+        yield from self._sections(before)
+        yield from self._hunks()
+        yield from self._sections(after)
+        if result.revert:
+            yield self._whole("The revert, for git apply", result.revert.patch, "diff")
+        yield from self._reduced()
+        yield from self._affected()
+        yield from self._repeat()
         yield from self._evidence()
-        for section in result.sections[: self.room // 100]:
+        yield from ["### Environment", self._facts(wording.environment(result))]
+        yield self._probes()
+
+    def _sections(self, sections: Sequence[Section]) -> Iterator[str]:
+        for section in sections[: self.room // 100]:
             yield f"### {self._prose(section.title)}"
             yield "\n\n".join(map(self._prose, section.text.splitlines()[: self.room // 100]))
             if section.code:
                 yield _fence(wording.abridge(section.code, self.room), "diff")
-        yield from ["### Environment", self._facts(wording.environment(result))]
-        yield from ["### To repeat it", _fence(wording.clip(result.repeat, 4 * self.room), "sh")]
-        yield self._probes()
+
+    def _whole(self, summary: str, content: str, language: str) -> str:
+        """A file, which is of no use in part."""
+        if len(content) > self.room:
+            return f"{summary}, is too long to show here. The HTML report has it."
+        return _folded(summary, _fence(content.removesuffix("\n"), language)) if content else ""
+
+    def _hunks(self) -> Iterator[str]:
+        if not (hunks := self.result.hunks):
+            return
+        yield f"### {findings.hunks_title(self.result)}"
+        yield self._prose(findings.hunks_text(self.result))
+        shown = hunks.needed[: max(self.room // 400, 1)]
+        for hunk in shown:
+            yield _link(self._value(findings.place(hunk)), findings.address(self.result, hunk))
+            yield _fence(wording.abridge(hunk.diff, 2 * self.room // len(shown)), "diff")
+        yield self._list([self._value(findings.place(h)) for h in hunks.needed[len(shown) :]])
+
+    def _reduced(self) -> Iterator[str]:
+        if reduced := self.result.reduced:
+            yield from [f"### {findings.REDUCED_TITLE}", self._prose(reduced.summary)]
+            if reduced.listing:
+                yield _fence(wording.abridge(reduced.listing.strip("\n"), self.room), "text")
+            yield self._whole("The same, as a test", reduced.test, "cpp")
+
+    def _affected(self) -> Iterator[str]:
+        most, rows = max(self.room // 200, 3), []
+        for row in findings.affected(self.result):
+            more = [f"and {len(row.names) - most:,} more"] * (len(row.names) > most)
+            names = ", ".join([*map(self._value, row.names[:most]), *more])
+            rows.append(f"**{row.status.capitalize()}** ({self._prose(row.why)}): {names}")
+        if rows:
+            yield f"### {findings.AFFECTED_TITLE}"
+            yield from [findings.no_release(self.result), self._list(rows)]
+
+    def _repeat(self) -> Iterator[str]:
+        def written(each: Instructions) -> str:
+            script = _fence(wording.clip(each.script, _MOST_SCRIPT), "sh")
+            return "\n\n".join(filter(None, [self._prose(each.text), script]))
+
+        yield from ["### To repeat it", "Install mgx-bisect, which wrote this report."]
+        if self.shared.reduced:
+            yield written(self.shared.reduced)
+            yield _folded("The whole search", written(self.shared.search))
+        else:
+            yield written(self.shared.search)
 
     def _value(self, text: str) -> str:
         return _code(wording.clip(text, max(self.room // 10, 60)))
 
     def _prose(self, text: str) -> str:
-        words = wording.clip(text, self.room // 2).split()
-        return " ".join(word if _INERT_WORD.fullmatch(word) else _code(word) for word in words)
+        words = _WORD.findall(wording.clip(text, self.room // 2))
+        return " ".join(map(_inert, words))
 
     def _list(self, items: Sequence[str]) -> str:
         most = max(self.room // 50, 5)

@@ -2,6 +2,7 @@
 
 import os
 import re
+from collections.abc import Sequence
 from pathlib import PurePosixPath
 from typing import Any, TypeVar
 
@@ -46,13 +47,16 @@ _SHA = re.compile("[0-9a-f]{40}")
 class Censor:
     """Makes text fit to show. Given a result, it also names that run's `--file`s by their hash."""
 
-    def __init__(self, result: Result | None = None) -> None:
+    def __init__(
+        self, result: Result | None = None, paths: Sequence[tuple[re.Pattern[str], str]] = ()
+    ) -> None:
+        """`paths` are further patterns, each with what stands for it."""
         self._secrets = [
             value
             for name, value in os.environ.items()
             if _SECRET_VARIABLE.search(name) and len(value) >= _SHORTEST_SECRET
         ]
-        self._files = _files(result) if result else []
+        self._files = [*(_files(result) if result else ()), *paths]
 
     def text(self, text: str) -> str:
         if _SHA.fullmatch(text):

@@ -3,8 +3,9 @@
 from pathlib import Path
 
 from mgx_bisect.home import write_atomically
-from mgx_bisect.reports import pages, pictures, wording
+from mgx_bisect.reports import findings, model_graph, pages, pictures, wording
 from mgx_bisect.reports.privacy import Censor
+from mgx_bisect.reports.sharing import share
 from mgx_bisect.result import Result
 from mgx_bisect.store import Store
 
@@ -15,8 +16,8 @@ _ONE_LOG = 60_000
 
 def render(result: Result, store: Store, dashboard: str | None = None) -> str:
     """`dashboard` is the relative address of a page to link back to."""
-    censor = Censor(result)
-    result = censor.model(result)
+    shared = share(result)
+    result = shared.result
     return pages.fill(
         "run.html",
         result=result,
@@ -25,7 +26,10 @@ def render(result: Result, store: Store, dashboard: str | None = None) -> str:
         answer=pictures.answer(result),
         plot=pictures.plot(result),
         time_spent=pictures.time_spent(result),
-        logs=_logs(result, store, censor),
+        logs=_logs(result, store, shared.censor),
+        shared=shared,
+        findings=findings,
+        graph=model_graph.draw(result.reduced.nodes) if result.reduced else None,
     )
 
 

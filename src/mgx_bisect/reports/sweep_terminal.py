@@ -3,12 +3,11 @@
 import re
 from collections import Counter
 from datetime import datetime
-from itertools import groupby
 
 from rich.console import Console
 from rich.text import Text
 
-from mgx_bisect.reports.terminal import table, text
+from mgx_bisect.reports.terminal import text
 from mgx_bisect.sweep_status import (
     Branch,
     CaseStatus,
@@ -22,6 +21,7 @@ from mgx_bisect.text import count, short
 
 _COLUMNS = ("Case", "State", "Since", "Commit", "Run")
 _LEAST_DETAIL = 15
+_MOST_UNFIXED = 5
 # How an exception's line starts, which would leave no room for its message.
 _PREAMBLE = re.compile(r"^(?:\w+: )?what\(\): (?:\S+:\d+: )?")
 _STYLES = {
@@ -37,13 +37,63 @@ def show(status: SweepStatus, console: Console) -> None:
     if not status.sweep:
         console.print("No sweep has run yet. `mgx-bisect sweep` starts the first.")
         return
-    lines = [_heading(status.sweep, len(status.changes))]
-    lines += [line for change in status.changes for line in _change(change)]
+    news = [change for change in status.changes if not change.past]
+    lines = [_heading(status.sweep, len(news)), *(line for each in news for line in _change(each))]
+    if status.unfixed:
+        lines.append(text("\nEarlier regressions that are not fixed yet:", "bold"))
+        lines += [line for each in status.unfixed[:_MOST_UNFIXED] for line in _change(each, "red")]
+        more = len(status.unfixed) - _MOST_UNFIXED
+        lines += [text(f"  and {more} more")] * (more > 0)
+    if past := [change for change in status.changes if change.past]:
+        lines.append(text("\nBefore the first sweep:", "bold"))
+        for change in past:
+            failing = status.failing_today(change) if _is_good(change) else []
+            lines += _change(change, "default")
+            lines += [text(f"    Failing today: {', '.join(failing)}", "red")] * bool(failing)
     console.print(Text("\n").join(lines), soft_wrap=True)
     for branch in status.branches:
         _branch(branch, console)
     for note in _notes(status.sweep):
         console.print(note, soft_wrap=True)
+
+
+def show_case(name: str, status: SweepStatus, console: Console) -> None:
+    """All that is known of one case. `status` holds no other."""
+    lines = [line for b in status.branches for case in b.cases for line in _case(case, b, status)]
+    lines = lines or [text(f"{name} has not been swept.\n")]
+    lines += [text("Runs, which `mgx-bisect report RUN` shows:", "bold")] * bool(status.runs)
+    lines += [text(f"  {each.run}  {_day(each.started)}  {each.summary}") for each in status.runs]
+    console.print(Text("\n").join(lines), soft_wrap=True)
+
+
+def _case(case: CaseStatus, branch: Branch, status: SweepStatus) -> list[Text]:
+    since = f" since {_day(case.since)}" if case.since else ""
+    state = text(_words(case.state), _STYLES.get(case.state, "yellow")) + text(since)
+    commit, changes = case.commit, [*status.changes, *status.unfixed]
+    found = (each for each in changes if any(c.run == case.run for c in each.cases))
+    culprit = [f"{short(case.culprit or '')} {commit.subject}", commit.author] if commit else []
+    facts = {
+        "Swept at": [f"{short(case.head)} of {branch.repository}"] * bool(case.head),
+        "Commit": culprit,
+        "One of": list(map(short, case.candidates)),
+        "Detail": [case.reason, *(line for each in found for line in each.findings)],
+        "History": [
+            f"{branch.heads[each.first].date[:10]}  {_words(each.outcome)}, "
+            + (f"by {short(each.culprit)}" if each.culprit else "seen at ")
+            + (f" (run {each.run})" if each.culprit else short(branch.heads[each.first].commit))
+            for each in reversed(case.history)
+        ],
+        "Releases": [f"{_words(each)}: {', '.join(tags)}" for each, tags in case.release_ranges],
+    }
+    lines = [text(f"{case.label} on {branch.name}: ", "bold") + state]
+    for label, values in facts.items():
+        for at, value in enumerate(filter(None, values)):
+            lines.append(text(f"  {'' if at else label:<10}", "dim") + text(value))
+    return [*lines, Text()]
+
+
+def _day(seconds: float) -> str:
+    return f"{datetime.fromtimestamp(seconds):%Y-%m-%d}" if seconds else ""
 
 
 def _heading(sweep: Sweep, changes: int) -> Text:
@@ -53,14 +103,19 @@ def _heading(sweep: Sweep, changes: int) -> Text:
     return text(f"Sweep {sweep.number}, {when}: {found}{so_far}.", "bold")
 
 
-def _change(change: Change) -> list[Text]:
-    good = change.kind in (ChangeKind.FIXED, ChangeKind.BUILDS_AGAIN, ChangeKind.TESTABLE_AGAIN)
-    style = "bold red" if change.regression else "green" if good else "yellow"
-    mark = "Regression. " if change.regression else "In the past. " if change.past else ""
+def _is_good(change: Change) -> bool:
+    return change.kind in (ChangeKind.FIXED, ChangeKind.BUILDS_AGAIN, ChangeKind.TESTABLE_AGAIN)
+
+
+def _change(change: Change, style: str = "") -> list[Text]:
+    """One that is given a style is not news."""
+    mark = "Regression. " if change.regression and not style else ""
+    style = style or ("bold red" if mark else "green" if _is_good(change) else "yellow")
     commit = change.commit
     details = [
         commit and " ".join([commit.author, commit.pull_request_url or commit.url or ""]).strip(),
         change.cases[0].reason,
+        *change.findings,
         change.evidence,
     ]
     return [text(f"  {mark}{change.summary}", style), *(text(f"    {d}") for d in details if d)]
@@ -72,22 +127,26 @@ def _branch(branch: Branch, console: Console) -> None:
     counts = ", ".join(f"{number} {_words(state)}" for state, number in states.items())
     title = text(f"\n{branch.name} at {short(head)}", "bold")
     console.print(title + text(f" of {branch.repository}: {counts}"), soft_wrap=True)
-    shown, rows = table(*_COLUMNS, "Detail"), [_row(case) for case in branch.cases]
-    used = sum(max(map(len, column)) + 2 for column in zip(_COLUMNS, *rows, strict=True))
-    for row, case in zip(rows, branch.cases, strict=True):
-        detail = text(_detail(case, head))
-        detail.truncate(max(console.width - used, _LEAST_DETAIL), overflow="ellipsis")
-        shown.add_row(*row, detail)
-    console.print(shown)
-    for case in (case for case in branch.cases if case.releases):
-        console.print(text(f"{case.label} in releases: {_releases(case, branch)}"), soft_wrap=True)
+    rows = [[text(each, "bold") for each in _COLUMNS], *map(_row, branch.cases)]
+    details = [text("Detail", "bold"), *(text(_detail(case, head)) for case in branch.cases)]
+    widths = [max(cell.cell_len for cell in column) + 2 for column in zip(*rows, strict=True)]
+    lines = []
+    for row, detail in zip(rows, details, strict=True):
+        for cell, width in zip(row, widths, strict=True):
+            cell.pad_right(width - cell.cell_len)
+        if console.is_terminal:  # a pipe or a log has no width
+            detail.truncate(max(console.width - sum(widths), _LEAST_DETAIL), overflow="ellipsis")
+        lines.append(line := Text.assemble(*row, detail))
+        line.rstrip()
+    lines += [text(f"{c.label}: {_releases(c)}") for c in branch.cases if c.releases]
+    console.print(Text("\n").join(lines), soft_wrap=True)
 
 
 def _row(case: CaseStatus) -> list[Text]:
     return [
         text(case.label),
         text(_words(case.state), _STYLES.get(case.state, "yellow")),
-        text(f"{datetime.fromtimestamp(case.since):%Y-%m-%d}" if case.since else ""),
+        text(_day(case.since)),
         text(f"1 of {len(case.candidates)}" if case.candidates else short(case.culprit or "")),
         text(case.run or ""),
     ]
@@ -103,11 +162,11 @@ def _words(value: str) -> str:
     return value.replace("-", " ")
 
 
-def _releases(case: CaseStatus, branch: Branch) -> str:
-    """Grouped by outcome, and not as ranges, since release branches overlap in time."""
-    tags = [release.tag for release in branch.releases if release.tag in case.releases]
-    groups = groupby(sorted(tags, key=case.releases.__getitem__), key=case.releases.__getitem__)
-    return "; ".join(f"{_words(outcome)}: {', '.join(named)}" for outcome, named in groups)
+def _releases(case: CaseStatus) -> str:
+    return "; ".join(
+        f"{_words(outcome)} in {' to '.join(dict.fromkeys([tags[0], tags[-1]]))}"
+        for outcome, tags in case.release_ranges
+    )
 
 
 def _notes(sweep: Sweep) -> list[Text]:

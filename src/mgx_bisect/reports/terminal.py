@@ -1,5 +1,6 @@
 """A result for the terminal. Users' text goes in as `Text`, never as markup."""
 
+from collections.abc import Iterator, Sequence
 from functools import cache, partial
 from io import StringIO
 
@@ -9,12 +10,15 @@ from rich.table import Table
 from rich.text import Text
 
 from mgx_bisect.observations import Verdict
+from mgx_bisect.reports import findings
 from mgx_bisect.reports.privacy import Censor
-from mgx_bisect.reports.wording import basis
-from mgx_bisect.result import Evidence, Result
+from mgx_bisect.reports.wording import abridge, basis
+from mgx_bisect.result import Evidence, Result, Section
 from mgx_bisect.text import short
 
 _MOST_FILES = 15
+_MOST_NAMES = 30
+_MOST_LISTED = 3000  # characters of a model
 _SIDE_BY_SIDE_WIDTH = 120
 _censor = cache(Censor)
 
@@ -49,14 +53,49 @@ def show(result: Result, console: Console) -> None:
         line(text(f"  {short(commit)} {subject} ") + text(f"[{why}]", "yellow"))
     if result.evidence:
         console.print(_evidence(result.evidence, console.width))
-    for section in result.sections:
-        console.print(text(f"\n{section.title}", "bold"))
-        line(text("\n".join(filter(None, [section.text, section.code]))))
+    show_sections([*findings.sections(result), *_further(result)], console)
     for note in result.notes:
         line(text("Note: ", "yellow") + text(note))
-    share = f"mgx-bisect report {result.run} --output report.md (or .html)"
-    for label, value in [("Logs", result.logs), ("Share", share), ("Repeat", result.repeat)]:
+    share = f"mgx-bisect report {result.run} --output answer.md (or .html)"
+    patch = [("Patch", result.revert.file)] if result.revert else []
+    for label, value in [
+        *patch,
+        ("Logs", result.logs),
+        ("Share", share),
+        ("Repeat", result.repeat),
+    ]:
         line(text(f"{label}: ", "dim") + text(value))
+
+
+def show_sections(sections: Sequence[Section], console: Console) -> None:
+    for section in sections:
+        console.print(text(f"\n{section.title}", "bold"))
+        if section.text:
+            console.print(text(section.text), soft_wrap=True)
+        for line in section.code.splitlines():
+            colour = {"+": "green", "-": "red"}.get(line[:1], "")
+            console.print(text(f"  {line}", colour), soft_wrap=True)
+    if sections:
+        console.print()
+
+
+def _further(result: Result) -> Iterator[Section]:
+    if reduced := result.reduced:
+        listing = abridge(reduced.listing.strip("\n"), _MOST_LISTED)
+        yield Section(title=findings.REDUCED_TITLE, text=reduced.summary, code=listing)
+    if rows := findings.affected(result):
+        lines = (f"{row.status:<13} {_some(row.names)} ({row.why})" for row in rows)
+        title, about = findings.AFFECTED_TITLE, findings.no_release(result)
+        yield Section(title=title, text=about, code="\n".join(lines))
+    if result.fix:
+        yield Section(title=findings.FIX_TITLE, text=result.fix.summary)
+
+
+def _some(names: list[str]) -> str:
+    if len(names) <= _MOST_NAMES:
+        return ", ".join(names)
+    half = _MOST_NAMES // 2
+    return ", ".join([*names[:half], f"{len(names) - 2 * half} more", *names[-half:]])
 
 
 def _culprit(result: Result) -> list[tuple[str, str]]:

@@ -1,9 +1,9 @@
 """Where things go in the dashboard's picture of cases against commits."""
 
-from dataclasses import dataclass
-from itertools import pairwise
+from dataclasses import dataclass, field
+from itertools import groupby, pairwise
 
-from mgx_bisect.sweep_status import Branch, Head, Outcome, Release, Stretch
+from mgx_bisect.sweep_status import Branch, Head, Outcome, Release, Stretch, by_version
 
 # More than a row has pixels to show. A case that changes every night would else slow the page.
 MOST_BARS = 100
@@ -34,6 +34,7 @@ class Axis:
     heads: list[tuple[float, Head]]
     tags: list[tuple[float, str]]
     upright: bool  # whether the tags are too close for their labels to lie flat
+    beside: dict[str, list[str]] = field(default_factory=dict)  # too close to a tag for a label
 
 
 def history(stretches: list[Stretch]) -> History:
@@ -59,6 +60,22 @@ def marked(branch: Branch) -> list[Release]:
     return [each for each in branch.releases if each.position or each.commit in first]
 
 
+def places(branch: Branch) -> list[tuple[float, str]]:
+    """Where each release is, counted in heads. Those between two heads share the room there."""
+    found = []
+    for position, group in groupby(marked(branch), key=lambda each: each.position):
+        releases, at = list(group), [head.commit for head in branch.heads[position : position + 1]]
+        between = [each.tag for each in releases if each.commit not in at]
+        found += [(position - 1 + n / (len(between) + 1), tag) for n, tag in enumerate(between, 1)]
+        found += [(position, each.tag) for each in releases if each.commit in at]
+    return found
+
+
+def tried(branch: Branch) -> list[str]:
+    """The releases that any case was run on."""
+    return by_version({tag for case in branch.cases for tag in case.releases})
+
+
 def axis(branch: Branch, window: int) -> Axis:
     shown = branch.heads[-window:]
     if not shown:
@@ -66,9 +83,12 @@ def axis(branch: Branch, window: int) -> Axis:
     picked = sorted({0, len(shown) // 2, len(shown) - 1})
     heads = [((i + 0.5) / len(shown), shown[i]) for i in picked]
     tags: list[tuple[float, str]] = []
-    for release in reversed(marked(branch)):
-        x = 1 - (len(branch.heads) - release.position) / len(shown)
-        if x >= 0 and (not tags or tags[-1][0] - x >= _UPRIGHT):
-            tags.append((x, release.tag))
+    beside: dict[str, list[str]] = {}
+    for place, tag in reversed(places(branch)):
+        x = 1 - (len(branch.heads) - place) / len(shown)
+        if x >= 0 and tags and tags[-1][0] - x < _UPRIGHT:
+            beside.setdefault(tags[-1][1], []).append(tag)
+        elif x >= 0:
+            tags.append((x, tag))
     crowded = any(right - left < _LYING for (right, _), (left, _) in pairwise(tags))
-    return Axis(window, heads, tags, crowded)
+    return Axis(window, heads, tags, crowded, beside)

@@ -22,6 +22,7 @@ from mgx_bisect.observations import VIRTUAL_GPU
 from mgx_bisect.result import Settings
 from mgx_bisect.runs.case_selection import find_case, has_gpu_options, is_virtual, select_case
 from mgx_bisect.runs.experiment import Experiment, suggesting_host_form
+from mgx_bisect.runs.trust import require_known_packages, require_trust
 from mgx_bisect.runs.watcher import Watcher
 from mgx_bisect.store import Store
 from mgx_bisect.toolchains.hosts import installed_rocms
@@ -38,7 +39,11 @@ class Setup:
 
     @classmethod
     def of(cls, settings: Settings, case: SelectedCase, loaded: Case | None = None) -> "Setup":
-        return cls(settings, case, choose_toolchain(settings, case), loaded)
+        toolchain = choose_toolchain(settings, case)
+        if toolchain.builder is SandboxKind.LOCAL or case.form.kind == "shell":
+            require_trust(case, settings)
+        require_known_packages(case, settings)
+        return cls(settings, case, toolchain, loaded)
 
     @property
     def device(self) -> Device:
@@ -96,7 +101,7 @@ def resolve(
         return lab(home, _open_repository(settings, home, watcher)).architectures()
 
     if settings.case and not (loaded or settings.command):
-        loaded = find_case(settings.case, settings, home)
+        loaded = find_case(settings.case, settings, home, (watcher or Watcher()).say)
     if watcher and loaded:
         settings = with_default_gpu(settings, loaded, watcher.say, offered, can_compile)
     settings = with_target(settings, loaded, searching)

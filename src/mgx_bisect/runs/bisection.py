@@ -1,27 +1,38 @@
 """One search, carried out: the planner's probes go to the lab and the store, and to a watcher."""
 
+from collections.abc import Iterator, Sequence
+from contextlib import contextmanager
 from dataclasses import dataclass, field, replace
 from enum import Enum, auto
-from statistics import mean
 
-from mgx_bisect.bisect.answers import Conclusion, Found, Need, Question
+from mgx_bisect.bisect.answers import Conclusion, Found, Question
+from mgx_bisect.bisect.estimate import Forecast
 from mgx_bisect.bisect.graph import Line
 from mgx_bisect.bisect.loop import Request, drive
 from mgx_bisect.bisect.planner import NextStep, Oracle, Planner
+from mgx_bisect.builders import speedups
+from mgx_bisect.errors import CancelledError
 from mgx_bisect.forms.execution import require_judgeable
 from mgx_bisect.gpu.choice import device_for
 from mgx_bisect.migraphx.build.light import MLIR_MAY_BE_NEEDED
-from mgx_bisect.observations import CANNOT_TEST, Observation, Stage, Verdict
+from mgx_bisect.observations import CANNOT_TEST, KERNELS, Observation, Stage, Verdict
 from mgx_bisect.oracles.signature import learn
-from mgx_bisect.reasons import Reason
+from mgx_bisect.reasons import Purpose, Reason
 from mgx_bisect.result import Settings
+from mgx_bisect.runs import line_authors
+from mgx_bisect.runs.early_build import EarlyBuild
+from mgx_bisect.runs.estimator import Estimator, Standing
 from mgx_bisect.runs.experiment import Experiment
 from mgx_bisect.runs.guide_source import GuideSource
-from mgx_bisect.runs.watcher import Progress, Watcher
+from mgx_bisect.runs.watcher import Estimate, Progress, Watcher
 from mgx_bisect.runs.wording_changes import weigh_changes
 from mgx_bisect.sandbox.commands import Context
-from mgx_bisect.text import count, short
+from mgx_bisect.text import clip, count, first_error, short
 from mgx_bisect.toolchains.toolchain import SandboxKind
+
+# With fewer halvings left, knowing which lines run saves less than it costs.
+_BITS_WORTH_COVERAGE = 2.5
+_END_IN_DOUBT = {Purpose.GOOD_END, Purpose.NEAR_GOOD_END, Purpose.NEAR_BAD_END}
 
 
 @dataclass
@@ -40,6 +51,10 @@ class _Kernels(Enum):
     UNDECIDED = auto()
     COMPILED = auto()
     SKIPPED = auto()
+
+
+class _EndInDoubtError(Exception):
+    pass
 
 
 class Bisection:
@@ -62,26 +77,42 @@ class Bisection:
         stored = experiment.stored(list(question.graph.parents))
         # Runs without kernels wait until the bad end has shown that they can be trusted.
         self._kernels = _Kernels.UNDECIDED if self._has_kernels else _Kernels.NONE
-        self._without_kernels = [each for each in stored if self._has_kernels and not each.exact]
+        self._without_kernels = [each for each in stored if KERNELS in each.facts.items()]
+        probe = experiment.probe(question.bad, exact=False)
+        # What is known of MIGraphX's files says nothing of a dependency's commits.
+        self._slices = probe.sliceable and not (probe.exact or experiment.outer_probe)
+        self._wants_lines = self._slices and speedups.enabled("coverage")
+        if self._slices:
+            covered = question.bad if self._wants_lines else None
+            self.experiment = replace(experiment, changing=self._changing, covered=covered)
+        self._confirms = not settings.quick or self._has_kernels
+        # Spare jobs test the good end for nothing, and a user's command is run as git would run it.
+        late = settings.jobs == 1 and experiment.case.recipe.relocatable
         self.planner = Planner(
             question,
             oracle or experiment.case.form.oracle(settings.any_failure),
-            [each for each in stored if each.exact or not self._has_kernels],
+            [each for each in stored if KERNELS not in each.facts.items()],
             guide=self.guide_source.guide,
-            confirm=not settings.quick or self._has_kernels,
+            confirm=self._confirms,
             earlier=experiment.began,
+            late_good_end=late and speedups.enabled("late-good-end"),
         )
+        self._estimator = Estimator(experiment, self.line, settings.jobs)
+        self._early_build = EarlyBuild(experiment, self.line)
         self._jobs = settings.jobs
-        self._quick = settings.quick and not self._has_kernels
         self._watcher = watcher
         self._unshown: list[tuple[Observation, str]] = []
         self._bracket = (0, len(self.line.commits) - 1)
         self._announced: str | None = None
-        self._warned = self._set_aside = False
+        self._warned = self._set_aside = self._stops_at_ends = False
 
     @property
     def skips_kernels(self) -> bool:
         return self._kernels is _Kernels.SKIPPED
+
+    def _changing(self) -> frozenset[str]:
+        low, high = self._bracket
+        return self.guide_source.changed_files([self.line.child(i + 1) for i in range(low, high)])
 
     def _decide_on_kernels(self, step: NextStep) -> None:
         """Once there is a range to halve, see whether the bad end fails alike without them."""
@@ -92,7 +123,7 @@ class Bisection:
         if self.experiment.case.form.exclusive or not (tally and tally.verdict is Verdict.BAD):
             return
         known = [each for each in self._without_kernels if each.commit == bad]
-        trial = known[0] if known else self._observe(Request(bad, False, "without kernels"))
+        trial = known[0] if known else self._observe(Request(bad, False, "without kernels"), False)
         assert tally.shown
         alike = learn([tally.shown], []).matches(trial) or not tally.shown.exit_code
         if alike and oracle.tally([trial]).verdict is Verdict.BAD:
@@ -120,16 +151,58 @@ class Bisection:
         self.planner.forget(self._earlier_failures())
         return self._drive()
 
+    def run_inside(self) -> Conclusion | None:
+        """As `run`, but gives up on coming to need the good end, or a stand-in for the bad one."""
+        self._stops_at_ends = True
+        try:
+            return self.run()
+        except _EndInDoubtError:
+            return None
+
     def _drive(self) -> Conclusion:
-        conclusion = drive(
-            self.planner, self._probe, self._jobs, self._on_step, self.refresh_priors
-        )
+        try:
+            conclusion = drive(
+                self.planner, self._probe, self._jobs, self._on_step, self._before_step
+            )
+        finally:
+            self._early_build.stop()
         return weigh_changes(conclusion, self.planner, self.experiment.repository)
 
     def refresh_priors(self) -> None:
-        # What is known of MIGraphX's files says nothing of a dependency's commits.
+        if self._wants_lines and (
+            ran := line_authors.stored_lines(self.experiment, self.question.bad)
+        ):
+            self._wants_lines = False
+            self.guide_source.blame(ran)
         if not self.experiment.outer_probe:
             self.guide_source.refresh(self.planner.tallies())
+
+    def _before_step(self) -> None:
+        self.refresh_priors()
+        if not (self._wants_lines and self.question.bad in self.planner.seen):
+            return
+        step = self.planner.step(self._jobs)
+        if step.need and step.need.bits >= _BITS_WORTH_COVERAGE:
+            self._decide_on_kernels(step)
+            self._record_lines()
+            self.refresh_priors()
+            self._wants_lines = False
+            if authors := self.guide_source.authors:
+                self._watcher.say(
+                    f"The failure runs lines from {count(len(authors), 'commit')} in the range, "
+                    "which the search suspects first."
+                )
+
+    def _record_lines(self) -> None:
+        bad = self.question.bad
+        try:
+            with self._working(Request(bad, False, Purpose.COVERAGE)) as (experiment, context):
+                line_authors.record_lines(experiment, bad, not self.skips_kernels, context)
+        except CancelledError:
+            raise
+        except Exception as error:  # the search needs no guess, whatever kept it from one
+            why = clip(first_error(str(error)), 200)
+            self._watcher.say(f"Going on without knowing which lines the failure runs: {why}")
 
     def _earlier_failures(self) -> list[str]:
         """The commits in range at which nothing would build or start in an earlier run."""
@@ -151,12 +224,16 @@ class Bisection:
         return False
 
     def _probe(self, request: Request) -> Observation:
-        exact = request.exact or self._kernels in (_Kernels.UNDECIDED, _Kernels.COMPILED)
-        observation = self._observe(replace(request, exact=exact))
+        observation = self._observe(request, kernels=not self.skips_kernels)
         self._unshown.append((observation, request.purpose))
         return observation
 
-    def _observe(self, request: Request) -> Observation:
+    def _observe(self, request: Request, kernels: bool) -> Observation:
+        with self._working(request) as (experiment, context):
+            return experiment.observe(request.commit, context, request.exact, kernels)
+
+    @contextmanager
+    def _working(self, request: Request) -> Iterator[tuple[Experiment, Context]]:
         def progress(doing: str) -> None:
             self._watcher.working(request.commit, f"{request.purpose}: {doing}")
 
@@ -165,8 +242,7 @@ class Bisection:
         if limit and limit < experiment.case.form.timeout:
             experiment = replace(experiment, case=experiment.case.changed(timeout=limit))
         try:
-            context = Context(request.cancel, progress, self._jobs)
-            return experiment.observe(request.commit, context, request.exact)
+            yield experiment, Context(request.cancel, progress, self._jobs)
         finally:
             self._watcher.working(request.commit, None)
 
@@ -193,20 +269,30 @@ class Bisection:
                 self._watcher.say(f"The bad end passed. {MLIR_MAY_BE_NEEDED}")
         if self.experiment.case.virtual and (bad := self.planner.seen.get(self.question.bad)):
             require_judgeable(self.experiment.case, self.planner.oracle.tally(bad))
+        if self._stops_at_ends and step.need and step.need.purpose in _END_IN_DOUBT:
+            raise _EndInDoubtError
         self._decide_on_kernels(step)
-        span = len(self.line.commits) - 1
-        self._watcher.narrowed(Progress(span, self._bracket, self._seconds_left(step.need)))
+        estimate = self.estimate(step)
+        self._watcher.estimated(estimate)
+        self._watcher.narrowed(
+            Progress(len(self.line.commits) - 1, self._bracket, estimate.seconds)
+        )
         if step.need and step.conclusion and not self.planner.is_exact(step.need.commits):
             self._announce(step.conclusion)
+        self._build_early(step)
 
     def _announce(self, conclusion: Conclusion) -> None:
         answer = f"result: {conclusion.status}"
         if isinstance(conclusion, Found):
             commit = self.experiment.repository.commits([conclusion.culprit])[conclusion.culprit]
             answer = f"culprit: {short(commit.sha)} {commit.subject}"
-        if answer != self._announced and not self._quick:
+        if answer != self._announced and self._confirms:
             self._announced = answer
-            how = "with kernels compiled" if self._has_kernels else "on full builds"
+            how = (
+                "on full builds"
+                if self._slices or not self._has_kernels
+                else "with kernels compiled"
+            )
             self._watcher.say(f"Provisional {answer}. Confirming it {how}.")
 
     def positions(self, step: NextStep) -> tuple[int, int] | None:
@@ -215,10 +301,46 @@ class Bisection:
         positions = sorted(self.line.index[c] for c in pair or () if c in self.line.index)
         return (positions[0], positions[1]) if len(positions) == 2 else None
 
-    def _seconds_left(self, need: Need | None) -> float | None:
-        firsts = [each[0].seconds for each in self.planner.seen.values()]
-        if not (need and need.bits and firsts):
-            return None
-        # The first build is cold, and says little of those that follow it.
-        bits_per_round = (self._jobs + 1).bit_length() - 1
-        return (need.bits / bits_per_round + 1) * mean(firsts[1:][-4:] or firsts)
+    def _forecast(self) -> Forecast:
+        return Forecast(self.line, self.guide_source.priors.guide(self.planner.seen))
+
+    def estimate(self, step: NextStep) -> Estimate:
+        if not step.need:
+            return Estimate(0, 0.0)
+        bracket, last = self.positions(step) or self._bracket, self._last_commits(step)
+        unconfirmed = sum(not self.planner.is_exact([commit]) for commit in last) if last else 2
+        standing = Standing(
+            self._forecast(),
+            None if last or bracket[0] == bracket[1] else bracket,
+            self.planner.observations(),
+            unconfirmed * self._confirms,
+            self._wants_lines,
+        )
+        return self._estimator.estimate(standing)
+
+    def _last_commits(self, step: NextStep) -> Sequence[str]:
+        """Those that the answer rests on, once only reruns and confirming builds are left."""
+        if step.conclusion:
+            return step.conclusion.rests_on
+        pair = self.positions(step)
+        rerun = step.need and step.need.purpose == Purpose.RERUN
+        settled = pair and rerun and pair[1] - pair[0] == 1
+        return [self.line.commits[at] for at in pair or () if settled]
+
+    def _build_early(self, step: NextStep) -> None:
+        if not (self._slices and self._confirms):
+            return
+        bracket, exact = self.positions(step), any(step.exact.values())
+        waiting = [c for c in self._last_commits(step) if not self.planner.is_exact([c])]
+        if exact and waiting and not step.conclusion:  # the other of the pair is being rerun
+            self._early_build.start(self.line.index[waiting[0]])
+        elif exact:
+            self._early_build.hand_over()
+        elif not step.need or step.conclusion:
+            self._early_build.stop()
+        elif bracket and not self.planner.is_exact(self.logs):
+            self._early_build.follow(self._forecast(), *bracket)
+        elif self.question.good and not (self.planner.seen or self.experiment.toolchain.has_pins):
+            # Configuring a new folder takes one core, so this does it while the first slice does.
+            # With pins, the slice could come to wait for a dependency that this had begun.
+            self._early_build.start(self._forecast().likeliest_parent(*self._bracket))

@@ -1,13 +1,17 @@
 """The form of a case that the user's arguments mean."""
 
+import re
 import shlex
+from collections.abc import Callable
+from dataclasses import replace
 from pathlib import Path
 
-from mgx_bisect.cases import library
+from mgx_bisect.cases import archive, library
 from mgx_bisect.cases.case import Case, load, parse_form
 from mgx_bisect.cases.library import review_files
-from mgx_bisect.cases.writing import to_toml
+from mgx_bisect.cases.writing import to_toml, unpack, write
 from mgx_bisect.errors import BadInputError, suggest
+from mgx_bisect.forms.draft import Report, fetch
 from mgx_bisect.forms.execution import needs_real_gpu
 from mgx_bisect.forms.files import is_file, sha256, typed_path
 from mgx_bisect.forms.form import Form
@@ -56,25 +60,54 @@ def _without_case(name: str, form: Form, settings: Settings) -> SelectedCase:
     return SelectedCase(name, None, Target(settings.target or "host"), form, is_virtual(settings))
 
 
-def find_case(name: str, settings: Settings, home: Home) -> Case:
+def find_case(
+    name: str, settings: Settings, home: Home, say: Callable[[str], None] = lambda _: None
+) -> Case:
     """A case by its name or folder, or the one that `case add` would write for a file."""
+    if is_source(name, home):
+        return drafted_case(Report(name), settings, home, say)
+    if name.lower().endswith(archive.SUFFIXES):
+        path = fetch(name, home)
+        folder = home.cache / "cases" / sha256(path)[:24] / path.name.partition(".")[0][:100]
+        for warning in () if folder.exists() else unpack(path, Report(), folder, home, False):
+            say(f"Warning: {warning}")
+        return load(folder)
+    return library.find(name, home)
+
+
+def is_source(name: str, home: Home) -> bool:
+    """Whether it is something that a case is made from, such as a model or a bug report."""
+    from mgx_bisect.cases import intake
+    from mgx_bisect.forms.github import ISSUE
+
     if "migraphx-driver " in name and not is_file(Path(name)):
         raise BadInputError(f"Make a case of that command first: mgx-bisect case add NAME {name!r}")
-    if name in library.stored(home) or Path(name).is_dir() or Path(name).suffix in ("", ".toml"):
-        return library.find(name, home)
-    from mgx_bisect.cases import intake
-    from mgx_bisect.cases.writing import write
-    from mgx_bisect.forms.draft import Report
+    if name in library.stored(home) or Path(name).is_dir():
+        return False
+    suffix = intake.suffix_of(name)
+    is_text = not suffix and is_file(Path(name))
+    return is_text or suffix in intake.SUFFIXES or bool(ISSUE.fullmatch(name))
 
-    if intake.suffix_of(name) not in intake.SUFFIXES:
-        return library.find(name, home)
-    ends = {end: rev for end, rev in {"good": settings.good, "bad": settings.bad}.items() if rev}
-    draft = intake.draft(Report(name, repo=settings.repo, values=ends), home, check_revisions=False)
-    implied = Target.GPU if has_gpu_options(settings) and len(draft.targets) == 1 else None
-    target = Target(settings.target) if settings.target else implied
-    report = Report(name, target=target, values={"note": " ".join(draft.notes)})
+
+def drafted_case(flags: Report, settings: Settings, home: Home, say: Callable[[str], None]) -> Case:
+    """It is kept in a folder that is named for its content, and is not among the stored cases."""
+    from mgx_bisect.cases import intake
+
+    # These override the case later. Here they only spare the user questions.
+    named = ",".join(re.findall(r"gfx\w+", f"{settings.gpu} {settings.gpu_arch}".lower()))
+    given = {key: getattr(settings, key) for key in ("good", "bad", "expect", "metric")}
+    values = {key: value for key, value in (given | {"arch": named}).items() if value}
+    target = Target(settings.target) if settings.target else None
+    asked = replace(flags, repo=settings.repo, target=target, values={**values, **flags.values})
+    draft = intake.draft(asked, home, check_revisions=False, say=say)
+    if not target and has_gpu_options(settings) and len(draft.targets) == 1:
+        target = Target.GPU
+    report = replace(flags, target=target, values={**flags.values, "note": " ".join(draft.notes)})
     own = {n: sha256(each) if isinstance(each, Path) else each for n, each in draft.own.items()}
-    folder = home.cache / "cases" / digest(to_toml(draft, report), own) / Path(name).name[:100]
+    name = draft.name or Path(flags.source or "pasted").name[:100]
+    # A report's case cannot be made again without its issue and the user's answers.
+    root = home.data / "report-cases" if draft.untrusted else home.cache / "cases"
+    folder = root / digest(to_toml(draft, report), own) / name
     if not folder.exists():
         write(draft, report, folder, home, replace=False)
     return load(folder)
@@ -104,7 +137,7 @@ def with_overrides(case: SelectedCase, settings: Settings, home: Home) -> Select
     # A measurement takes the place of the failure that the case expects.
     expect = None if settings.metric else form.expect
     case = case.changed(
-        expect=expect if settings.expect is None else settings.expect,
+        expect=expect if settings.expect is None else settings.expect or None,
         metric=form.metric if settings.metric is None else settings.metric,
         links=links,
         timeout=form.timeout if settings.timeout is None else settings.timeout,

@@ -10,9 +10,10 @@ from mgx_bisect.home import Home
 from mgx_bisect.lab import LabFactory, LocalLab
 from mgx_bisect.result import Result, Revision, Section, Settings
 from mgx_bisect.runs import rocm_selection
-from mgx_bisect.runs.arguments import Setup, open_experiment, resolve
+from mgx_bisect.runs.arguments import Setup, resolve
 from mgx_bisect.runs.crosscheck import check_on_gpu, for_gpu_form
 from mgx_bisect.runs.experiment import Experiment
+from mgx_bisect.runs.follow_up import follow_up
 from mgx_bisect.runs.history_notes import unapplied_patches
 from mgx_bisect.runs.pin_search import pin_sections
 from mgx_bisect.runs.questions import resolve_revisions
@@ -20,17 +21,6 @@ from mgx_bisect.runs.results import make_result
 from mgx_bisect.runs.searcher import Searcher
 from mgx_bisect.runs.watcher import Watcher
 from mgx_bisect.store import Store
-from mgx_bisect.toolchains.toolchain import Target
-
-
-def reopen(result: Result, home: Home, watcher: Watcher, lab: LabFactory = LocalLab) -> Experiment:
-    """The experiment that a result rests on: its form, its ROCm and its architecture."""
-    settings = result.settings.changed(target=result.target)
-    if result.target == Target.GPU and not (settings.gpu or settings.gpu_arch):
-        settings = settings.changed(gpu=result.environment.get("architecture"))
-    experiment = open_experiment(settings, home, watcher, lab)
-    rocm = result.environment.get("rocm")
-    return experiment.with_rocm(rocm) if experiment.own_rocms and rocm else experiment
 
 
 def investigate(
@@ -84,6 +74,12 @@ def run(
     settings: Settings, home: Home, watcher: Watcher | None = None, lab: LabFactory = LocalLab
 ) -> Result:
     watcher = watcher or Watcher()
+    result = _find(settings, home, watcher, lab)
+    steps = {"find_fix": settings.find_fix, "explain": settings.explain, "reduce": settings.reduce}
+    return follow_up(result, home, watcher, lab, **steps)
+
+
+def _find(settings: Settings, home: Home, watcher: Watcher, lab: LabFactory) -> Result:
     setup = resolve(settings, home, watcher, lab, searching=True)
     two_forms = setup.loaded and len(setup.loaded.forms) > 1 and not setup.settings.target
     # With no --target the GPU is optional, unless one was asked for.

@@ -70,6 +70,8 @@ class Experiment:
     stores: bool = True  # False where the toolchain is not ready, and so has no key
     # For commits that are a dependency's: the probe of the project that has one of them built in.
     outer_probe: Callable[[str, bool], ProbeSpec] | None = None
+    changing: Callable[[], frozenset[str]] = frozenset  # the files that a search may yet see change
+    covered: str | None = None  # the commit at which a search will record the lines that run
 
     def with_rocm(self, rocm: str) -> "Experiment":
         return replace(self, toolchain=replace(self.toolchain, rocm=rocm), own_rocms=False)
@@ -119,7 +121,8 @@ class Experiment:
         if self.outer_probe:
             return self.outer_probe(commit, exact)
         spec = BuildSpec(commit, self._recipe, self.toolchain_at(commit), self.patches, self.pins)
-        return ProbeSpec(self.case, spec, exact or self.exact, self.gpu)
+        probe = ProbeSpec(self.case, spec, exact or self.exact, self.gpu)
+        return replace(probe, changing=self.changing(), line_tables=commit == self.covered)
 
     @cached_property
     def _recipe(self) -> BuildRecipe:
@@ -160,12 +163,15 @@ class Experiment:
             return False
         return identity.startswith(observation.facts["toolchain"])
 
-    def observe(self, commit: str, context: Context, exact: bool = True) -> Observation:
+    def observe(
+        self, commit: str, context: Context, exact: bool = True, kernels: bool = False
+    ) -> Observation:
         subject, fingerprint = self.subject, self._fingerprint
         earlier, named = self.stored([commit]), self.case.recipe.readable
         probe = replace(
             self.probe(commit, exact),
             rebuild=any(each.stage is Stage.BUILD and each.exact for each in earlier),
+            kernels=kernels,
         )
         before = _hashes(named)
         with suggesting_host_form(self.case):

@@ -1,31 +1,27 @@
-"""Says what a culprit changed, and what reverting it does."""
+"""Says what a culprit changed, which of its hunks matter, and what reverting it does."""
 
-from contextlib import suppress
 from dataclasses import dataclass, replace
-from functools import partial
 
 from pydantic import BaseModel
 
-from mgx_bisect.bisect.answers import Concluded, Direction, Need
-from mgx_bisect.bisect.planner import Oracle, Planner
-from mgx_bisect.bisect.sampling import Standard, sample
 from mgx_bisect.errors import BadInputError
-from mgx_bisect.git import Checkout, Patch
 from mgx_bisect.gpu.choice import device_for
 from mgx_bisect.home import Home
+from mgx_bisect.lab import LabFactory, LocalLab
 from mgx_bisect.migraphx.traces import divergence, trace
-from mgx_bisect.observations import Stage, Tally, Verdict
-from mgx_bisect.result import Result, Section
+from mgx_bisect.observations import Stage
+from mgx_bisect.result import EXPLAINING_STOPPED, Hunks, Result, Section
+from mgx_bisect.runs import reverting
+from mgx_bisect.runs.affected import list_affected
 from mgx_bisect.runs.crosscheck import for_gpu_form
-from mgx_bisect.runs.culprit_search import reopen
-from mgx_bisect.runs.experiment import Experiment
-from mgx_bisect.runs.questions import make_question
-from mgx_bisect.runs.searcher import Searcher
+from mgx_bisect.runs.hunk_search import Causes, HunkSearch
+from mgx_bisect.runs.reopening import Rerun, reopen
 from mgx_bisect.runs.watcher import Watcher
 from mgx_bisect.store import Store
-from mgx_bisect.text import clip_lines, plain, short
+from mgx_bisect.text import clip_lines, plain
 
-_TRACE_TITLE, _REVERT_TITLE = "What the culprit changed", "With the culprit reverted"
+_TRACE_TITLE, _HUNKS_TITLE = "What the culprit changed", "The hunks"
+_REVERT_TITLE, _HUNKS_REVERT_TITLE = "With the culprit reverted", "With only those hunks reverted"
 _TRACING_SLOWS_BY = 4
 _LAST_LINES = 3
 
@@ -39,40 +35,36 @@ class Explanation(BaseModel):
     throws_in: list[str] = []
     diff: str = ""
     virtual_gpu: str | None = None  # its architecture, if the GPU was the virtual one
-    revert: str | None = None  # one of the words in `_outcome`, or "does-not-apply"
+    revert: str | None = None  # the outcome of `reverting.revert`
     sections: list[Section] = []
+    hunks: Hunks | None = None
+    revert_of_hunks: str | None = None  # likewise, tried where the whole revert decides nothing
+    patch: str | None = None  # the file of a revert that cures
 
 
 def explain(
-    run: int | None, revert: bool, home: Home, watcher: Watcher, gpu: str | None = None
+    run: int | None,
+    revert: bool,
+    home: Home,
+    watcher: Watcher,
+    gpu: str | None = None,
+    hunks: bool = False,
+    lab: LabFactory = LocalLab,
 ) -> Explanation:
     """What is found is also added to the run's result, so that its reports have it. Given a `gpu`,
     the case's GPU form is traced on that one, whatever the run used."""
     result = Store(home).result(run)
     if not (result.culprit and result.parent):
         raise BadInputError(f"Run {result.run} ended {result.status}, so it has no culprit.")
-    ends = {name: revision.commit for name, revision in result.revisions.items() if " " not in name}
-    settings = result.settings.changed(**ends)
-    # What the run observed must stay, even if the run itself began afresh.
-    searcher = Searcher(settings.changed(fresh=False), watcher)
-    experiment = reopen(_on(gpu, result) if gpu else result, home, watcher)
-    explainer = _Explainer(experiment, result, searcher)
+    experiment = reopen(_on(gpu, result) if gpu else result, home, watcher, lab)
     found = Explanation(run=result.run, culprit=result.culprit, parent=result.parent)
     found.virtual_gpu = device_for(experiment.toolchain).virtual_arch
-    explainer.trace(found)
-    if revert:
-        question, _ = make_question(settings, experiment.case, experiment.repository)
-        oracle = experiment.case.form.oracle(settings.any_failure)
-        seen = experiment.stored(list(question.graph.parents))
-        with suppress(Need, Concluded):
-            oracle.calibrate(question, Planner(question, oracle, seen).seen)
-        explainer.revert(found, oracle)
-    if found.virtual_gpu:
-        for section in found.sections:
-            section.title += f", on a virtual {found.virtual_gpu}"
-    titles = {section.title for section in found.sections}
-    result.sections = [*(s for s in result.sections if s.title not in titles), *found.sections]
-    experiment.store.save(result)
+    explainer = _Explainer(Rerun(experiment, result, watcher), found)
+    result.remove(EXPLAINING_STOPPED)
+    explainer.trace()
+    causes = explainer.find_hunks() if hunks else None
+    if revert or hunks:
+        explainer.revert(causes)
     return found
 
 
@@ -85,23 +77,35 @@ def _on(gpu: str, result: Result) -> Result:
 
 @dataclass(frozen=True)
 class _Explainer:
-    experiment: Experiment
-    result: Result
-    searcher: Searcher
+    """Stores each finding as it comes, since the next may be hours away."""
 
-    def trace(self, found: Explanation) -> None:
-        case = self.experiment.case
+    rerun: Rerun
+    found: Explanation
+
+    def _titled(self, title: str) -> str:
+        return f"{title}, on a virtual {arch}" if (arch := self.found.virtual_gpu) else title
+
+    def _save(self) -> None:
+        self.rerun.experiment.store.save(self.rerun.result)
+
+    def _add(self, title: str, text: str, code: str = "") -> None:
+        section = Section(title=self._titled(title), text=text, code=code)
+        self.found.sections.append(section)
+        self.rerun.result.add(section)
+        self._save()
+
+    def trace(self) -> None:
+        found, case = self.found, self.rerun.experiment.case
         traced = case.changed(trace=True, timeout=case.form.timeout * _TRACING_SLOWS_BY)
-        experiment = replace(self.experiment, case=traced)
+        experiment = replace(self.rerun.experiment, case=traced)
         runs = {
-            side: self.searcher.seen(experiment, commit, "tracing")[0]
+            side: self.rerun.searcher.seen(experiment, commit, "tracing")[0]
             for side, commit in {"parent": found.parent, "culprit": found.culprit}.items()
         }
         for side, run in runs.items():
             if run.stage is not Stage.RUN or not run.attachment:
                 why = run.void or f"its {run.stage} step ended with {run.ending}"
-                text = f"The {side} could not be traced: {why}."
-                found.sections.append(Section(title=_TRACE_TITLE, text=text))
+                self._add(_TRACE_TITLE, f"The {side} could not be traced: {why}.")
                 return
         parent, culprit = (trace.read(run.attachment, bool(run.exit_code)) for run in runs.values())
         sentences, code = [], []
@@ -117,43 +121,38 @@ class _Explainer:
                 sentences.append(_differs(name, each))
                 code.append(each.diff)
         text = " ".join(sentences) or _alike(len(parent.steps), len(culprit.steps))
-        found.sections.append(Section(title=_TRACE_TITLE, text=text, code="\n".join(code)))
+        self._add(_TRACE_TITLE, text, "\n".join(code))
 
-    def revert(self, found: Explanation, oracle: Oracle) -> None:
-        """A fix is reverted too, at the good end, where the failure should then come back."""
-        broke = self.result.direction is Direction.BREAK
-        end = self._end("bad" if broke else "good", found.culprit)
-        repository = self.experiment.repository
-        name = f"revert of {short(found.culprit)}"
-        patch = Patch(name, repository.diff(found.culprit, found.parent))
-        patches = (*self.experiment.patches, patch)
-        with self.experiment.store.home.scratch() as scratch:
-            applies = name in Checkout(repository, scratch).patched(end, patches)[1]
-        if not applies:
-            found.revert = "does-not-apply"
-            text = (
-                f"The revert does not apply to {short(end)}: later commits change the same lines."
-            )
-        else:
-            failing = [probe for probe in self.result.probes if probe.fails]
-            rate = sum(p.fails for p in failing), sum(p.runs - p.fails for p in failing)
-            observe = partial(
-                self.searcher.observe, replace(self.experiment, patches=patches), end, "reverted"
-            )
-            tally = sample(
-                oracle.tally, observe, [], Standard(self.result.settings.confidence, rate)
-            )
-            found.revert, text = _outcome(tally, short(end), broke)
-        found.sections.append(Section(title=_REVERT_TITLE, text=text))
+    def find_hunks(self) -> Causes | None:
+        found, result = self.found, self.rerun.result
+        try:
+            causes = HunkSearch(self.rerun, [*found.differs_after, *found.throws_in]).run()
+        except BadInputError as error:
+            self._add(_HUNKS_TITLE, f"They cannot be told apart. {error}")
+            return None
+        found.hunks = result.hunks = causes.described()
+        result.remove(self._titled(_HUNKS_TITLE))
+        self._save()
+        # A backport or a revert now counts by these hunks alone.
+        rerun = self.rerun.beyond_the_pair()
+        list_affected(result, rerun.experiment, rerun.oracle_of_ends())
+        self._save()
+        return causes
 
-    def _end(self, side: str, culprit: str) -> str:
-        """That end, or the commit nearest to it that was seen to behave as the end should."""
-        alike = [probe for probe in self.result.probes if probe.verdict == side]
-        end = self.result.revisions[side].commit if side in self.result.revisions else culprit
-        if any(probe.commit == end for probe in alike):
-            return end
-        placed = [(p.position, p.commit) for p in alike if p.position is not None]
-        return (max if side == "bad" else min)(placed, default=(0, culprit))[1]
+    def revert(self, causes: Causes | None) -> None:
+        found, result = self.found, self.rerun.result
+        rerun = self.rerun.beyond_the_pair()
+        reverted = reverting.revert(rerun)
+        found.revert, result.revert = reverted.outcome, reverted.cure or result.revert
+        may_help = not (reverted.is_decisive or result.hunks or causes)
+        hint = " `explain --hunks` reverts only the lines that matter." * may_help
+        self._add(_REVERT_TITLE, reverted.text + hint * (reverted.outcome == "does-not-apply"))
+        partly = causes and not reverted.is_decisive and reverting.revert_hunks(rerun, causes)
+        if partly:
+            reverted = partly
+            found.revert_of_hunks, result.revert = reverted.outcome, reverted.cure
+            self._add(_HUNKS_REVERT_TITLE, reverted.text)
+        found.patch = reverted.cure.file if reverted.cure else None
 
 
 def _differs(name: str, found: divergence.Divergence) -> str:
@@ -174,15 +173,3 @@ def _alike(parent: int, culprit: int) -> str:
         f"The programs are the same after every pass that both run.{counts} The change is in "
         "what a trace does not show, such as an operator, a kernel, a large literal or an API."
     )
-
-
-def _outcome(tally: Tally, end: str, broke: bool) -> tuple[str, str]:
-    if not tally.verdict.testable:
-        return "untestable", f"{end} cannot be judged then ({tally.verdict}): {tally.reason}"
-    if tally.verdict is Verdict.GOOD:
-        if broke:
-            return "cures", f"{end} passes, so the revert cures it."
-        return "still-fixed", f"{end} still passes, so a later commit fixes it too."
-    if broke:
-        return "does-not-cure", f"{end} still fails, so the revert does not cure it: {tally.reason}"
-    return "breaks-again", f"{end} fails again, so that commit is what keeps it fixed."

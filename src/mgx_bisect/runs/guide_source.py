@@ -1,6 +1,6 @@
 """Reads what git and earlier builds know of a range's commits, for the search to go by."""
 
-from collections.abc import Mapping, Sequence
+from collections.abc import Iterable, Mapping, Sequence
 from functools import cached_property, partial
 
 from mgx_bisect.bisect import hints
@@ -9,6 +9,7 @@ from mgx_bisect.bisect.choice import Guide
 from mgx_bisect.bisect.graph import FileChange
 from mgx_bisect.migraphx import suspects
 from mgx_bisect.observations import Observations, Tallies, Verdict
+from mgx_bisect.runs import line_authors
 from mgx_bisect.runs.experiment import Experiment
 
 _NAMED_BY_USER = 4.0
@@ -19,6 +20,19 @@ class GuideSource:
         self._experiment = experiment
         self._question = question
         self.priors = hints.Priors()
+        self.authors: Mapping[str, Mapping[str, float]] = {}
+
+    def blame(self, ran: line_authors.Lines) -> None:
+        """Take in the lines that the bad end runs."""
+        question = self._question
+        changed = self.changed_files(self.changes)
+        inputs = {path for unit in self._units() for path in unit.inputs}
+        line = question.graph.line(question.far_end, question.bad)
+        paths = sorted(changed & inputs if inputs else changed)
+        self.authors = line_authors.authors(self._experiment.repository, line, paths, ran)
+
+    def _units(self) -> list[hints.Unit]:
+        return self._experiment.lab.profile(self._experiment.probe(self._question.bad)).units()
 
     @cached_property
     def changes(self) -> Mapping[str, Sequence[FileChange]]:
@@ -26,6 +40,9 @@ class GuideSource:
         inside = graph.ancestors(self._question.bad) ^ graph.ancestors(self._question.far_end)
         # In any other order, git spends most of its time unpacking the same trees again.
         return self._experiment.repository.changes(c for c in graph.parents if c in inside)
+
+    def changed_files(self, commits: Iterable[str]) -> frozenset[str]:
+        return frozenset(each.path for commit in commits for each in self.changes.get(commit, ()))
 
     def refresh(self, tallies: Tallies) -> None:
         if (clues := self.clues(tallies)) != self.priors.clues:
@@ -35,14 +52,13 @@ class GuideSource:
         return self.priors.guide(seen)
 
     def clues(self, tallies: Tallies) -> hints.Clues:
-        experiment, form = self._experiment, self._experiment.case.form
+        form = self._experiment.case.form
         failures = (
             t.shown.output for t in tallies.values() if t.verdict is Verdict.BAD and t.shown
         )
         weights = self._of_program | suspects.of_failure(next(failures, "")[-4000:])
         weights |= dict.fromkeys(form.suspects, _NAMED_BY_USER)
-        units = experiment.lab.profile(experiment.probe(self._question.bad)).units()
-        return hints.Clues(tuple(units), form.watch, weights)
+        return hints.Clues(tuple(self._units()), form.watch, weights, self.authors)
 
     @cached_property
     def _of_program(self) -> dict[str, float]:

@@ -12,6 +12,12 @@ from mgx_bisect.text import short
 _MOVED_SUBMODULE = re.compile(
     r"(?m)^\+\+\+ b/(.+)\n@@.*\n-Subproject commit (\w+)\n\+Subproject commit (\w+)"
 )
+_ASIDE = re.compile(r"(?:^|/)(?:docs?|tests?|examples|\.github)/|\.(?:md|rst)$")
+
+
+def is_aside(path: str) -> bool:
+    """Whether a file is, by its name, a document or a test, and so seldom the cause of a bug."""
+    return bool(_ASIDE.search(path))
 
 
 def of_conclusion(conclusion: Conclusion, repository: Repository, first_parent: bool) -> list[str]:

@@ -2,11 +2,12 @@
 
 from contextlib import ExitStack
 from dataclasses import dataclass, field, replace
-from functools import partial
+from functools import cached_property, partial
 from pathlib import Path
 
 from mgx_bisect.builders.build import BuildError, Install
 from mgx_bisect.errors import BadInputError
+from mgx_bisect.forms.execution import patterns_key
 from mgx_bisect.forms.selected import SelectedCase
 from mgx_bisect.gpu.device import Site
 from mgx_bisect.gpu.topology import local_architectures
@@ -15,10 +16,11 @@ from mgx_bisect.migraphx.build.program import compiled
 from mgx_bisect.migraphx.build.recipe import MigraphxRecipe
 from mgx_bisect.migraphx.installed import IMAGE_PREFIXES, find_install
 from mgx_bisect.migraphx.replay import replay
-from mgx_bisect.observations import VIRTUAL_GPU, Observation
+from mgx_bisect.observations import KILLED, VIRTUAL_GPU, Observation, Stage
 from mgx_bisect.result import Settings
 from mgx_bisect.runs.arguments import Setup
 from mgx_bisect.runs.experiment import suggesting_host_form
+from mgx_bisect.runs.trust import require_trust
 from mgx_bisect.sandbox.commands import Context, Sandbox
 from mgx_bisect.sandbox.container import Engine, Image
 from mgx_bisect.sandbox.host import Host
@@ -57,10 +59,23 @@ class Installed:
 
     def _compiler(self, case: SelectedCase, context: Context) -> Sandbox:
         """The image under test stays as it is. What must be compiled for it may need more."""
-        on_gpu = case.target is Target.GPU
-        return images.with_headers(self.image, context) if self.image and on_gpu else self.sandbox
+        if not (self.image and case.target is Target.GPU):
+            return self.sandbox
+        if not self._with_headers:
+            self._with_headers.append(images.with_headers(self.image, context))
+        return self._with_headers[0]
 
-    def _replay(self, case: SelectedCase, program: Path | None, context: Context) -> Observation:
+    @cached_property
+    def _with_headers(self) -> list[Image]:
+        return []
+
+    @cached_property
+    def _rocm(self) -> str | None:
+        return installed_rocm(self.store.home, self.sandbox, self.install.prefix)
+
+    def _replay(
+        self, case: SelectedCase, program: Path | None, context: Context, exact: bool
+    ) -> Observation:
         home, prefix, setup = self.store.home, self.install.prefix, Setup.of(self.settings, case)
         if case.virtual and not self.install.gpu:
             raise BadInputError(
@@ -78,29 +93,49 @@ class Installed:
                 )
             else:
                 sandbox = hosts.with_packages(Host(), toolchain.requirements, bool(toolchain.arch))
-            rocm = toolchain.arch and installed_rocm(home, self.sandbox, prefix)
+            rocm = toolchain.arch and self._rocm
             compiler = partial(self._compiler, case, context)
-            site = Site(
-                home, sandbox, compiler, case.form.exclusive, rocm=str(prefix) if rocm else None
-            )
+            how = case.form.exclusive, not exact, str(prefix) if rocm else None
+            site = Site(home, sandbox, compiler, *how)
             seen = setup.device.open(site).observe(
                 lambda box: replay(home, box, case, *rest), case.form.expect, context
             )
         facts = {"rocm": rocm or "unknown"} if setup.device.needs_gpu else {}
         return replace(seen, facts={**seen.facts, **facts})
 
-    def observe(self, case: SelectedCase, context: Context) -> Observation:
+    def _subject(self, case: SelectedCase) -> str:
+        arch = Setup.of(self.settings, case).toolchain.arch
+        gpu = [arch, VIRTUAL_GPU] if case.virtual else []
+        return digest(self._identity, case.fingerprint(self.store.home), *gpu)
+
+    @property
+    def _identity(self) -> str:
+        return digest(self.sandbox.identity, self.facts)
+
+    def stored(self, case: SelectedCase) -> list[Observation]:
+        """Its earlier runs that would end alike under the present limit and patterns."""
+        return [
+            each
+            for each in self.store.observations(self._subject(case), [""])
+            if each.stage is Stage.RUN and KILLED not in each.facts.items()
+            if each.sieve in ("", patterns_key(case))
+            if (each.run_seconds >= case.form.timeout) == each.timed_out
+        ]
+
+    def observe(self, case: SelectedCase, context: Context, exact: bool = True) -> Observation:
+        """Unless it is to be exact, a virtual GPU leaves kernels uncompiled."""
+        if not self.image:
+            require_trust(case, self.settings)
         home, recipe = self.store.home, case.recipe
         if not isinstance(recipe, MigraphxRecipe):
             raise BadInputError(f"{case.name} runs in a source tree, so it needs --at.")
-        identity = digest(self.sandbox.identity, self.facts)
         try:
             with ExitStack() as held:
                 program = None
                 if source := case.form.source(case.base):
                     what = (
                         self.install,
-                        identity,
+                        self._identity,
                         source,
                         recipe.targets,
                         context,
@@ -109,7 +144,7 @@ class Installed:
                     program = held.enter_context(
                         compiled(home, self._compiler(case, context), *what)
                     )
-                observation = self._replay(case, program, context)
+                observation = self._replay(case, program, context, exact)
         except BuildError as error:
             observation = error.observation("")
         observation = replace(observation, facts={**self.facts, **observation.facts})
@@ -117,5 +152,4 @@ class Installed:
         if lacks_assertions and not (observation.exit_code or observation.void):
             why = "the case is of an assertion, and this MIGraphX was built without them"
             observation = replace(observation, void=why)
-        gpu = [observation.facts.get("architecture"), VIRTUAL_GPU] if case.virtual else []
-        return self.store.add(digest(identity, case.fingerprint(home), *gpu), observation)
+        return self.store.add(self._subject(case), observation)

@@ -69,7 +69,12 @@ class Replays:
 
     def of(self, names: Sequence[str]) -> list[Replayed]:
         """Given no cases, those that are stored and have the form that was asked for."""
-        can_compile = None if self.at is not None else lambda: self._installed.install.gpu
+        setups = self.setups(names)
+        observers = self._unbuilt(setups) if self.at is None else self._built(setups, self.at)
+        return list(map(self._replay, setups, observers))
+
+    def setups(self, names: Sequence[str]) -> list[Setup]:
+        can_compile = None if self.at is not None else lambda: self.installed.install.gpu
         setups = [
             resolve(
                 self.settings.changed(case=name),
@@ -82,8 +87,7 @@ class Replays:
         ]
         for setup in setups:
             setup.require_device()
-        observers = self._unbuilt(setups) if self.at is None else self._built(setups, self.at)
-        return list(map(self._replay, setups, observers))
+        return setups
 
     def _stored(self) -> Iterator[tuple[str, Case]]:
         virtual = is_virtual(self.settings)
@@ -102,7 +106,7 @@ class Replays:
         return Context(progress=partial(self.watcher.working, ""))
 
     @cached_property
-    def _installed(self) -> Installed:
+    def installed(self) -> Installed:
         if self.prefix:
             found = Installed.under(self.prefix, self.home)
         else:
@@ -111,7 +115,7 @@ class Replays:
         return found
 
     def _unbuilt(self, setups: list[Setup]) -> list[Callable[[], Observation]]:
-        installed = self._installed
+        installed = self.installed
         return [
             partial(installed.using(each.settings).observe, each.case, self._context)
             for each in setups

@@ -1,5 +1,6 @@
 """Writes down what a search found, with the evidence."""
 
+import os
 import re
 import shlex
 import time
@@ -24,6 +25,7 @@ from mgx_bisect.result import (
     WordingChangeInfo,
 )
 from mgx_bisect.runs import history_notes
+from mgx_bisect.runs.affected import list_affected
 from mgx_bisect.runs.bisection import Bisection, CommitLog
 from mgx_bisect.runs.experiment import Experiment
 from mgx_bisect.text import count, plain, short
@@ -86,6 +88,8 @@ def make_result(
         changed_files=_changed_files(repository, found.culprit) if found else [],
         evidence=_evidence(conclusion, tallies),
         repository=repository.location,
+        remote=repository.remote,
+        untracked=_untracked(settings, repository, revisions),
         environment={name: fact for each in shown if each for name, fact in each.facts.items()},
         started=started,
         seconds=time.time() - started,
@@ -94,6 +98,10 @@ def make_result(
         settings=settings,
     )
     _write_logs(Path(result.logs), probes, tallies)
+    try:
+        list_affected(result, experiment, planner.oracle)
+    except Exception as error:  # the answer stands without this
+        result.notes.append(f"The releases could not be listed: {error}")
     return result
 
 
@@ -114,6 +122,16 @@ def _from_anywhere(settings: Settings, experiment: Experiment) -> Settings:
         "gpu": settings.gpu if device.computes else device.name,
     }
     return settings.model_copy(update=values)
+
+
+def _untracked(settings: Settings, repository: Repository, ends: dict[str, Revision]) -> list[str]:
+    """`os.path` takes a word that is too long for a file's name, where `Path` raises."""
+    clone, words = repository.location, [*settings.command, settings.build or ""]
+    named = (Path(clone, name) for name in dict.fromkeys([*words, *" ".join(words).split()]))
+    own = (path for path in named if path.is_relative_to(clone) and os.path.isfile(path))  # noqa: PTH113
+    files = [os.path.relpath(path, clone) for path in own]
+    tracked = {path for end in ends.values() if files for path in repository.files(end.commit)}
+    return [path for path in dict.fromkeys(files) if path not in tracked]
 
 
 def _summary(conclusion: Conclusion) -> str:
@@ -311,7 +329,7 @@ def _write_logs(folder: Path, probes: list[Probe], tallies: Tallies) -> None:
 def repeat_command(settings: Settings, revisions: dict[str, Revision]) -> str:
     """With shas for the revisions, so that it means the same when branches have moved on."""
     values = settings.model_dump(
-        exclude_defaults=True, exclude={"case", "command", "fresh", "also_good"}
+        exclude_defaults=True, exclude={"case", "command", "fresh", "also_good", "trust"}
     )
     ends = {name: revision.commit for name, revision in revisions.items()}
     goods = tuple(ends.pop(name) for name in list(ends) if name.startswith("good"))

@@ -29,10 +29,15 @@ def search(searcher: Searcher, experiment: Experiment, question: Question) -> Se
         return searcher.search(experiment, question)
     ends = [commit for commit in (question.bad, question.good) if commit]
     versions = list(dict.fromkeys(rocm_of(experiment.repository, commit) for commit in ends))
+    if len(versions) > 1 and (
+        inside := searcher.search_inside(experiment.with_rocm(versions[0]), question)
+    ):
+        return inside.noting(f"Every commit was built with ROCm {versions[0]}.")
     fruitless: list[SearchOutcome] = []
     for version in versions:
         held = experiment.with_rocm(version)
-        if len(versions) > 1 and not _serves(searcher, held, ends[::-1]):
+        trial = replace(held, covered=question.bad)
+        if len(versions) > 1 and not _serves(searcher, trial, ends[::-1]):
             continue
         searcher.watcher.say(f"Holding ROCm {version}, so that only the source varies.")
         outcome = searcher.search(held, question)
@@ -57,7 +62,7 @@ def _serves(searcher: Searcher, held: Experiment, ends: Sequence[str]) -> bool:
     """Whether it builds both ends, and can test one that names another ROCm."""
     rocm, judge = held.toolchain.rocm, Judge(held.case.form.rules(), searcher.settings.any_failure)
     for commit in ends:
-        verdict = judge.tally(searcher.seen(held, commit, f"on ROCm {rocm}")).verdict
+        verdict = judge.tally(searcher.seen(held, commit, f"on ROCm {rocm}", exact=False)).verdict
         if verdict is Verdict.BUILD_FAILED or _may_need_its_own(held, commit, verdict):
             searcher.watcher.say(f"ROCm {rocm} cannot test {short(commit)}: {verdict}.")
             return False

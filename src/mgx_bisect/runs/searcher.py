@@ -4,10 +4,10 @@ from dataclasses import dataclass, field, replace
 from functools import partial
 
 from mgx_bisect.bisect import belief
-from mgx_bisect.bisect.answers import Conclusion, Question
+from mgx_bisect.bisect.answers import Conclusion, Found, Question
 from mgx_bisect.bisect.planner import Oracle
 from mgx_bisect.bisect.sampling import Standard, sample
-from mgx_bisect.observations import Observation, Tally, Verdict
+from mgx_bisect.observations import KERNELS, Observation, Tally, Verdict
 from mgx_bisect.result import Section, Settings
 from mgx_bisect.runs.bisection import Bisection
 from mgx_bisect.runs.experiment import Experiment
@@ -52,19 +52,41 @@ class Searcher:
         bisection = Bisection(experiment, question, self.settings, self.watcher, oracle)
         return SearchOutcome(bisection, bisection.run(), experiment)
 
-    def observe(self, experiment: Experiment, commit: str, purpose: str) -> Observation:
+    def search_inside(self, experiment: Experiment, question: Question) -> SearchOutcome | None:
+        """A search that finds its culprit without the good end, or else no more than an estimate.
+
+        What it observed is stored, so a search that follows loses nothing.
+        """
+        self.prepare(experiment)
+        bisection = Bisection(experiment, question, self.settings, self.watcher)
+        if not bisection.planner.late_good_end:
+            self.watcher.estimated(bisection.estimate(bisection.planner.step(self.settings.jobs)))
+            return None
+        found = bisection.run_inside()
+        return SearchOutcome(bisection, found, experiment) if isinstance(found, Found) else None
+
+    def observe(
+        self, experiment: Experiment, commit: str, purpose: str, exact: bool = True
+    ) -> Observation:
         context = Context(
             progress=lambda doing: self.watcher.working(commit, f"{purpose}: {doing}")
         )
         try:
-            return experiment.observe(commit, context)
+            return experiment.observe(commit, context, exact, kernels=True)
         finally:
             self.watcher.working(commit, None)
 
-    def seen(self, experiment: Experiment, commit: str, purpose: str) -> list[Observation]:
-        """What is known of a commit, which is observed if nothing is."""
+    def seen(
+        self, experiment: Experiment, commit: str, purpose: str, exact: bool = True
+    ) -> list[Observation]:
+        """What is known of a commit, which is observed if nothing is. Kernels are compiled."""
         self.prepare(experiment)
-        return experiment.exact_runs(commit) or [self.observe(experiment, commit, purpose)]
+        partial_runs = [] if exact else experiment.stored([commit])
+        return (
+            experiment.exact_runs(commit)
+            or [each for each in partial_runs if KERNELS not in each.facts.items()]
+            or [self.observe(experiment, commit, purpose, exact)]
+        )
 
     def retest(
         self, outcome: SearchOutcome, experiment: Experiment, commit: str, purpose: str

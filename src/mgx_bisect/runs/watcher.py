@@ -12,6 +12,17 @@ class Progress:
     seconds_left: float | None
 
 
+@dataclass(frozen=True)
+class Estimate:
+    """What a search has yet to take. A user's own command has no figures until it is timed."""
+
+    probes: int
+    seconds: float | None
+    provisional_seconds: float | None = None  # until an answer that is still to be confirmed
+    disk_bytes: int | None = None  # of the search's builds, from first to last
+    left_out: str = ""  # what else may have to be built
+
+
 class Watcher:
     """Ignores everything. A view overrides what it shows."""
 
@@ -23,6 +34,9 @@ class Watcher:
 
     def observed(self, observation: Observation, tally: Tally, purpose: str) -> None:
         """A run has ended, and this is now its commit's verdict."""
+
+    def estimated(self, estimate: Estimate) -> None:
+        """Before the first build, and after each step."""
 
     def narrowed(self, progress: Progress) -> None:
         """The search has taken a step."""

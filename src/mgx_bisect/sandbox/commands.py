@@ -4,7 +4,7 @@ import math
 import threading
 import time
 from collections.abc import Callable, Mapping, Sequence
-from dataclasses import dataclass, field
+from dataclasses import dataclass, field, replace
 from pathlib import Path
 from typing import Protocol
 
@@ -21,6 +21,7 @@ class Context:
     progress: Callable[[str], None] = lambda _: None
     sharers: int = 1  # how many probes share this machine's cores and memory
     may_build: bool = True  # False makes a missing image an error, rather than minutes of work
+    background: bool = False  # whether the work may use only cores that would be idle
 
 
 @dataclass(frozen=True)
@@ -35,6 +36,7 @@ class Command:
     inherit: bool = False  # on the host, start from the user's whole environment
     keep: Sequence[str] = ()  # patterns whose matches survive when the output is cut
     view: View | None = None
+    background: bool = False  # at the lowest priority
 
 
 @dataclass(frozen=True)
@@ -117,7 +119,7 @@ def run(
 
     if context.cancel.is_set():
         raise CancelledError
-    process = sandbox.start(command, output)
+    process = sandbox.start(replace(command, background=context.background), output)
     began = time.monotonic()
     try:
         while (code := process.wait(0.05)) is None and time.monotonic() - began < command.timeout:

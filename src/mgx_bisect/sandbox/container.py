@@ -20,7 +20,7 @@ import docker.errors
 import requests
 from docker.types import LogConfig, Mount, Ulimit
 
-from mgx_bisect.errors import BrokenEnvironmentError, CancelledError
+from mgx_bisect.errors import BrokenEnvironmentError, CancelledError, MissingImageError
 from mgx_bisect.home import Home, lock, packaged
 from mgx_bisect.sandbox.commands import Command, Context, GpuAccess, Process, Sandbox, run
 from mgx_bisect.text import digest, plain
@@ -75,7 +75,7 @@ class Engine:
             self.api.inspect_image(name)
             return False
         if not context.may_build:
-            raise BrokenEnvironmentError(f"The image {name} is not there yet.")
+            raise MissingImageError(f"The image {name} is not there yet.")
         return True
 
     def image(self, name: str, context: Context) -> "Image":
@@ -232,6 +232,7 @@ class Image:
             init=True,  # without one, a process 1 that aborts is reported as a segfault
             log_config=LogConfig(type="none"),  # output of any size must not fill the disk
             ulimits=[Ulimit(name="core", soft=0, hard=0)],
+            cpu_shares=2 if command.background else None,  # the least that there is
             devices=list(self.devices),
             # A rootless engine has none of the host's groups to give.
             group_add=[] if self.engine.rootless else [str(group) for group in self.groups],

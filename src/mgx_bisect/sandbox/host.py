@@ -23,6 +23,8 @@ _TOOLCHAIN_VARIABLES = (
 _NETWORK = re.compile(r"(?i)(https?|no)_proxy|SSL_CERT_(FILE|DIR)")
 # A command starts only once its watchdog knows it, or a kill in between would leave it running.
 _START = 'read -r _ || exit; ulimit -c 0; exec "$@" < /dev/null'
+# Where Linux shares the cores out by session, a niceness counts only within one.
+_IN_BACKGROUND = '{ echo 19 > /proc/self/autogroup; } 2> /dev/null; exec nice -n 19 "$@"'
 
 
 class Host(Sandbox):
@@ -69,6 +71,8 @@ class _Child:
         if view := command.view:
             mounts = view.prepare(command.readable, command.writable)
             argv, cwd = [*in_namespace(view, mounts, cwd), *argv], view.tree
+        if command.background:
+            argv = ["/bin/sh", "-c", _IN_BACKGROUND, "sh", *argv]
         self._output = output
         self._watchdog = Watchdog()
         # Through a shell, a program that is missing or not executable gives the usual 127 or 126.

@@ -1,21 +1,22 @@
 """Fills in what came before a case's first sweep, and which releases have its bug."""
 
-import re
 from collections.abc import Iterator
 
+from mgx_bisect.bisect.answers import Direction
 from mgx_bisect.git import Repository
-from mgx_bisect.migraphx.releases import OLDEST_SUPPORTED, RELEASE_TAG
+from mgx_bisect.migraphx.releases import OLDEST_SUPPORTED
+from mgx_bisect.observations import Verdict
+from mgx_bisect.result import Result
 from mgx_bisect.runs.experiment import Experiment
 from mgx_bisect.runs.results import commit_details
 from mgx_bisect.sweep.questions import TransitionSearch
 from mgx_bisect.sweep.record_update import RecordUpdate
 from mgx_bisect.sweep.samples import Sample, Sampler
 from mgx_bisect.sweep.speed import SpeedComparison
-from mgx_bisect.sweep.transitions import change_of, stretch_start
+from mgx_bisect.sweep.transitions import Transition, change_of, origin_of, stretch_start
 from mgx_bisect.sweep_records import CaseRecord
-from mgx_bisect.sweep_status import Change, Head, Outcome, Release, timestamp
+from mgx_bisect.sweep_status import Change, ChangeKind, Head, Outcome, Release, timestamp
 
-_ANY_RELEASE = re.compile(r".*\d.*")
 INSTANT = 0.001  # seconds between two heads whose times would be equal
 
 
@@ -23,19 +24,6 @@ def head_at(repository: Repository, commit: str, time: float | None = None) -> H
     info = commit_details(repository, [commit])[commit]
     time = timestamp(info.date) if time is None else time
     return Head(commit=commit, time=time, date=info.date, subject=info.subject, url=info.url)
-
-
-def find_releases(repository: Repository) -> list[Release]:
-    """ROCm's tags or, where there are none, every tag with a number in it. The oldest first."""
-    refs = repository.refs()
-    tags = {r.removeprefix("refs/tags/"): c for r, c in refs.items() if r.startswith("refs/tags/")}
-    pattern = RELEASE_TAG if any(map(RELEASE_TAG.fullmatch, tags)) else _ANY_RELEASE
-    tags = {tag: commit for tag, commit in tags.items() if pattern.fullmatch(tag)}
-    commits = repository.commits(set(tags.values()))
-    found = [
-        Release(tag=tag, commit=c, date=commits[c].date) for tag, c in tags.items() if c in commits
-    ]
-    return sorted(found, key=lambda release: (timestamp(release.date), release.tag))
 
 
 def releases_since(
@@ -74,6 +62,56 @@ def _has_the_bug(sampler: Sampler, record: CaseRecord, sample: Sample) -> bool:
         return True
     last = sampler.read(record.failed_at)
     return not last.failures or sampler.alike(last, sample)
+
+
+def breaks_found_by_run(experiment: Experiment, record: CaseRecord) -> list[Result]:
+    """For a case that has failed since its first sweep, the runs that blame an earlier commit."""
+    failing = record.outcome in (Outcome.FAILING, Outcome.FLAKY)
+    if not failing or len(record.marks) != 1 or record.origin.run or record.speed:
+        return []
+    results, holds = experiment.store.results_of(record.case), experiment.repository.holds
+
+    def passed_since(found: Result) -> bool:
+        """A bug that was fixed is not today's, even if it reads the same."""
+        probes = (p for each in results if _tested(each) == _tested(found) for p in each.probes)
+        passes = {probe.commit for probe in probes if probe.verdict is Verdict.GOOD}
+        return any(
+            holds(each, str(found.culprit)) and holds(record.oldest, each) for each in passes
+        )
+
+    return [
+        each
+        for each in results
+        if each.culprit and each.direction is Direction.BREAK
+        if holds(record.oldest, each.culprit) and not passed_since(each)
+    ]
+
+
+def _tested(result: Result) -> tuple[object, ...]:
+    return result.target, result.environment.get("architecture"), result.settings.patch
+
+
+def with_culprit_of(
+    result: Result, of_run: Sampler, sampler: Sampler, record: CaseRecord
+) -> CaseRecord | None:
+    """None unless the store shows that today's failure began at that culprit. Nothing is run."""
+    before, at = (of_run.known(str(commit)) for commit in (result.parent, result.culprit))
+    now = sampler.known(record.failed_at) if record.failed_at else None
+    if not (before and at and now and now.failures and before.outcome is Outcome.PASSING):
+        return None
+    if not any(map(sampler.failure(now).matches, at.failures)):
+        return None
+    broke, filled = Transition(ChangeKind.BROKE, at, result=result), record.model_copy(deep=True)
+    began = _head_time(sampler.experiment, record, at.commit, record.marks[0].time)
+    passed = _head_time(sampler.experiment, record, before.commit, began)
+    filled.marks = [
+        stretch_start(passed, Outcome.PASSING, None),
+        stretch_start(began, record.outcome, broke),
+    ]
+    filled.oldest, filled.origin = before.commit, origin_of(broke)
+    if filled.last_tested:
+        filled.last_tested.origin = filled.origin
+    return filled
 
 
 def fill_in(

@@ -3,10 +3,12 @@
 from collections.abc import Callable, Iterator, Sequence
 from dataclasses import dataclass, field, replace
 
+from mgx_bisect.errors import BrokenEnvironmentError
 from mgx_bisect.migraphx.revisions import Resolver
-from mgx_bisect.result import Settings
+from mgx_bisect.result import Result, Settings
 from mgx_bisect.runs.experiment import Experiment
 from mgx_bisect.runs.watcher import Watcher
+from mgx_bisect.sandbox.commands import Context
 from mgx_bisect.sweep import backfill
 from mgx_bisect.sweep.lab import BuildSearches
 from mgx_bisect.sweep.questions import TransitionSearch
@@ -14,7 +16,7 @@ from mgx_bisect.sweep.record_update import RecordUpdate
 from mgx_bisect.sweep.samples import Sampler, StaleError
 from mgx_bisect.sweep.transitions import change_of
 from mgx_bisect.sweep_records import CaseRecord
-from mgx_bisect.sweep_status import Change, Head, Release
+from mgx_bisect.sweep_status import Change, ChangeKind, Head, Release
 from mgx_bisect.text import digest
 
 _ONLY_HINTS = {"bad", "note", "suspects", "watch"}
@@ -31,6 +33,7 @@ class CaseSweep:
     sweep: int
     channels: Sequence[str]
     build_searches: BuildSearches = field(default_factory=dict)
+    follows_up: bool = False  # whether a new regression is to be explained or reduced
 
     @property
     def _conditions(self) -> str:
@@ -49,10 +52,43 @@ class CaseSweep:
             if done.transitions:
                 done.record.news_of = self.sweep
             changes = [change_of(transition, done.record) for transition in done.transitions]
+            done.record.to_follow_up += [
+                run
+                for each in changes
+                if self.follows_up and each.regression and each.kind is not ChangeKind.UNBUILDABLE
+                if each.culprit and (run := each.cases[0].run)
+            ]
             self.save(done.record, changes, self.channels)
 
         if not self.up_to_date:
             self._searching(step, may_search)
+
+    def follow_up(self, steps: Callable[[Result], Result]) -> None:
+        store = self.experiment.store
+        for run in self.record.to_follow_up:
+            result = steps(store.result(run))
+            needed = result.hunks.needed if result.hunks else []
+            places = [f"{each.path}:{each.line}" if each.line else each.path for each in needed]
+            store.add_findings(run, places, result.reduced.case if result.reduced else None)
+            self.save(self.record.model_copy(update={"to_follow_up": self.record.to_follow_up[1:]}))
+
+    def take_culprit_from_run(self) -> None:
+        for result in backfill.breaks_found_by_run(self.experiment, self.record):
+            sampler = self._sampler(self.experiment)
+            for of_run in map(sampler.of, self._experiments_of(result)):
+                if record := backfill.with_culprit_of(result, of_run, sampler, self.record):
+                    return self.save(record)
+
+    def _experiments_of(self, result: Result) -> list[Experiment]:
+        """Where a run's observations may be. Older commits need not have had the head's ROCm."""
+        if not (self.own_rocm and (rocm := result.environment.get("rocm"))):
+            return [self.experiment]
+        held = self.experiment.with_rocm(rocm)
+        try:
+            held.lab.identity(held.toolchain, Context(may_build=False))
+        except BrokenEnvironmentError:  # its image is gone, and is not built again for this
+            return []
+        return [held, self.experiment.with_own_rocms()]
 
     def fill_in(self, since: str) -> None:
         self._searching(lambda search: self.save(*backfill.fill_in(search, self.record, since)))

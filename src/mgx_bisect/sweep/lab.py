@@ -21,8 +21,8 @@ FAILED_BUILDS_TO_BELIEVE = 2
 BuildSearches = dict[tuple[BuildSpec, str | None], Result]  # by the new end and the old one
 
 
-class OutOfTimeError(Exception):
-    """The budget is spent."""
+class OutOfTimeError(BaseException):
+    """The budget is spent. Like an interrupt, it is no failure of the step that it ends."""
 
 
 class Budget:

@@ -53,7 +53,7 @@ def message(change: Change) -> str:
             f"{change.culprit} by {commit.author}",
             commit.pull_request_url or commit.url or "",
         ]
-    lines += [change.cases[0].reason, change.evidence]
+    lines += [change.cases[0].reason, *change.findings, change.evidence]
     return "\n".join(filter(None, lines))[:_LONGEST_MESSAGE]
 
 

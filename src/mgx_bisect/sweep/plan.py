@@ -11,6 +11,7 @@ from mgx_bisect.git import Repository
 from mgx_bisect.home import Home
 from mgx_bisect.migraphx.revisions import Resolver
 from mgx_bisect.result import Settings
+from mgx_bisect.store import Store
 from mgx_bisect.sweep.settings import SweepSettings
 from mgx_bisect.toolchains.toolchain import Target
 
@@ -19,7 +20,8 @@ def case_folders(settings: SweepSettings, home: Home) -> dict[str, Path]:
     """By name. No case is read yet, so that one that is malformed does not stop the rest."""
     stored = library.stored(home)
     if not settings.cases:
-        return stored
+        repeats = Store(home).reduced_by_sweeps()  # each shows the bug of another case
+        return {name: folder for name, folder in stored.items() if name not in repeats}
     folders: dict[str, Path] = {}
     for given in settings.cases:
         for name, folder in _folders(given, stored).items():

@@ -6,6 +6,7 @@ from typing import Any
 
 from mgx_bisect.bisect.answers import Direction, Question, Status
 from mgx_bisect.bisect.planner import Oracle
+from mgx_bisect.bisect.sampling import FAILURES_TO_LEARN
 from mgx_bisect.migraphx.releases import OLDEST_SUPPORTED
 from mgx_bisect.observations import Verdict
 from mgx_bisect.reports import wording
@@ -20,7 +21,7 @@ from mgx_bisect.sweep.samples import Sample, Sampler, failures_beyond_doubt
 from mgx_bisect.sweep.transitions import Transition, kind_of
 from mgx_bisect.sweep_records import LastTested
 from mgx_bisect.sweep_status import ChangeKind, Outcome
-from mgx_bisect.text import short
+from mgx_bisect.text import count, short
 
 # Past this many changes of failure between two heads, the failure's text is likely just noise.
 _MOST_FAILURES_TOLD_APART = 3
@@ -62,28 +63,38 @@ class TransitionSearch:
         the failure are thus told apart just as if a sweep had come between them.
         """
         transitions: list[Transition] = []
-        while True:
+        while new.outcome.testable and not self.sampler.alike(old, new):
             transition = self.outcome(old, new, lump=len(transitions) >= _MOST_FAILURES_TOLD_APART)
             transitions.insert(0, transition)
             if not (transition.before and self.descends(transition.before, old.commit)):
-                return transitions
+                break
             new = self.sampler.read(transition.before)
-            if self.sampler.alike(old, new) or not new.outcome.testable:
-                return transitions
+        return transitions
 
     def outcome(
         self, old: Sample | None, new: Sample, *, lump: bool = False, floor: str | None = None
     ) -> Transition:
         """The change that began what `new` does. With no `old`, `new` must be failing."""
+        bad = new if new.failures or not old else old
+        if len(bad.failures) < FAILURES_TO_LEARN:
+            runs = f"{bad.tally.fails} of {count(len(bad.seen), 'run')}"
+            why = f"It failed in {runs}, which is too seldom to bisect."
+            return Transition(_kind(old, new), new, why)
+        if floor and (floor == new.commit or not self.descends(new.commit, floor)):
+            return Transition(
+                ChangeKind.FLAKY, new, "It was flaky already when it was first swept."
+            )
         self._require_search()
-        oracle = OneFailure(self.sampler.oracle, "any failure")
+        oracle, asker = OneFailure(self.sampler.oracle, "any failure"), self
         if new.failures and not (lump and old and not old.failures):
             failure = self.sampler.failure(self.sampler.surer(new))
             former = self.sampler.failure(self.sampler.surer(old)) if old and old.failures else None
             # Where the new failure is a part of the old one, it is the rest that tells them apart.
             unlike = former if former and not any(map(former.matches, new.failures)) else None
             oracle = OneFailure(self.sampler.oracle, str(failure), failure, unlike)
-        result = self.search(oracle, old, new, bool(new.failures), floor)
+            if failure.expect and failure.signature:  # whoever reopens the run must not expect that
+                asker = replace(self, settings=self.settings.changed(expect=""))
+        result = asker.search(oracle, old, new, bool(new.failures), floor)
         transition = self._transition(result, old, new, bool(new.failures))
         if transition.kind is ChangeKind.BROKE and self._passed_too(result):
             return replace(transition, kind=ChangeKind.FLAKY)

@@ -3,14 +3,13 @@
 from contextlib import suppress
 from dataclasses import dataclass, field, replace
 
-from mgx_bisect.bisect.sampling import FAILURES_TO_LEARN
 from mgx_bisect.sweep.questions import OverturnedError, TransitionSearch
 from mgx_bisect.sweep.samples import Sample, beyond_luck, streak_with
 from mgx_bisect.sweep.speed import SpeedComparison
 from mgx_bisect.sweep.transitions import Transition, kind_of, not_a_commit, origin_of, stretch_start
 from mgx_bisect.sweep_records import CaseRecord, LastTested
 from mgx_bisect.sweep_status import ChangeKind, Head, Outcome, State
-from mgx_bisect.text import count, short
+from mgx_bisect.text import short
 
 _ATTEMPTS = 3
 _NEWS = {
@@ -125,24 +124,25 @@ class RecordUpdate:
         return self._unchanged(last_tested, now)
 
     def _changes(self, last_tested: LastTested, now: Sample) -> list[Transition]:
-        sampler, was = self.search.sampler, last_tested.outcome
+        search, commit, was = self.search, last_tested.commit, last_tested.outcome
         kind = kind_of(was, now.outcome)
+        both_fail = kind is ChangeKind.FAILS_DIFFERENTLY
         if was is Outcome.PASSING and not now.failures:
             return []
-        if was is Outcome.PASSING and len(now.failures) < FAILURES_TO_LEARN:
-            return [Transition(kind, now, _too_rare(now))]
-        both_fail = kind is ChangeKind.FAILS_DIFFERENTLY
-        known = both_fail and self.search.experiment.repository.find(last_tested.commit)
-        if known and sampler.alike(sampler.read(last_tested.commit, last_tested), now):
+        known = both_fail and search.experiment.repository.find(commit)
+        if known and search.sampler.alike(search.sampler.read(commit, last_tested), now):
             return []
-        old = self._earlier(last_tested.commit, now, last_tested)
+        # The last tested commit as it does today, which may not be as it did.
+        old = self._earlier(commit, now, last_tested)
         if old and old.outcome.testable:
-            return self._between(was, old, now)
+            moved = bool(old.failures) is (was is Outcome.PASSING)
+            in_place = [self._changed_in_place(kind_of(was, old.outcome), old)] if moved else []
+            return in_place + search.outcomes(old, now)
         if both_fail:
             return []
         if now.failures and not (old or self.edited):
-            return [self.search.outcome(None, now)]
-        return [self._unknowable(kind, now, last_tested.commit)]
+            return [search.outcome(None, now)]
+        return [self._unknowable(kind, now, commit)]
 
     def _worsening(self, last_tested: LastTested, now: Sample) -> Transition:
         commit = last_tested.commit
@@ -153,27 +153,11 @@ class RecordUpdate:
             return not_a_commit(ChangeKind.BROKE, now, self.edited)
         return self.search.worsening(old, now, last_tested)
 
-    def _between(self, was: Outcome, old: Sample, now: Sample) -> list[Transition]:
-        """`old` is the last tested commit as it does today, which may not be as it did."""
-        transitions = []
-        if bool(old.failures) is (was is Outcome.PASSING):
-            transitions.append(self._changed_in_place(kind_of(was, old.outcome), old))
-        if self.search.sampler.alike(old, now):
-            return transitions
-        if 0 < len(old.failures) < FAILURES_TO_LEARN:
-            return [*transitions, Transition(ChangeKind.FIXED, now, _too_rare(old))]
-        return transitions + self.search.outcomes(old, now)
-
     def _changed_in_place(self, kind: ChangeKind, old: Sample) -> Transition:
         """A flaky case may have passed earlier heads by luck, and so have begun before them."""
         if kind is not ChangeKind.FLAKY or self.edited:
             return not_a_commit(kind, old, self.edited)
-        if len(old.failures) < FAILURES_TO_LEARN:
-            return Transition(kind, old, _too_rare(old))
-        oldest = self.record.oldest
-        if oldest == old.commit or not self.search.descends(old.commit, oldest):
-            return Transition(kind, old, "It was flaky already when it was first swept.")
-        return self.search.outcome(None, old, floor=oldest)
+        return self.search.outcome(None, old, floor=self.record.oldest)
 
     def _speed(self, now: Sample) -> None:
         record, metric = self.record, self.search.experiment.case.form.measured()
@@ -234,8 +218,3 @@ class RecordUpdate:
 
 def _equally_testable(one: Outcome, other: Outcome) -> bool:
     return one is other or (one.testable and other.testable)
-
-
-def _too_rare(sample: Sample) -> str:
-    runs = count(len(sample.seen), "run")
-    return f"It failed in {sample.tally.fails} of {runs}, which is too seldom to bisect."

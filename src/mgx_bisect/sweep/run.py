@@ -10,16 +10,19 @@ from itertools import product
 from pathlib import Path
 
 from mgx_bisect.cases import case as case_file
-from mgx_bisect.errors import BadInputError, BrokenEnvironmentError, Error
+from mgx_bisect.errors import BadInputError, BrokenEnvironmentError, Error, MissingFlagError
 from mgx_bisect.git import Repository
 from mgx_bisect.gpu.choice import GPUS, device_for
 from mgx_bisect.home import Home, try_lock
-from mgx_bisect.lab import LabFactory, LocalLab
-from mgx_bisect.migraphx.releases import rocm_of
+from mgx_bisect.lab import Lab, LabFactory, LocalLab
+from mgx_bisect.migraphx.releases import find_releases, rocm_of
 from mgx_bisect.migraphx.revisions import Resolver
 from mgx_bisect.reports.dashboard import write_dashboard
 from mgx_bisect.reports.privacy import Censor
+from mgx_bisect.result import Result, Settings
 from mgx_bisect.runs.arguments import Setup, resolve, with_default_gpu
+from mgx_bisect.runs.experiment import Experiment
+from mgx_bisect.runs.follow_up import follow_up
 from mgx_bisect.runs.searcher import Searcher
 from mgx_bisect.runs.watcher import Watcher
 from mgx_bisect.store import Store
@@ -52,7 +55,7 @@ def sweep(
         store = Store(home)
         last = store.last_sweep()
         current = Sweep(number=last.number + last.announced if last else 1, started=time.time())
-        _SweepRun(settings, store, watcher, cache(lab), current, Shared(budget)).run(folders)
+        SweepRun(settings, store, watcher, cache(lab), current, Shared(budget)).run(folders)
         current.undelivered = notify.deliver(store, settings, watcher)
         store.save_sweep(current)
         summary = _summary(store, current)
@@ -88,7 +91,7 @@ def _is_on(record: CaseRecord, gpu: str | None) -> bool:
 
 
 @dataclass
-class _SweepRun:
+class SweepRun:
     settings: SweepSettings
     store: Store
     watcher: Watcher
@@ -104,7 +107,6 @@ class _SweepRun:
             heads, resolver = self._heads(), Resolver(self.repository, refreshed=True)
             since = resolver.resolve(self.settings.since)[0] if self.settings.since else None
             case_sweeps = self._case_sweeps(folders, heads)
-            self.store.save_sweep(self.current)
             try:
                 self._sweep(case_sweeps, since)
             except OutOfTimeError:
@@ -119,13 +121,16 @@ class _SweepRun:
         try:
             yield
         except (only, OverturnedError) as error:
-            code, message = getattr(error, "exit_code", 0), Censor().text(str(error))
+            said = str(error)
+            if isinstance(error, MissingFlagError) and error.flag == "--trust":
+                said = error.problem  # a sweep has no such flag
+            code, message = getattr(error, "exit_code", 0), Censor().text(said)
             if not any(each.message.endswith(message) for each in self.current.problems):
                 text = f"{about}: {message}" if about else message
                 self.current.problems.append(Problem(message=text, exit_code=code))
             for record in case_records:
                 record.problem = message
-                self.store.save_case_record(record)
+                self._save(record)
 
     def _open(self) -> None:
         self.watcher.working("", "fetching (the first clone takes a while)")
@@ -154,15 +159,31 @@ class _SweepRun:
         # Heads are stored in the order of their times, even if the clock is set back.
         now = max([time.time(), *(head.time + backfill.INSTANT for head in swept)])
         head = backfill.head_at(self.repository, commit, now)
-        self.store.add_head(self.repository.location, branch, head)
+        self._add_head(branch, head)
         return head
+
+    def _add_head(self, branch: str, head: Head) -> None:
+        self.store.add_head(self.repository.location, branch, head)
+
+    def _save(self, record: CaseRecord) -> None:
+        self.store.save_case_record(record)
+
+    def _prepare(self, experiment: Experiment, settings: Settings) -> None:
+        Searcher(settings, self.watcher).prepare(experiment)
+
+    def _lab(self, home: Home, repository: Repository) -> Lab:
+        return SweepLab(self.lab(home, repository), self.shared)
+
+    def _follow_up(self, result: Result) -> Result:
+        steps = self.settings.model_dump(include={"explain", "reduce"})
+        return follow_up(result, self.store.home, self.watcher, self._lab, **steps)
 
     def _case_sweeps(self, folders: dict[str, Path], heads: dict[str, Head]) -> list[CaseSweep]:
         """Those that have waited longest come first, so that a short budget starves none."""
         known = [r for r in self.store.case_records() if r.repository == self.repository.location]
         for record in known:
             if not (record.retired or record.case in folders or Path(record.folder).is_dir()):
-                self.store.save_case_record(record.model_copy(update={"retired": True}))
+                self._save(record.model_copy(update={"retired": True}))
         case_sweeps: dict[str, CaseSweep] = {}
         offered = self.lab(self.store.home, self.repository).architectures
         for name, folder in folders.items():
@@ -187,12 +208,12 @@ class _SweepRun:
         self, setup: Setup, branch: str, head: Head, known: list[CaseRecord]
     ) -> CaseSweep:
         case, settings = setup.case, setup.settings
-        lab = SweepLab(self.lab(self.store.home, self.repository), self.shared)
+        lab = self._lab(self.store.home, self.repository)
         experiment = setup.experiment(self.repository, lab, self.store)
         # Both sides of a comparison get the head's ROCm, so that a new one is blamed on no commit.
         if own_rocm := experiment.own_rocms:
             experiment = experiment.with_rocm(rocm_of(self.repository, head.commit))
-        Searcher(settings, self.watcher).prepare(experiment)
+        self._prepare(experiment, settings)
         new = CaseRecord(
             repository=self.repository.location,
             branch=branch,
@@ -203,25 +224,29 @@ class _SweepRun:
         )
         record = next((each for each in known if each.key == new.key), new)
         record = record.model_copy(update={"problem": "", "retired": False, "folder": new.folder})
-        self.store.save_case_record(record)
+        self._save(record)
         number, channels = self.current.number, list(notify.channels(self.settings))
-        searches = self.shared.build_searches
+        shared = self.shared.build_searches, self.settings.explain or self.settings.reduce
         return CaseSweep(
-            record, head, experiment, own_rocm, settings, self.watcher, number, channels, searches
+            record, head, experiment, own_rocm, settings, self.watcher, number, channels, *shared
         )
 
     def _sweep(self, case_sweeps: list[CaseSweep], since: str | None) -> None:
-        """The most urgent first: every head, then the searches, then the past."""
-        releases = backfill.find_releases(self.repository)
+        """The most urgent first: every head, the searches, what follows from them, and the past."""
+        self.store.save_sweep(self.current)
+        releases = find_releases(self.repository)
         self.store.save_releases(self.repository.location, releases)
         for may_search, each in product((False, True), case_sweeps):
             if not each.record.problem:
                 with self._noting(each.record.label, [each.record]), suppress(PostponedError):
                     each.update(may_search)
         usable = [each for each in case_sweeps if not each.record.problem]
-        if since:
-            for each in usable:
-                with self._noting(each.record.label):
+        for each in (each for each in usable if each.follows_up):
+            each.follow_up(self._follow_up)
+        for each in usable:
+            with self._noting(each.record.label):
+                each.take_culprit_from_run()
+                if since:
                     each.fill_in(since)
         if self.settings.releases:
             if not (wanted := backfill.releases_since(self.repository, releases, since)):

@@ -1,6 +1,7 @@
 """What a case does at one commit, on a full build, run as often as it takes to say."""
 
 from collections.abc import Iterable, Sequence
+from copy import copy
 from dataclasses import dataclass, replace
 from functools import partial
 
@@ -75,6 +76,12 @@ class Sampler:
         self._watcher = watcher
         self._passed = passed
 
+    def of(self, experiment: Experiment) -> "Sampler":
+        """One that judges another experiment's runs as this one would."""
+        other = copy(self)
+        other.experiment = experiment
+        return other
+
     def compare_with(self, commits: Iterable[str]) -> None:
         """For a case that needs a good revision's output, take that of the first commit to run."""
         if isinstance(self.oracle, CheckJudge) and self.oracle.needs_good:
@@ -98,6 +105,10 @@ class Sampler:
         found = self._sample(commit, seen)
         assert found
         return found
+
+    def known(self, commit: str) -> Sample | None:
+        """From what is stored alone."""
+        return self._sample(commit, self.runs(commit))
 
     def runs(self, commit: str, after: int = 0) -> list[Observation]:
         return [each for each in self.experiment.exact_runs(commit) if each.id > after]

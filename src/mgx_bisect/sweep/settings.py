@@ -27,7 +27,7 @@ _UNITS = {"d": 86400, "h": 3600, "m": 60, "s": 1}
 _SPAN = r"(\d+(?:\.\d+)?) *(d(?:ays?)?|h(?:(?:ou)?rs?)?|m(?:in(?:ute)?s?)?|s(?:ec(?:ond)?s?)?) *"
 
 
-def _seconds(span: object) -> float:
+def seconds_in(span: object) -> float:
     text = str(span).strip().lower()
     if not re.fullmatch(f"(?:{_SPAN})+", text):
         raise ValueError(f"'{span}' is not a length of time with its unit, such as 6h or 1h30m")
@@ -72,7 +72,9 @@ class SweepSettings(BaseModel):
     full_build: bool = False
     since: Annotated[_Name | None, BeforeValidator(_as_text)] = None
     releases: bool = False
-    budget: Annotated[float, BeforeValidator(_seconds), Field(gt=0)] | None = None
+    explain: bool = False
+    reduce: bool = False
+    budget: Annotated[float, BeforeValidator(seconds_in), Field(gt=0)] | None = None
     jobs: int = Field(default=1, ge=1, le=64)
     scheduler: _Name | None = None
     webhook: Annotated[SecretStr, AfterValidator(_check_url)] | None = None

@@ -51,3 +51,8 @@ def _nearest(name: str) -> str | None:
         if name.lower() in f"{arch} {gpu.product}".lower():
             return arch
     return next((arch for arch in ARCHITECTURES if arch[:-1] == name[:-1]), None)
+
+
+def closest(arch: str) -> str | None:
+    """The virtual GPU of this architecture, or else one of its family."""
+    return arch if arch in ARCHITECTURES else _nearest(arch)

@@ -2,6 +2,8 @@
 # Runs one compiler command. If it fails, tries again in ways that let an old commit compile with a
 # newer compiler and standard library. A file that compiles as it is gets no help.
 here=${0%/*}
+case $1 in ccache) compiler=$2 ;; *) compiler=$1 && set -- $CCACHE_PREFIX "$@" ;; esac
+[ -z "$MGX_NO_RETRY" ] || exec "$@"
 log=$(mktemp) || exec "$@"
 trap 'rm -f "$log"' EXIT
 
@@ -21,7 +23,6 @@ finish() {
 emptied=
 attempt "$@"
 # Standard headers include fewer of each other with each release, and warnings turn into errors.
-case $1 in ccache) compiler=$2 ;; *) compiler=$1 ;; esac
 case $("$compiler" --version) in *clang*) lenient=-Wno-everything ;; *) lenient=-fpermissive ;; esac
 set -- "$@" -include "$here/standard_headers.hpp" $lenient
 [ -z "$MGX_EMPTY_HEADERS" ] || set -- "$@" -idirafter "$MGX_EMPTY_HEADERS"

@@ -1,6 +1,5 @@
-"""Makes and caches builds of MIGraphX: the whole of some targets, or a slice for one program."""
+"""Makes and caches builds of MIGraphX: the whole of some targets, or a slice for one case."""
 
-import re
 from collections.abc import Collection, Iterator
 from contextlib import ExitStack, contextmanager, nullcontext
 from dataclasses import dataclass, field
@@ -11,22 +10,26 @@ from typing import Any
 from mgx_bisect.builders.build import Build, BuildError, BuildSpec, Install
 from mgx_bisect.builders.build_cache import BuildCache, CachedBuild, any_folder
 from mgx_bisect.builders.builder import OnDevice, ProbeSpec, machine
-from mgx_bisect.builders.profile import Profile, profile_key
+from mgx_bisect.builders.profile import Profile, profile_key, slice_key
 from mgx_bisect.builders.steps import Steps
 from mgx_bisect.git import Checkout, Repository
 from mgx_bisect.home import Home
-from mgx_bisect.migraphx.build import gpu_target, light
+from mgx_bisect.migraphx.build import coverage, gpu_target, hooks, light, slice_hints
+from mgx_bisect.migraphx.build.binaries import PROGRAM
 from mgx_bisect.migraphx.build.cmake import Project, cmake_options
 from mgx_bisect.migraphx.build.dependencies import Dependencies
 from mgx_bisect.migraphx.build.pins import read_pins
 from mgx_bisect.migraphx.build.program import compiled
 from mgx_bisect.migraphx.build.recipe import MigraphxRecipe
-from mgx_bisect.migraphx.build.slices import NoSliceError, Slicer
-from mgx_bisect.migraphx.replay import MISSING_OPERATOR, replay
+from mgx_bisect.migraphx.build.slices import ABSENT, NoSliceError, Slicer
+from mgx_bisect.migraphx.build.symbols import is_function, qualified_name
+from mgx_bisect.migraphx.replay import replay
 from mgx_bisect.observations import Observation
 from mgx_bisect.sandbox.commands import Context, Sandbox
 from mgx_bisect.text import digest
 from mgx_bisect.toolchains.toolchain import Target
+
+_MOST_WASTED_SECONDS = 300
 
 
 def open_build(entry: CachedBuild) -> Build:
@@ -73,41 +76,58 @@ class MigraphxBuilder:
     def observe(self, probe: ProbeSpec, on_device: OnDevice, context: Context) -> Observation:
         if probe.rebuild:
             self.failed.clear()
-        program = probe.sliced_program
-        if program and not (probe.exact or probe.build or BuildCache(self.home).find(self.key)):
+        shorter = probe.sliceable and not (probe.exact or probe.build)
+        if shorter and (probe.coverage or not BuildCache(self.home).find(self.key)):
             try:
-                return self._on_slice(probe, program, on_device, context)
+                return self._on_slice(probe, on_device, context)
             except NoSliceError as error:
-                context.progress(f"building the whole library, since {error}")
+                context.progress(f"making a full build, since {error}")
+        if probe.coverage:
+            raise BuildError("No slice serves this case, so no lines are recorded.", exact=False)
         with nullcontext(probe.build) if probe.build else self.whole(context) as build:
             return self._replay(probe, build, on_device, context)
 
-    def _on_slice(
-        self, probe: ProbeSpec, program: Path, on_device: OnDevice, context: Context
-    ) -> Observation:
-        operators: set[str] = set()
+    def _on_slice(self, probe: ProbeSpec, on_device: OnDevice, context: Context) -> Observation:
+        """Only a replay that misses nothing counts."""
+        if probe.coverage:
+            on_device = coverage.recording(on_device, self.home, self.sandbox, context)
+        needs, wasted = set[str](), 0.0
         while True:
-            with self.slice(program, operators, context) as build:
-                observation = self._replay(probe, build, on_device, context)
-            if not (missing := set(re.findall(MISSING_OPERATOR, observation.output))):
+            sliced = self.slice(probe.sliced_program, needs, context, probe)
+            with sliced as build, self.home.scratch() as scratch:
+                (log := scratch / "log").touch()
+                observation = self._replay(probe, build, on_device, context, log)
+                absent = (build.folder / ABSENT).read_text().split()
+                missed = hooks.lacked(log.read_text(errors="replace"), absent)
+            if not missed:
                 return observation
-            if missing <= operators:
-                raise NoSliceError(f"the operator {min(missing)} stays missing")
-            operators |= missing
+            if missed <= needs:
+                raise NoSliceError(f"{min(missed)} stays missing")
+            first = min(missed - needs)
+            name = "::".join(qualified_name(first)) if is_function(first) else first
+            context.progress(f"adding {name} to the slice")
+            # Each round runs the case again, which may take longer than to compile all the rest.
+            wasted += observation.run_seconds
+            needs |= missed.union(absent if wasted > _MOST_WASTED_SECONDS else ())
 
     def _replay(
-        self, probe: ProbeSpec, build: Build, on_device: OnDevice, context: Context
+        self,
+        probe: ProbeSpec,
+        build: Build,
+        on_device: OnDevice,
+        context: Context,
+        slice_log: Path | None = None,
     ) -> Observation:
         assert build.install
         case, install, recipe = probe.case, build.install, self.recipe
         with ExitStack() as held:
-            program = None if build.exact else build.folder / "program"
+            program = next(build.folder.glob(PROGRAM), None)
             if build.exact and (source := case.form.source(case.base)):
                 what = (install, build.folder.name, source, recipe.targets)
                 compiling = compiled(self.home, self.sandbox, *what, context, recipe.assertions)
                 with machine(self.home, context):
                     program = held.enter_context(compiling)
-            rest = (case, install, program, self.spec.commit, context)
+            rest = (case, install, program, self.spec.commit, context, slice_log)
             return on_device(build, lambda sandbox: replay(self.home, sandbox, *rest))
 
     @contextmanager
@@ -131,34 +151,49 @@ class MigraphxBuilder:
             yield open_build(entry)
 
     @contextmanager
-    def slice(self, program: Path, operators: Collection[str], context: Context) -> Iterator[Build]:
-        """The program, linked with what it reaches and with the operators that it was seen to miss.
+    def slice(
+        self,
+        program: Path | None,
+        operators: Collection[str],
+        context: Context,
+        probe: ProbeSpec | None = None,
+    ) -> Iterator[Build]:
+        """What the case is known to need, and the names and functions that a replay just missed.
 
         Raises `NoSliceError` if only the whole library will do.
         """
-        key = profile_key(self.repository, self.spec, program)
-        profile = Profile.load(self.home, key)
+        known = slice_key(self.repository, self.spec, program, probe.case.name if probe else "")
+        hints = slice_hints.of_case(probe.case, self.home) if probe else set()
+        changing = probe.changing if probe else ()
+        lines = bool(probe and (probe.coverage or probe.line_tables))
+        # Every case for the GPU names the reference target, which is slow to compile. Few load it.
+        hints |= set(self._targets) - ({"migraphx_ref"} if self._on_gpu else set())
 
         def make(into: Path) -> dict[str, Any]:
-            with self._configured(context, program.parent) as (project, manifest, _):
-                slicer = Slicer(project)
-                # An operator that was needed at another commit may not exist at this one.
-                wanted = {*operators, *filter(slicer.knows, profile.operators)}
-                profile.slice = slicer.build(program, wanted, profile.slice, into)
-                profile.operators = sorted({*operators, *profile.operators})
-                profile.learn(project, profile.slice)
-                profile.save(self.home, key)
+            readable = [program.parent] if program else []
+            with self._configured(context, *readable, sliced=True) as (project, manifest, pinned):
+                profile = Profile.load(self.home, known)
+                slicer = Slicer(project, self._targets, profile, changing, lines)
+                profile.slice = slicer.build(program, operators, profile.slice, into, hints)
+                if self._on_gpu:
+                    gpu_target.add_runtime(manifest, project, into)
+                    gpu_target.learn(profile, project, pinned)
+                profile.save(self.home, known)
             return manifest | {"what": f"slice of {len(profile.slice)} objects"}
 
-        known = sorted({*operators, *profile.operators})
-        with BuildCache(self.home).use(digest(self.key, key, known), make, context) as entry:
+        cache, key = BuildCache(self.home), digest(self.key, known, sorted(hints), lines)
+        # A slice that grows takes the place of the one that it outgrew.
+        if operators and not cache.discard(key):
+            key = digest(key, sorted(operators))
+        with cache.use(key, make, context) as entry:
             yield open_build(entry)
 
     @contextmanager
     def _configured(
-        self, context: Context, *readable: Path
+        self, context: Context, *readable: Path, sliced: bool = False
     ) -> Iterator[tuple[Project, dict[str, Any], list[CachedBuild]]]:
         family = digest(self.repository.git_dir, self._options, self.sandbox.identity)[:12]
+        family += "-slices" * sliced
         with machine(self.home, context), any_folder(self.home, self.sandbox, family) as folder:
             context.progress("checking out")
             checkout = Checkout(self.repository, folder)
@@ -177,7 +212,7 @@ class MigraphxBuilder:
             if toolchain.light:
                 options |= light.prepare(steps)
             project = Project(steps, options, toolchain.has_pins)
-            project.configure()
+            (project.configure_if_changed if sliced else project.configure)()
             facts = {"patches": ", ".join(applied)} if applied else {}
             yield project, {"commit": self.spec.commit, "facts": facts}, dependencies
 

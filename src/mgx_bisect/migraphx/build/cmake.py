@@ -5,18 +5,24 @@ import os
 import re
 import shlex
 import shutil
-from dataclasses import dataclass
-from functools import cached_property
+from dataclasses import dataclass, replace
+from functools import cached_property, lru_cache
 from pathlib import Path
 from typing import Any
 
+from mgx_bisect.builders import launcher, speedups
 from mgx_bisect.builders.build import BuildError, BuildSpec
 from mgx_bisect.builders.steps import Steps, compile_jobs
 from mgx_bisect.errors import BrokenEnvironmentError
+from mgx_bisect.forms.files import sha256
 from mgx_bisect.home import remove_tree, write_atomically
 from mgx_bisect.migraphx.build.recipe import CORE, MigraphxRecipe
+from mgx_bisect.text import digest
 from mgx_bisect.toolchains.toolchain import Target
 
+# In a project with fewer sources, a precompiled header and bundles cost more than they save.
+MANY_SOURCES = 60
+FAST_LINKER = "-fuse-ld=lld"
 _GENERATED = {".h", ".hpp", ".c", ".cc", ".cpp", ".hip", ".inc"}
 # What a target must leave behind. CMake can succeed without: it skips a Python that it cannot find.
 _PRODUCTS = {
@@ -35,9 +41,15 @@ def is_on(value: str) -> bool:
     return value.lower() not in ("", "0", "off", "no", "false")
 
 
+@lru_cache(64)
+def _split(flags: str) -> tuple[str, ...]:
+    """Hundreds of sources have the same flags, and shlex is slow."""
+    return tuple(shlex.split(flags))
+
+
 @dataclass(frozen=True)
 class Object:
-    """One translation unit of the core library."""
+    """One translation unit."""
 
     name: str  # Ninja's name for the object file
     source: Path
@@ -84,6 +96,34 @@ class Project:
         self._options = options
         self._pinned = pinned  # whether it has the dependencies that it asks for
         self._stamp = self.build / "configured.json"
+        fast = speedups.enabled("fast-linker") and steps.sandbox.has("ld.lld")
+        self.linker_flags = [FAST_LINKER] * fast
+
+    def configure_if_changed(self) -> None:
+        """Configure, unless what CMake goes by is the same as last time."""
+        record = self.build / "configured-from"
+        known = self._stamp.exists() and record.exists() and speedups.enabled("kept-configuration")
+        if not (known and record.read_text() == self._cmake_inputs()):
+            record.unlink(missing_ok=True)
+            self.configure()
+            write_atomically(record, self._cmake_inputs())
+
+    def _cmake_inputs(self) -> str:
+        """CMake lists the files that it includes, but not those that it globs or embeds."""
+        manifest = (self.build / "build.ninja").read_text(errors="replace")
+        listed = "".join(re.findall(r"(?m)^build .*: RERUN_CMAKE (.*)", manifest))
+        paths = (Path(re.sub(r"\$(.)", r"\1", w)) for w in re.findall(r"(?:\$.|\S)+", listed))
+        read = {path for path in paths if path.is_relative_to(self.source)}
+        names = []
+        for folder in ("cmake", "src", *["test"] * is_on(self._options["BUILD_TESTING"])):
+            for path in filter(Path.is_file, sorted((self.source / folder).rglob("*"))):
+                if path.suffix not in _GENERATED or "kernels" in path.parent.parts:
+                    read.add(path)
+                elif path.suffix != ".hpp":
+                    names.append(str(path))
+        read.add(self.source / "requirements.txt")
+        contents = [(str(path), sha256(path)) for path in sorted(read) if path.is_file()]
+        return digest(self._options, launcher.version(), self.steps.launcher, names, contents)
 
     def configure(self) -> None:
         for tool in ("cmake", "ninja", self.steps.sandbox.env.get("CXX", "c++").split()[0]):
@@ -121,6 +161,8 @@ class Project:
 
     def _run_cmake(self, *arguments: str) -> None:
         options = self._python_options() | self._options
+        for name in ("CMAKE_SHARED_LINKER_FLAGS_RELEASE", "CMAKE_EXE_LINKER_FLAGS_RELEASE"):
+            options[name] = " ".join([options.get(name, ""), *self.linker_flags]).strip()
         # Without hipRTC, MIGraphX starts its launcher at run time too, where the script is not.
         retrying = self.steps.retrying if is_on(options.get("MIGRAPHX_USE_HIPRTC", "On")) else []
         options["CMAKE_C_COMPILER_LAUNCHER"] = ";".join(self.steps.launcher)
@@ -160,29 +202,60 @@ class Project:
     def _products(self) -> list[Path]:
         return [*self.build.glob("lib/*.so*"), *self.build.glob("bin/*")]
 
+    @property
+    def is_large(self) -> bool:
+        return len(self._entries) >= MANY_SOURCES
+
+    @property
+    def compiling(self) -> Steps:
+        """For commands that compile in the build folder."""
+        if not (self.is_large and speedups.enabled("precompiled-headers")):
+            return self.steps
+        return replace(self.steps, env=self.steps.env | launcher.precompiling(self.build))
+
     def make(self, *targets: str) -> None:
         jobs = str(compile_jobs(self.steps.context.sharers))
-        self.steps.run("ninja", "-j", jobs, *targets, cwd=self.build)
+        try:
+            self.compiling.run("ninja", "-j", jobs, *targets, cwd=self.build)
+        except BuildError as error:
+            if not (self.linker_flags and re.search(r"lld: |error: .*lld\b", error.log)):
+                raise
+            self.linker_flags = []
+            self.configure()
+            self.make(*targets)
 
     def ask_ninja(self, *arguments: str) -> str:
         return self.steps.read("ninja", "-t", *arguments, cwd=self.build)
 
-    def _commands(self, target: str) -> dict[Object, list[str]]:
+    def all_commands(self, targets: tuple[str, ...]) -> list[str]:
+        """Every command that makes these targets, each after those that it needs."""
+        kept = self.build / f"commands-{digest(targets)}"
+        made = (self.build / "build.ninja").stat().st_mtime_ns
+        if not kept.exists() or kept.stat().st_mtime_ns <= made:
+            write_atomically(kept, self.ask_ninja("commands", *targets))
+        return kept.read_text().splitlines()
+
+    @cached_property
+    def _entries(self) -> list[dict[str, str]]:
+        return list(json.loads((self.build / "compile_commands.json").read_text()))
+
+    def compile_commands(self, target: str) -> dict[Object, list[str]]:
         commands = {}
-        for entry in json.loads((self.build / "compile_commands.json").read_text()):
+        for entry in self._entries:
             if f"CMakeFiles/{target}.dir/" in entry["command"]:
-                words = shlex.split(entry["command"])
+                flags, option, files = entry["command"].partition(" -o ")
+                words = [*_split(flags), *shlex.split(option + files)]
                 commands[Object(words[words.index("-o") + 1], Path(entry["file"]))] = words
         return commands
 
     def definitions(self, target: str) -> list[str]:
         """The macros that a target is compiled with, on which its headers may depend."""
-        words = next(iter(self._commands(target).values()), [])
+        words = next(iter(self.compile_commands(target).values()), [])
         return [word for word in words if word.startswith("-D") and not word.endswith("_EXPORTS")]
 
     @cached_property
     def _core(self) -> dict[Object, list[str]]:
-        if not (core := self._commands(CORE)):
+        if not (core := self.compile_commands(CORE)):
             raise BuildError(f"$ cmake\nFirst error: this commit defines no library named {CORE}")
         return core
 

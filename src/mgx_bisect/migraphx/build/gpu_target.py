@@ -43,9 +43,14 @@ def require_mlir(project: Project, options: Mapping[str, str]) -> None:
 def complete(manifest: dict[str, Any], project: Project, into: Path) -> None:
     """Make a packaged build need nothing but ROCm, and let programs include its GPU headers."""
     rocm = root_in(project.steps.sandbox.env)
+    manifest["compiler"] += [*project.definitions("migraphx_gpu"), *compile_flags(rocm)]
+    add_runtime(manifest, project, into)
+
+
+def add_runtime(manifest: dict[str, Any], project: Project, into: Path) -> None:
+    rocm = root_in(project.steps.sandbox.env)
     for library in project.steps.folder.glob(f"{PREFIX}/lib*/*.so*"):
         shutil.copy(library, into / "lib")
-    manifest["compiler"] += [*project.definitions("migraphx_gpu"), *compile_flags(rocm)]
     manifest["runtime"] = [] if rocm == DEBIAN_ROOT else [f"{rocm}/lib"]
 
 

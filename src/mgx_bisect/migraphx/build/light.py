@@ -11,10 +11,11 @@ from pathlib import Path
 from mgx_bisect.builders.build import BuildError
 from mgx_bisect.builders.steps import Steps
 from mgx_bisect.gpu import traps
+from mgx_bisect.migraphx.build.symbols import is_function
 from mgx_bisect.toolchains.rocm import DEBIAN, root_in
 from mgx_bisect.toolchains.toolchain import Toolchain
 
-_LIBRARY = "libmigraphx_undefined.so"
+LIBRARY = "libmigraphx_undefined.so"
 _UNDEFINED = r"""
 export LD_LIBRARY_PATH="$1/lib:$2${LD_LIBRARY_PATH:+:$LD_LIBRARY_PATH}"
 for library in "$1"/lib/lib*.so; do ldd -r "$library" 2>&1 || exit; done
@@ -39,7 +40,7 @@ def variables(build_folder: Path) -> dict[str, str]:
 
 def prepare(steps: Steps) -> dict[str, str]:
     """The CMake options that link every library with the one for traps, which is empty for now."""
-    if not (placeholder := steps.folder / _LIBRARY).exists():
+    if not (placeholder := steps.folder / LIBRARY).exists():
         _make_library(steps, {}, placeholder)
     linked = f'-Wl,--push-state,--no-as-needed "{placeholder}" -Wl,--pop-state'
     # Flags for one configuration do not reach CMake's checks of what a library defines.
@@ -51,7 +52,7 @@ def prepare(steps: Steps) -> dict[str, str]:
 
 def define_missing_symbols(steps: Steps, into: Path) -> list[str]:
     """Give a packaged build a trap for each function that it lacks. Returns their names."""
-    library = into / "lib" / _LIBRARY
+    library = into / "lib" / LIBRARY
     _make_library(steps, {}, library)
     steps = replace(steps, readable=[*steps.readable, into])
     report = steps.read("sh", "-c", _UNDEFINED, "sh", into, f"{root_in(steps.sandbox.env)}/lib")
@@ -59,21 +60,17 @@ def define_missing_symbols(steps: Steps, into: Path) -> list[str]:
         raise BuildError(f"$ ldd -r\nFirst error: the build needs {absent[1]}, which is missing")
     names = traps.demangled(steps, sorted(set(re.findall(r"undefined symbol: (\w+)", report))))
     # A trap in the place of a variable would be read in silence.
-    if data := [name for symbol, name in names.items() if name != symbol and not _is_call(name)]:
+    if data := [name for symbol, name in names.items() if name != symbol and not is_function(name)]:
         raise BuildError(f"$ ldd -r\nFirst error: undefined symbol {data[0]}. Try --full-build.")
     remedy = "which a light build does not define; --full-build may"
     _make_library(steps, {s: f"it called {name}, {remedy}" for s, name in names.items()}, library)
     return list(names.values())
 
 
-def _is_call(name: str) -> bool:
-    return bool(re.search(r"\)( const| &+)*$", name)) and not re.match(r"[\w ]+ for ", name)
-
-
 def _make_library(steps: Steps, reasons: dict[str, str], library: Path) -> None:
     source, made = steps.folder / "undefined.cpp", steps.folder / "undefined.so"
     source.write_text(traps.source(reasons))
-    flags = ("-std=c++17", "-w", "-shared", "-fPIC", f"-Wl,-soname,{_LIBRARY}")
+    flags = ("-std=c++17", "-w", "-shared", "-fPIC", f"-Wl,-soname,{LIBRARY}")
     steps.run(steps.compiler(), *flags, source, "-o", made)
     made.replace(library)
 

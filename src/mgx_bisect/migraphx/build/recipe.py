@@ -28,7 +28,7 @@ class MigraphxRecipe(BuildRecipe):
 
     @property
     def sliceable(self) -> bool:
-        return self.targets == (CORE,)
+        return True
 
     @property
     def failure_facts(self) -> dict[str, str]:

@@ -1,152 +1,249 @@
-"""Builds a C++ case with only the objects of the core library that it reaches.
+"""Chooses a slice: the sources of MIGraphX that one case needs.
 
-The objects are found from their symbols: compile some, list what they leave undefined, guess
-which sources define that, and repeat. Operators are looked up by name at run time, so the program
-reports those that it misses, even if a pass swallows the exception, and the slice grows by them.
+It starts from the case's program or the driver, and from the names that the case is known to look
+up. Those sources are compiled, what they leave undefined is mapped to more sources, and so on. A
+function that is left out becomes a trap. `hooks.py` tells what a replay missed, and the slice
+grows by that.
 """
 
 import re
-import shlex
-import shutil
-from collections import defaultdict
-from collections.abc import Collection, Iterable
-from dataclasses import dataclass, field
+from collections import Counter
+from collections.abc import Collection, Iterable, Iterator, Sequence
+from contextlib import contextmanager
+from dataclasses import replace
 from pathlib import Path
 
-from mgx_bisect.builders.build import BuildError
+from mgx_bisect.builders import speedups
+from mgx_bisect.builders.profile import Profile
+from mgx_bisect.migraphx.build import binaries, hooks
+from mgx_bisect.migraphx.build.binaries import GPU, PROGRAM, Binary
+from mgx_bisect.migraphx.build.bundles import Source
 from mgx_bisect.migraphx.build.cmake import Object, Project
+from mgx_bisect.migraphx.build.includes import Includes
 from mgx_bisect.migraphx.build.recipe import CORE
-from mgx_bisect.migraphx.build.symbols import SourceIndex
-from mgx_bisect.observations import Stage
+from mgx_bisect.migraphx.build.slice_build import NoSliceError, SliceBuild
+from mgx_bisect.migraphx.build.symbols import SourceIndex, is_function
+from mgx_bisect.text import digest
 
-_REPORT_MISSING_OPERATORS = r"""
-#include <cstdio>
-#include <cstring>
-#include <exception>
-extern "C" [[noreturn]] void __real___cxa_throw(void*, void*, void (*)(void*));
-extern "C" [[noreturn]] void __wrap___cxa_throw(void* thrown, void* type, void (*destroy)(void*))
-{
-    static const char missing[] = "Operator not found: ";
-    try
-    {
-        __real___cxa_throw(thrown, type, destroy);
-    }
-    catch(const std::exception& e)
-    {
-        if(const char* at = std::strstr(e.what(), missing))
-            std::fprintf(
-                stderr, "\nmgx-bisect: the slice lacks the operator %s\n", at + sizeof missing - 1);
-        throw;
-    }
-}
-"""
-_PROGRAM = "program.o"
-_SYMBOL = re.compile(r"(?m)^(\S+?):[0-9a-f ]+ (\w) (.*migraphx.*)$")  # a line of `nm -A`
+__all__ = ["ABSENT", "NoSliceError", "Slicer"]
+
+ABSENT = "absent-names"  # a file in the build, of the names that only other sources register
+_DEVICE = "migraphx_device"  # its kernels compile slowly, so they too wait until they are called
+# The binaries whose registries can tell what they lack. Any other is taken whole, or not at all.
+_DIVISIBLE = {CORE, "migraphx_onnx", GPU, _DEVICE, "driver"}
+_OPTIONAL = {"migraphx_ref", "migraphx_tf"}
+# These refer to much that a case seldom runs, so what they call is left out until it is called.
+_DISPATCHER = re.compile(r"/src/(driver/(main|passes)|py/migraphx_py|api/api)\.cpp$")
+# A slice cannot tell what the caller of one of these missed, so each is a trap.
+_LISTS_ALL = re.compile(r"::get_(onnx_|tf_)?operators\b")
+_SLOW = 15  # seconds. Such a source would hold up its bundle, and take much of its memory.
+_LIKELY = 0.4
+_GUESSES = 3  # for each function, until a replay calls it
 
 
-class NoSliceError(Exception):
-    """The whole library is needed after all."""
-
-
-@dataclass
-class _Symbols:
-    defined: set[str] = field(default_factory=set)
-    strong: set[str] = field(default_factory=set)
-    undefined: set[str] = field(default_factory=set)
+@contextmanager
+def _or_no_slice() -> Iterator[None]:
+    """A slice reads much into a commit's files and commands, which a whole build need not."""
+    try:
+        yield
+    except (LookupError, ValueError, FileNotFoundError) as error:
+        raise NoSliceError(f"a slice could not be worked out: {error!r}") from error
 
 
 class Slicer:
-    def __init__(self, project: Project) -> None:
+    @_or_no_slice()
+    def __init__(
+        self,
+        project: Project,
+        targets: tuple[str, ...] = (CORE,),
+        profile: Profile | None = None,
+        changing: Collection[str] = (),
+        line_tables: bool = False,
+    ) -> None:
         self._project = project
-        self._steps = project.steps
-        self._objects = {each.name: each for each in project.objects}
-        self._index = SourceIndex(project.objects, project.source / "src/include")
-        self._symbols: dict[str, _Symbols] = defaultdict(_Symbols)
+        self._targets = targets
+        self._profile = profile or Profile()
+        self._changing = changing
+        self._line_tables = line_tables
+        self._binaries = binaries.read(project, targets)
+        if CORE not in self._binaries:
+            raise NoSliceError(f"no command links the library {CORE}")
+        self._owners = {each: b for b in self._binaries.values() for each in b.compilers}
+        self._index = SourceIndex(list(self._owners), project.source / "src/include")
+        self._includes = Includes(project.steps.folder)
+        self._chosen: set[Object] = set()
+        self._names: set[str] = set()
+        self._remembered: set[str] = set()
 
     def knows(self, operator: str) -> bool:
         return self._index.registrar(operator) is not None
 
+    @_or_no_slice()
     def build(
-        self, program: Path, operators: Collection[str], remembered: Iterable[str], into: Path
+        self,
+        program: Path | None,
+        operators: Collection[str],
+        remembered: Iterable[str],
+        into: Path,
+        hints: Collection[str] = (),
     ) -> list[str]:
-        """Link the program as `into`/program. Returns the objects that went into it."""
-        registrars = {name: self._index.registrar(name) for name in operators}
-        if unknown := [name for name, each in registrars.items() if each is None]:
-            raise NoSliceError(f"no source registers the operator {unknown[0]}")
-        quoted = re.findall(r'"([\w:@]+)"', program.read_text(errors="replace"))
-        named = [*registrars.values(), *map(self._index.registrar, quoted)]
-        roots = {_PROGRAM, *(each.name for each in named if each)}
-        # The library goes first, so that an error in its headers is not blamed on the program.
-        first = (roots | set(remembered)) & set(self._objects)
-        self._compile(first or {next(iter(self._objects))})
-        self._compile_program(program)
-        while True:
-            reached, missing = self._reach(roots)
-            if not missing:
-                break
-            self._compile({self._guess(symbol).name for symbol in missing})
-        used = [name for name in self._objects if name in reached]
-        self._link(used, into)
-        return used
+        """Make the binaries under `into`, and return the objects that went into them.
 
-    def _compile(self, names: Collection[str]) -> None:
-        self._project.make(*sorted(names))
-        self._list_symbols(names)
-
-    def _compile_program(self, program: Path) -> None:
-        build = self._project.build
-        compiler = [*self._steps.retrying, *self._steps.launcher, *self._project.compiler()]
-        # A whole build has these too, though the core library itself does without them.
-        source = self._project.source
-        roots = [source / "test/include", *sorted(source.glob("src/**/include"))]
-        compiler += [f"-I{root}" for root in roots]
-        arguments = ("-MD", "-MF", "program.d", "-c", program, "-o", _PROGRAM)
-        self._steps.run(*compiler, *arguments, cwd=build, stage=Stage.COMPILE)
-        self._list_symbols([_PROGRAM])
-
-    def _list_symbols(self, names: Collection[str]) -> None:
-        # Constructors come in several symbols with one demangled name, always defined together.
-        listing = self._steps.read("nm", "-gAC", *sorted(names), cwd=self._project.build)
-        for name in names:
-            self._symbols[name] = _Symbols()
-        for name, kind, symbol in _SYMBOL.findall(listing):
-            symbols = self._symbols[name]
-            (symbols.undefined if kind == "U" else symbols.defined).add(symbol)
-            if kind in "TDBR":
-                symbols.strong.add(symbol)
-
-    def _reach(self, roots: set[str]) -> tuple[set[str], set[str]]:
-        """The compiled objects that the roots need, and the symbols that none of them defines."""
-        owners = {s: name for name, symbols in self._symbols.items() for s in symbols.defined}
-        owners |= {s: name for name, symbols in self._symbols.items() for s in symbols.strong}
-        reached, missing, waiting = set(roots), set(), list(roots)
+        `operators` are the names and functions that a replay missed. `hints` are words that may be
+        the names of operators, sources or binaries.
+        """
+        self._remembered = set(remembered)
+        roots = self._hinted(hints) | {e for e in self._owners if e.name in self._remembered}
+        calls = [name for name in operators if is_function(name)]
+        if any(map(_LISTS_ALL.search, calls)):
+            raise NoSliceError("the case lists all operators")
+        roots |= self._for_missed(set(operators).difference(calls))
+        if program:
+            text = program.read_text(errors="replace")
+            quoted = filter(self.knows, re.findall(r'"([\w:@]+)"', text))
+            roots |= self._index.implementations(text).union(*map(self._registrars, quoted))
+            self._binaries[PROGRAM] = binaries.of_program(
+                program, self._project, self._binaries, self._targets
+            )
+        made = SliceBuild(self._project, self._binaries, self._profile)
+        waiting = self._with_likely(roots or {next(iter(self._binaries[CORE].compilers))})
+        waiting |= set(self._binaries[PROGRAM].compilers) if program else set()
         while waiting:
-            for symbol in self._symbols[waiting.pop()].undefined:
-                if symbol not in owners:
-                    missing.add(symbol)
-                elif owners[symbol] not in reached:
-                    reached.add(owners[symbol])
-                    waiting.append(owners[symbol])
-        return reached, missing
+            self._chosen |= waiting
+            made.add(self._sources(waiting))
+            defined = set[str]().union(*(unit.defined for unit in made.units))
+            traps, needed = self._resolve(made, defined, calls)
+            waiting = self._with_likely(needed)
+        made.link(traps, into)
+        (into / ABSENT).write_text("\n".join(self._absent()))
+        self._profile.operators = sorted(self._names.union(self._profile.operators))
+        return sorted(each.name for each in self._chosen if each.name != PROGRAM)
 
-    def _guess(self, symbol: str) -> Object:
-        for each in self._index.definers(symbol):
-            if each.name not in self._symbols:
-                return each
-        raise NoSliceError(f"no source seems to define {symbol}")
+    def _hinted(self, hints: Collection[str]) -> set[Object]:
+        named = {e for e, binary in self._owners.items() if binary.target in (CORE, "driver")}
+        roots = {each for each in named if each.source.stem in hints}
+        for name in filter(self.knows, {*hints, *self._profile.operators}):
+            roots |= self._registrars(name)
+        for target, binary in self._binaries.items():
+            if target in hints or target not in {*_DIVISIBLE, *_OPTIONAL}:
+                roots |= self._essential(binary)
+        return roots
 
-    def _link(self, objects: list[str], into: Path) -> None:
-        build = self._project.build
-        (build / "missing.cxx").write_text(_REPORT_MISSING_OPERATORS)
-        # The library's own link command says what else it needs, such as SQLite or TBB.
-        commands = self._project.ask_ninja("commands", CORE).splitlines()
-        link = shlex.split(next(line for line in reversed(commands) if " -shared " in line))
-        extra = [w for w in link if re.fullmatch(r"-l.+|-pthread|/.+\.(a|so[.\d]*)", w)]
-        # The program goes last, so that the library is initialised before it, as when it is shared.
-        inputs = ("missing.cxx", *objects, _PROGRAM, *extra)
-        compiler, flags = self._project.compiler()[0], ("-s", "-pthread", "-Wl,--wrap=__cxa_throw")
-        try:
-            self._steps.run(compiler, *flags, *inputs, "-o", "program", cwd=build)
-        except BuildError as error:
-            raise NoSliceError(error.log.splitlines()[1]) from error
-        shutil.move(build / "program", into / "program")
+    def _for_missed(self, names: set[str]) -> set[Object]:
+        """A replay stops at the first operator that it misses, so each miss brings more guesses."""
+        roots = set()
+        for name in names:
+            library = self._binaries.get(f"migraphx_{name}")
+            roots |= self._essential(library) if library else self._registrars(name)
+        texts = [text for each, text in self._index.texts.items() if each.name in self._remembered]
+        odds = self._index.lookup_odds(texts, self._names, names)
+        guesses = sorted(odds.keys() - self._names, key=lambda name: (-odds[name], name))
+        operators = [name for name in names if self._index.is_generated_operator(name)]
+        guesses = list(filter(self._index.is_generated_operator, guesses))
+        return roots.union(*map(self._registrars, guesses[: max(0, 2 * len(operators) - 1)]))
+
+    def _registrars(self, name: str) -> set[Object]:
+        found = self._index.registrars.get(name) or self._index.possible_registrars(name)
+        if not found:
+            raise NoSliceError(f"no source registers the operator {name}")
+        self._names.add(name)
+        return set(found)
+
+    def _essential(self, binary: Binary) -> set[Object]:
+        """What a binary has as soon as it has anything."""
+
+        def is_embedded(each: Object) -> bool:
+            generated = each.source.is_relative_to(self._project.build)
+            return generated and each.source.parent.name != "ops"
+
+        if binary.target not in _DIVISIBLE:
+            return set(binary.compilers)
+        return {e for e in binary.compilers if is_embedded(e) or self._index.is_essential(e)}
+
+    def _with_likely(self, needed: set[Object]) -> set[Object]:
+        """With what they will probably need, since one large bundle costs less than two small."""
+        found, new = set[Object](), needed - self._chosen
+        known = {self._owners[each].target for each in self._chosen if each in self._owners}
+        while new:
+            found |= new
+            eager = [self._index.texts[each] for each in new if not _is_dispatcher(each.source)]
+            likely = set[Object]().union(*map(self._index.implementations, eager))
+            new = {each for each in likely if self._owners[each].target != _DEVICE}
+            for target in {self._owners[each].target for each in found} - known:
+                new |= self._essential(self._binaries[target])
+                known.add(target)
+            if not new - found - self._chosen:
+                # For the others, what an earlier replay looked up is a better guide than any text.
+                texts = (self._index.texts[e] for e in found if e.name not in self._remembered)
+                odds = self._index.lookup_odds(texts, self._names)
+                new = new.union(*(self._registrars(name) for name in odds if odds[name] >= _LIKELY))
+            new -= found | self._chosen
+        return found
+
+    def _resolve(
+        self, made: SliceBuild, defined: set[str], calls: Collection[str]
+    ) -> tuple[set[str], set[Object]]:
+        """The symbols that no object defines, and the sources to try next for them."""
+        missing, needed = set(), set()
+        for unit in made.units:
+            lazy = _is_dispatcher(unit.sources[0].path)
+            lists = {symbol for symbol, name in unit.undefined.items() if _LISTS_ALL.search(name)}
+            missing |= lists
+            for symbol in unit.undefined.keys() - defined - lists:
+                missing.add(symbol)
+                name = unit.undefined[symbol]
+                required = name in calls or not is_function(name)
+                if lazy and not required:
+                    continue
+                linked = self._binaries[unit.sources[0].target].link
+                guesses = [e for e in self._index.definers(name) if self._owners[e].path in linked]
+                guesses = guesses[: None if required else _GUESSES]
+                if not required and any(self._owners[e].target == _DEVICE for e in guesses[:1]):
+                    continue
+                if guess := next((each for each in guesses if each not in self._chosen), None):
+                    needed.add(guess)
+                elif required:
+                    raise NoSliceError(f"no source seems to define {name}")
+        return missing, needed
+
+    def _absent(self) -> list[str]:
+        names = [n for n, found in self._index.registrars.items() if set(found) - self._chosen]
+        empty = (b for b in self._binaries.values() if self._chosen.isdisjoint(b.compilers))
+        return names + [b.target.removeprefix("migraphx_") for b in empty if b.target in _OPTIONAL]
+
+    def _sources(self, objects: Collection[Object]) -> Sequence[Source]:
+        sources = [self._source(each) for each in sorted(objects, key=lambda each: each.name)]
+        inputs = self._profile.inputs
+        changes = {s: [path for path in inputs[s.name] if path in self._changing] for s in sources}
+        users = Counter(path for paths in changes.values() for path in paths)
+        # A header that most of them include makes them stale together, however they are bundled.
+        common = {path for path in users if users[path] > max(1, len(sources) / 2)}
+        return [replace(each, changes=not common.issuperset(changes[each])) for each in sources]
+
+    def _source(self, each: Object) -> Source:
+        project, folder = self._project, str(self._project.steps.folder)
+        binary = self._owners.get(each) or self._binaries[PROGRAM]
+        compiler, text = binary.compilers[each], self._index.texts.get(each, "")
+        inputs = self._includes.inputs(each.source, compiler)
+        tree = f"{project.source}/"
+        tracked = {path.removeprefix(tree) for path in inputs if path.startswith(tree)}
+        self._profile.inputs[each.name] = sorted(
+            tracked.union(self._profile.inputs.get(each.name, ()))
+        )
+        version = digest([word.replace(folder, "") for word in compiler], [*inputs.values()])
+        # The linker can hook only the calls that go from one object to another.
+        alone = _is_dispatcher(each.source) or bool(re.search(rf"(?m)^bool {hooks.QUERY}", text))
+        alone |= not (project.is_large and speedups.enabled("bundles"))
+        alone |= each.source.suffix != ".cpp" or not {"-x", "-xhip"}.isdisjoint(compiler)
+        # Each operator that a source includes is likely to be instantiated in it.
+        seconds = 2 + len(text) / 10_000 + sum(path.split("/")[-2] == "op" for path in inputs)
+        return Source(
+            *(each.name, each.source, binary.target, tuple(compiler), text, version),
+            alone=alone or seconds > _SLOW,
+            line_tables=self._line_tables,
+            seconds=seconds,
+        )
+
+
+def _is_dispatcher(source: Path) -> bool:
+    return bool(_DISPATCHER.search(source.as_posix()))

@@ -1,13 +1,32 @@
-"""Guesses, from their text alone, which sources define a symbol or register an operator."""
+"""Guesses, from their text alone, which sources define a symbol or register a name.
+
+A wrong guess costs time and nothing else, since a slice reports what it lacks when it runs.
+"""
 
 import re
-from collections.abc import Sequence
+from collections import defaultdict
+from collections.abc import Collection, Iterable, Sequence
 from functools import cached_property
 from pathlib import Path
 
 from mgx_bisect.migraphx.build.cmake import Object
 
-_OPERATOR_HEADER = re.compile(r"#include <(migraphx/(?!register_op)[\w/]+\.hpp)>")
+# Stands for the name of every kernel compiler, since a failed search for one does not name it.
+ANY_COMPILER = "any-compiler"
+
+_HEADER = re.compile(r"#include <migraphx/([\w/]+)\.hpp>")
+_NAME = re.compile(r'name\(\)\s*(?:const\s*)?\{\s*return\s*"([^"]+)"')
+# Parsers, kernel compilers and operator builders register themselves through their base class.
+_DERIVED = r"struct (\w+)(?: final)?\s*:\s*(?:public )?[\w:]*"
+_SELF_DERIVED = re.compile(rf"{_DERIVED}<\1\b")
+# Several may share a base of their own, which then has that base class.
+_SELF_REGISTERING = re.compile(rf"{_DERIVED}(parser|compiler|builder)<")
+_LIST_OF_NAMES = re.compile(r"\b(names|operators)\(\)[^{;]*\{([^;]*;)")
+_PARSER_ROW = re.compile(r'\{\s*"(\w+)"(?:,\s*"(\w+)")?')
+_LOOKUP = re.compile(
+    r'(?:(?:make|common|binary)_op|builder::(?:add|insert))\(\s*(?:[\w*.]+,\s*){0,2}"([\w:]+)"'
+)
+_ENTRY_POINT = re.compile(r"\bint main\(|REGISTER_TARGET\(|= register_target\(")
 
 
 def qualified_name(demangled: str) -> list[str]:
@@ -23,16 +42,29 @@ def qualified_name(demangled: str) -> list[str]:
     return [name for name in names if name != "migraphx" and not name.startswith("version_")]
 
 
+def is_function(demangled: str) -> bool:
+    return bool(re.search(r"\)( const| &+)*$", demangled)) and not re.match(
+        r"[\w ]+ for ", demangled
+    )
+
+
 class SourceIndex:
     def __init__(self, objects: Sequence[Object], include: Path) -> None:
-        self._texts = {each: each.source.read_text(errors="replace") for each in objects}
+        self.texts = {each: _read(each.source) for each in objects}
         self._include = include
 
     @cached_property
     def _definitions(self) -> dict[Object, str]:
         """Definitions start in the first column, and may go on for a few lines."""
         heads = re.compile(r"^[A-Za-z_][^;{}#]*", re.M)
-        return {each: "\n".join(heads.findall(text)) for each, text in self._texts.items()}
+        return {each: "\n".join(heads.findall(text)) for each, text in self.texts.items()}
+
+    @cached_property
+    def _folders(self) -> dict[Object, set[str]]:
+        """Below src/. Each library but the core has a namespace that is named after its folder."""
+        return {
+            e: set(e.source.as_posix().rpartition("/src/")[2].split("/")[:-1]) for e in self.texts
+        }
 
     def definers(self, demangled: str) -> list[Object]:
         """The objects that may define a symbol, the likeliest first."""
@@ -42,37 +74,138 @@ class SourceIndex:
         free = re.compile(rf"(?:^|[\s&*>]){re.escape(name)}\s*[(<=]")
         types = set(re.findall(r"\w+", demangled.partition("(")[2])) - {"const", "std"}
 
-        def likelihood(each: Object) -> int:
+        def likelihood(each: Object) -> float:
             stem, heads = each.source.stem, self._definitions[each]
             # A macro may hide a definition, so a mere mention is a last resort.
-            score = 5 * (stem in scopes or stem == name) + (name in self._texts[each])
-            if name not in heads:
-                return score
-            members = list(member.finditer(heads)) if scopes else []
-            if found := members or list(free.finditer(heads)):
-                signatures = (heads[match.start() :].partition(")")[0] for match in found)
-                score += max(len(types.intersection(re.findall(r"\w+", s))) for s in signatures)
-                score += (10 if members else 2) + (stem in types)
-            return score
+            score = 5 * (stem in scopes or stem == name) + (name in self.texts[each])
+            if name in heads:
+                members = list(member.finditer(heads)) if scopes else []
+                if found := members or list(free.finditer(heads)):
+                    signatures = (heads[match.start() :].partition(")")[0] for match in found)
+                    score += max(len(types.intersection(re.findall(r"\w+", s))) for s in signatures)
+                    score += (10 if members else 2) + (stem in types)
+            folders = self._folders[each] - {"targets"}
+            return (
+                score * 2.0 ** len(folders.intersection(scopes)) * 0.6 ** len(folders - {*scopes})
+            )
 
-        scores = {each: likelihood(each) for each in self._texts}
+        # An operator gets into a slice only by its name, which brings its builder too.
+        scores = {each: likelihood(each) for each in self.texts if not _is_generated(each)}
         return sorted((each for each in scores if scores[each]), key=lambda each: -scores[each])
 
     @cached_property
-    def _operators(self) -> dict[str, Object]:
-        """By name. A generated source registers its header's operators, and a pass its own."""
-        by_file, by_name = {}, {}
-        for each, text in self._texts.items():
-            if each.source.parent.name == "ops":
-                headers = [self._include / name for name in _OPERATOR_HEADER.findall(text)]
-                headers = [header for header in headers if header.exists()]
-                by_file.update({header.stem: each for header in headers})
-                text = "".join(header.read_text(errors="replace") for header in headers)
-            elif "REGISTER_OP" not in text and "register_op" not in text:
-                continue
-            names = re.findall(r'name\(\)\s*const\s*\{\s*return\s*"([^"]+)"', text)
-            by_name.update(dict.fromkeys(names, each))
-        return by_name | by_file
+    def _by_header(self) -> dict[str, Object]:
+        """A source by its header's path, such as gpu/lowering."""
+        paths = {each: each.source.as_posix().rpartition("/src/")[2] for each in self.texts}
+        found = {p.removeprefix("targets/").rpartition(".")[0]: each for each, p in paths.items()}
+        return found | {path.partition("/")[0]: found[path] for path in found if _is_main(path)}
+
+    def implementations(self, text: str) -> set[Object]:
+        """The sources of the headers that a text includes, and names again."""
+        lower = text.lower()
+        used = (path for path in _HEADER.findall(text) if lower.count(Path(path).name) > 1)
+        return {self._by_header[path] for path in used if path in self._by_header}
+
+    @cached_property
+    def registrars(self) -> dict[str, list[Object]]:
+        """By name. One name may be that of an operator, its builder and its kernel's compiler."""
+        found = defaultdict(list)
+        for each in self.texts:
+            for name in {*self._operators(each), *self._listed_names(each)}:
+                found[name].append(each)
+        return dict(found)
 
     def registrar(self, operator: str) -> Object | None:
-        return self._operators.get(operator)
+        return next(iter(self.registrars.get(operator, ())), None)
+
+    def is_generated_operator(self, name: str) -> bool:
+        return any(map(_is_generated, self.registrars.get(name, ())))
+
+    def _operators(self, each: Object) -> list[str]:
+        """A generated source registers its header's operators, and a pass its own."""
+        text = self.texts[each]
+        if _is_generated(each):
+            paths = set(_HEADER.findall(text)) - {"register_op", "gpu/context"}
+            return [name for path in paths for name in self._of_header(path, text)]
+        if "REGISTER_OP" in text or "register_op" in text:
+            return _NAME.findall(text + _own_header(each))
+        return []
+
+    def _of_header(self, path: str, registration: str) -> list[str]:
+        """A target's operator also goes by the name of the one that is lowered to it."""
+        target, stem = path.partition("/")[0], Path(path).name
+        header = _read(self._include.parent / f"targets/{target}/include/migraphx/{path}.hpp")
+        if not header:
+            return [stem, *_NAME.findall(_read(self._include / f"migraphx/{path}.hpp"))]
+        # A type such as gpu::hip_topk or gpu::hip_gemm<op::dot> may work its name out as it starts.
+        lowered = {stem, *re.findall(r"(?:<op::|::hip_)(\w+)", registration)}
+        spelled = re.findall(rf'return "({target}::\w+)"', header)
+        return [*lowered, *(f"{target}::{name}" for name in lowered), *spelled]
+
+    def _listed_names(self, each: Object) -> set[str]:
+        text, names = self.texts[each], set()
+        kinds = {kind for _, kind in _SELF_REGISTERING.findall(text)}
+        if not kinds or re.search(r"(?m)\bstruct .*\\$", text):  # a macro hides the names
+            return set()
+        for method, body in _LIST_OF_NAMES.findall(text):
+            rows = [row[0] for row in _PARSER_ROW.findall(body)]
+            if not (listed := rows if method == "operators" else re.findall(r'"([\w:]+)"', body)):
+                return set()
+            names.update(listed)
+        if "builder" in kinds:
+            names.update(_SELF_DERIVED.findall(text), _NAME.findall(text))
+        return names | ({ANY_COMPILER} if names and "compiler" in kinds else set())
+
+    def is_essential(self, each: Object) -> bool:
+        """Whether a binary needs this source, although no symbol or known name leads to it."""
+        text = self.texts[each]
+        if _ENTRY_POINT.search(text) or _is_main("/".join(each.source.with_suffix("").parts[-2:])):
+            return True
+        # With no header to call it by, a source can only be there to register itself.
+        registers = _SELF_DERIVED.search(text) and f"/{each.source.stem}.hpp" not in text
+        return bool(registers or _SELF_REGISTERING.search(text)) and not self._listed_names(each)
+
+    def possible_registrars(self, name: str) -> list[Object]:
+        """For a name that is put together as the program starts, such as gpu::argmax."""
+        last = re.escape(name.rpartition(":")[2])
+        sign = re.compile(rf'\bstruct (\w+_)?{last}\b|return "{re.escape(name)}"')
+        found = [each for each, text in self.texts.items() if sign.search(text + _own_header(each))]
+        return [each for each in found if name.partition(":")[0] in self._folders[each]] or found
+
+    def lookup_odds(
+        self, texts: Iterable[str], names: Collection[str], missed: Collection[str] = ()
+    ) -> dict[str, float]:
+        """How likely these sources are to look up each name, when the slice has `names`.
+
+        One that names many operators uses few, unless it was seen to use some.
+        """
+        odds: dict[str, float] = defaultdict(float)
+        for text in texts:
+            named = set(_LOOKUP.findall(text))
+            for name in named:
+                odds[name] += (1 + 2 * len(named.intersection(missed))) / len(named)
+            for method, body in _LIST_OF_NAMES.findall(text):
+                for parsed, made in _PARSER_ROW.findall(body) if method == "operators" else ():
+                    odds[made or parsed.lower()] += parsed in names
+        return {name: n for name, n in odds.items() if n and name in self.registrars}
+
+
+def _is_generated(each: Object) -> bool:
+    """Whether CMake wrote it, to register operators."""
+    return each.source.parent.name == "ops"
+
+
+def _is_main(path: str) -> bool:
+    """As onnx/onnx is."""
+    folder, _, stem = path.partition("/")
+    return folder == stem
+
+
+def _own_header(each: Object) -> str:
+    folder = each.source.parent
+    return _read(folder / f"include/migraphx/{folder.name}/{each.source.stem}.hpp")
+
+
+def _read(path: Path) -> str:
+    """A source that the build generates may not be there yet."""
+    return path.read_text(errors="replace") if path.is_file() else ""

@@ -6,7 +6,7 @@ from itertools import pairwise
 from pathlib import Path, PureWindowsPath
 from typing import get_args
 
-from mgx_bisect.errors import BadInputError, suggest
+from mgx_bisect.errors import BadInputError, MissingFlagError, suggest
 from mgx_bisect.forms.draft import Draft, Report, fetch
 from mgx_bisect.forms.files import is_file, is_url, typed_path
 from mgx_bisect.forms.pasted import as_typed
@@ -17,13 +17,17 @@ from mgx_bisect.migraphx.models import passes
 from mgx_bisect.toolchains.toolchain import Target
 
 DRIVER = re.compile(r"""(?:migraphx-driver|bin[/\\]driver|\./driver)(?:\.exe)?["']?(?=\s)""")
-_MODEL = re.compile(r".+\.(onnx|pb|mxr|json|py)", re.I)
+_MODEL = re.compile(r".+\.(onnx|onnxtxt|pb|mxr|json|py)", re.I)
 _TAKE_A_FILE = ("-o", "--output", "-c", "--compiled-model")
 _PLACEHOLDER = r"<[^<>|\s]+(?: [^<>|\s-][^<>|\s]*)*>|\$\{\w+\}|\$[A-Za-z_]\w*|%\w+%"
 # Up to a pipe, a redirection, a comment, or the end of Markdown's code span.
 _COMMAND = re.compile(rf"""(?:"[^"]*"|'[^']*'|{_PLACEHOLDER}|(?!\s\d>|\s#(?!output))[^|&;<>`])*""")
 # A browser may double, drop or keep the line break, a terminal adds its prompt, and mail wraps.
-_CONTINUED = re.compile(r"(?:\\|\s[\^`])[ \t]*\n\s*(?:>+ )?| \\ |\n[ \t]*(?=--[a-z])")
+CONTINUED = re.compile(r"(?:\\|\s[\^`])[ \t]*\n\s*(?:>+ )?| \\ |\n[ \t]*(?=--[a-z])")
+
+
+class NoModelError(BadInputError):
+    """The model of a command is not on this machine."""
 
 
 def _split(line: str) -> list[str]:
@@ -39,7 +43,7 @@ def _split(line: str) -> list[str]:
 
 def parse(text: str) -> tuple[dict[str, str], list[str]]:
     """The variables that are set for the driver, and its arguments."""
-    text = _CONTINUED.sub(" ", as_typed(text))
+    text = CONTINUED.sub(" ", as_typed(text))
     lines = [(line, found) for line in text.splitlines() if (found := DRIVER.search(line))]
     every = [_split(line[found.end() :]) for line, found in lines]
     # A log repeats the command, and prose may mention the driver.
@@ -66,14 +70,20 @@ def _locate(word: str, report: Report) -> Path | None:
     name = PureWindowsPath(word).name
     beside = Path(report.source).parent if report.source else Path()
     places = (typed_path(word), beside / word, Path(name), beside / name)
-    return next(filter(is_file, places), None)
+    given = (path for path in map(typed_path, report.attached) if path.name == name)
+    return next(filter(is_file, [*given, *(() if report.untrusted else places)]), None)
 
 
 def from_command(text: str, report: Report, home: Home) -> Draft:
+    env, words = parse(text)
+    return from_words(words, env, report, home)
+
+
+def from_words(command: list[str], env: dict[str, str], report: Report, home: Home) -> Draft:
     report.refuse("driver", "check", "against", "inputs")
-    env, (action, *words) = parse(text)
+    action, *words = command
     draft = Draft(f"migraphx-driver {action}", BOTH, {"kind": "driver", "action": action})
-    if named := _model_among(words):
+    if named := model_among(words):
         words.remove(named)
     if unfilled := re.search(_PLACEHOLDER, " ".join(words)):
         raise BadInputError(f"The command has {unfilled[0]}. Write its value in its place.")
@@ -97,7 +107,7 @@ def from_command(text: str, report: Report, home: Home) -> Draft:
     return draft
 
 
-def _model_among(words: list[str]) -> str | None:
+def model_among(words: list[str]) -> str | None:
     """By its suffix, or else by its place: reporters also write $MODEL or /path/to/model."""
     free = [word for flag, word in pairwise(["", *words]) if flag not in _TAKE_A_FILE]
     named = [word for word in free if _MODEL.fullmatch(word.strip("<>"))]
@@ -108,11 +118,11 @@ def _model_among(words: list[str]) -> str | None:
 
 def _find_model(named: str | None, report: Report) -> str:
     if not named:
-        raise BadInputError("The command names no model. Give one with --model.")
+        raise NoModelError("The command names no model. Give one with --model.")
     if is_url(named):
         return named
     if not (path := _locate(named, report)):
-        raise BadInputError(f"The command's model, {named}, is not here. Give it with --model.")
+        raise NoModelError(f"The command's model, {named}, is not here. Give it with --model.")
     return str(path)
 
 
@@ -129,7 +139,8 @@ def _arguments(words: list[str], draft: Draft, report: Report) -> list[str]:
             word = PureWindowsPath(word).name
         elif flag in ("-c", "--compiled-model", "--load-arg") and word[:1] not in "-@":
             if not (path := _locate(word, report)):
-                raise BadInputError(f"The command names {word}, which is not here.")
+                problem = f"The command names {word}, which is not here."
+                raise MissingFlagError(problem, "--with", "PATH", "for a file of that name")
             draft.attach(path.absolute(), word := path.name)
         arguments.append(word)
     return arguments

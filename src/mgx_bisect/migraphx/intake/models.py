@@ -1,6 +1,8 @@
-"""Cases for an ONNX model."""
+"""Cases for an ONNX model or printed IR."""
 
 import os
+from collections.abc import Sequence
+from contextlib import suppress
 from pathlib import Path
 from typing import TYPE_CHECKING, Any
 from urllib.parse import quote, urljoin
@@ -9,10 +11,12 @@ from mgx_bisect.errors import BadInputError
 from mgx_bisect.forms.draft import LARGEST_COPY, Draft, Report, fetch
 from mgx_bisect.forms.files import is_file, is_url, typed_path
 from mgx_bisect.forms.pasted import read_text
-from mgx_bisect.home import Home
+from mgx_bisect.home import Home, write_atomically
 from mgx_bisect.migraphx.kinds.models import MODEL, read_model
-from mgx_bisect.migraphx.models import differences
+from mgx_bisect.migraphx.models import differences, printed
 from mgx_bisect.migraphx.models.dimensions import Size, is_batch
+from mgx_bisect.migraphx.models.passes import Pass
+from mgx_bisect.text import digest
 from mgx_bisect.toolchains.toolchain import Target
 
 if TYPE_CHECKING:
@@ -24,9 +28,11 @@ _MEASURES = ("run-time", "compile-time", "memory")
 
 
 def add_model(draft: Draft, source: str, home: Home, copy: bool = True) -> "Model | None":
-    """Give a draft a model and its external data. Only an ONNX model is inspected and returned."""
+    """Give a draft a model and its external data. ONNX and printed IR are inspected."""
+    from mgx_bisect.migraphx.models.onnx_model import from_text
+
     path = fetch(source, home)
-    model = read_model({MODEL: path})
+    model = read_model({MODEL: from_text(path, home) if path.suffix == ".onnxtxt" else path})
     # The driver goes by the suffix, and knows it only in lower case.
     name = path.stem + path.suffix.lower()
     draft.warn_if_saved(name)
@@ -47,18 +53,33 @@ def add_model(draft: Draft, source: str, home: Home, copy: bool = True) -> "Mode
     return model
 
 
+def from_ir(text: str, name: str, report: Report, home: Home) -> Draft:
+    """A case for the IR that a text prints. `name` is what errors call the text."""
+    printed.parse(text, name)
+    file = Path(name.partition("?")[0]).name if printed.has_suffix(name) else "model.ir"
+    path = home.cache / "runners" / digest(text) / file
+    write_atomically(path, text)
+    return from_model(str(path), report, home)
+
+
 def from_model(source: str, report: Report, home: Home) -> Draft:
-    table = _table(report)
+    is_printed = printed.has_suffix(source)
+    table = _table(report, "compile" if is_printed else "driver")
     report.refuse(table["kind"], "attached")
     passes = report.values.get("passes")
-    draft = Draft("", (Target.HOST,) if passes else BOTH, table)
+    draft = Draft("", _targets(passes) if passes else BOTH, table)
     if not (model := add_model(draft, source, home)):
-        raise BadInputError(f"{source} is not an ONNX model: its name does not end in .onnx.")
+        raise BadInputError(
+            f"{source} is neither an ONNX model nor printed IR: its name does not end in "
+            f".onnx, {', '.join(printed.SUFFIXES)}."
+        )
     model.require_ranks(report.values.get("dims", {}))
-    _set_batch(draft, model, report)
+    if not is_printed:
+        _set_batch(draft, model, report)
+    draft.meant_for_gpu = table["kind"] in ("driver", "compile")
     if table["kind"] == "driver":
         # With no values to compare, the reference target's slow run would be wasted.
-        draft.meant_for_gpu, draft.virtual = True, {"action": "run"}
+        draft.virtual = {"action": "run"}
     name = Path(source.partition("?")[0]).name
     draft.description = f"{name}: {', '.join([*(passes or ()), *_describe_check(table)])}"
     if table["kind"] == "interface" and report.against not in (None, "good"):
@@ -71,6 +92,13 @@ def from_model(source: str, report: Report, home: Home) -> Draft:
     if table.get("against") == "ref" and plain:
         draft.targets = (Target.GPU,)
     return draft
+
+
+def _targets(passes: Sequence[str]) -> tuple[Target]:
+    with suppress(ValueError):  # the form says what is wrong with a pass
+        if any(Pass.parse(each).of_target for each in passes):
+            return (Target.GPU,)
+    return (Target.HOST,)
 
 
 def _set_batch(draft: Draft, model: "Model", report: Report) -> None:
@@ -87,7 +115,7 @@ def _set_batch(draft: Draft, model: "Model", report: Report) -> None:
         draft.table["dims"], draft.taken = dims, {"batch"}
 
 
-def _table(report: Report) -> dict[str, Any]:
+def _table(report: Report, plain: str) -> dict[str, Any]:
     if report.check == "numbers" or (report.against and not report.check):
         against = report.against or "ref"
         return {"kind": "numbers", "against": against if against in ("ref", "good") else "stored"}
@@ -99,8 +127,9 @@ def _table(report: Report) -> dict[str, Any]:
         return {"kind": "speed", "measure": report.check}
     if report.values.get("passes"):
         return {"kind": "passes"}
-    report.refuse("driver", "inputs")
-    return {"kind": "driver", "action": "verify"}
+    if plain == "driver":
+        report.refuse("driver", "inputs")
+    return {"kind": plain, "action": "verify"}
 
 
 def _describe_check(table: dict[str, Any]) -> list[str]:
@@ -108,6 +137,8 @@ def _describe_check(table: dict[str, Any]) -> list[str]:
         return [f"numbers against {table['against']}"]
     if table["kind"] == "driver":
         return [f"migraphx-driver {table['action']}"]
+    if table["kind"] == "compile":
+        return ["compile, run and verify"]
     return [] if table["kind"] == "passes" else [table.get("measure", table["kind"])]
 
 

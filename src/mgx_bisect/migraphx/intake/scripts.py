@@ -16,7 +16,7 @@ from mgx_bisect.migraphx.kinds.models import MODEL
 from mgx_bisect.toolchains.toolchain import Target
 
 # Only these are installed unasked: an import's name need not be its package's.
-_PACKAGES = {
+PACKAGES = {
     "numpy": "numpy",
     "onnx": "onnx",
     "torch": "torch",
@@ -27,7 +27,7 @@ _ON_GPU = r"""["']gpu["']|MIGraphXExecutionProvider|torch_migraphx|migraphx/gpu/
 _ASSERTION = re.compile(r"Assertion\s+\S[^\n]{0,2000}\sfailed|Assertion failed: ")
 
 
-def _attach(draft: Draft, path: Path, name: str) -> None:
+def attach(draft: Draft, path: Path, name: str) -> None:
     """A file, with a model's external data, or all the files of a folder."""
     if path.is_dir():
         for each in sorted(path.rglob("*")):
@@ -41,13 +41,13 @@ def _attach(draft: Draft, path: Path, name: str) -> None:
         from mgx_bisect.migraphx.models.onnx_model import Model
 
         for data in Model.read(path).external:
-            _attach(draft, path.parent / data, str(Path(name).parent / data))
+            attach(draft, path.parent / data, str(Path(name).parent / data))
 
 
 def _attach_given(draft: Draft, report: Report) -> None:
     for given in report.attached:
         path = Path(os.path.abspath(typed_path(given)))  # noqa: PTH100 (keeps a link's name)
-        _attach(draft, path, path.name)
+        attach(draft, path, path.name)
 
 
 def _attach_named(draft: Draft, folder: Path, words: list[str]) -> None:
@@ -62,7 +62,7 @@ def _attach_named(draft: Draft, folder: Path, words: list[str]) -> None:
         elif ".." in Path(word).parts:
             draft.notes.append(f"The case cannot reach {word}. Name it without '..'.")
         else:
-            _attach(draft, path, str(Path(word)))
+            attach(draft, path, str(Path(word)))
 
 
 def _parse(path: Path) -> tuple[bytes, ast.Module]:
@@ -96,8 +96,8 @@ def _only_builds_a_program(tree: ast.Module) -> bool:
 def _as_model(path: Path, report: Report) -> Draft:
     table = {"kind": "driver", "action": "compile", "files": {MODEL: {"path": path.name}}}
     draft = Draft(path.name, (Target.HOST, Target.GPU), table, meant_for_gpu=True)
-    if others := sorted(_read_python(path, draft) & _PACKAGES.keys()):
-        table["requirements"] = [_PACKAGES[name] for name in others]
+    if others := sorted(_read_python(path, draft, report) & PACKAGES.keys()):
+        table["requirements"] = [PACKAGES[name] for name in others]
     _attach_given(draft, report)
     draft.notes.append(
         f"{path.name} builds a program and never compiles it, so `migraphx-driver compile` is "
@@ -106,7 +106,7 @@ def _as_model(path: Path, report: Report) -> Draft:
     return draft
 
 
-def _read_python(path: Path, draft: Draft) -> set[str]:
+def _read_python(path: Path, draft: Draft, report: Report) -> set[str]:
     """Add a script, the modules beside it and the files that they name. Returns other imports."""
     draft.own[path.name], tree = _parse(path)
     if re.search(_ON_GPU, ast.unparse(tree)):
@@ -117,13 +117,14 @@ def _read_python(path: Path, draft: Draft) -> set[str]:
     others = set()
     for name in sorted({each.partition(".")[0] for each in imported}):
         if name and name not in _USE_MIGRAPHX and (path.parent / name / "__init__.py").is_file():
-            _attach(draft, path.parent / name, name)
+            attach(draft, path.parent / name, name)
         elif not (module := path.with_name(f"{name}.py")).is_file():
             others.add(name)
         elif module.name not in draft.own:
-            others |= _read_python(module, draft)
+            others |= _read_python(module, draft, report)
     constants = (node.value for node in nodes if isinstance(node, ast.Constant))
-    _attach_named(draft, path.parent, [each for each in constants if isinstance(each, str)])
+    if not report.untrusted:
+        _attach_named(draft, path.parent, [each for each in constants if isinstance(each, str)])
     return others
 
 
@@ -135,13 +136,13 @@ def from_python(path: Path, report: Report) -> Draft:
     if _only_builds_a_program(tree):
         return _as_model(path, report)
     draft = Draft(path.name, (Target.HOST,), {"kind": "script", "script": path.name})
-    imports = _read_python(path, draft)
+    imports = _read_python(path, draft, report)
     _attach_named(draft, Path.cwd(), list(report.values.get("args", ())))
     _attach_given(draft, report)
     given = " ".join(report.values.get("requirements", ()))
-    needed = (name for name in _PACKAGES if name in imports)
+    needed = (name for name in PACKAGES if name in imports)
     draft.table["requirements"] = [
-        _PACKAGES[name] for name in needed if not re.search(rf"(?<![\w-]){name}(?!\w)", given)
+        PACKAGES[name] for name in needed if not re.search(rf"(?<![\w-]){name}(?!\w)", given)
     ]
     if "onnxruntime" in imports:
         draft.table["targets"] = ["migraphx_c"]
@@ -149,7 +150,7 @@ def from_python(path: Path, report: Report) -> Draft:
         draft.notes.append(
             f"{path.name} does not import migraphx. Unless it loads it, it cannot pass."
         )
-    others = imports - {"", "migraphx", *_PACKAGES, *sys.stdlib_module_names}
+    others = imports - {"", "migraphx", *PACKAGES, *sys.stdlib_module_names}
     if others and not given:
         draft.notes.append(f"Name the packages for {', '.join(sorted(others))} with --require.")
     return draft
@@ -166,7 +167,8 @@ def from_cpp(path: Path, report: Report) -> Draft:
         raise BadInputError(f"{path} has neither a main function nor a TEST_CASE.")
     target = Target.GPU if re.search(_ON_GPU, text) else Target.HOST
     draft = Draft(path.name, (target,), table, {path.name: text.encode()})
-    _attach_named(draft, path.parent, re.findall(r'"([^"\n]+)"', text))
+    if not report.untrusted:
+        _attach_named(draft, path.parent, re.findall(r'"([^"\n]+)"', text))
     _attach_given(draft, report)
     return draft
 

@@ -1,4 +1,4 @@
-"""Extracts some tests from a C++ test file, into a program that compiles at other commits too."""
+"""Finds the tests in a C++ file, and the helpers that each of them reaches."""
 
 import re
 from collections.abc import Collection, Sequence
@@ -8,53 +8,84 @@ _NOT_CODE = re.compile(
     r"""//[^\n]*|/\*.*?\*/|R"(\w*)\(.*?\)\1"|"(?:\\.|[^"\\\n])*"|'(?:\\.|[^'\\\n])'""", re.S
 )
 _TEST = re.compile(r"\s*TEST_CASE(?:_REGISTER)?\s*\((.+?)\)\s*(?:\{|;|$)", re.S)
-_INCLUDE = re.compile(r"""#\s*include\s*([<"].+?[>"])""")
+# A verify test is an instance of a template, or a struct that derives from one.
+_VERIFY_TEST = re.compile(
+    r"\s*(?:template\s+struct\s+(\w+\s*<.*>)\s*;|struct\s+(\w+)\s*:(?!\s*migraphx::)[^{]*<)", re.S
+)
+_MACRO_CALL = re.compile(r"\s*[A-Z][A-Z0-9_]+\s*\(.*\)\s*", re.S)
+_INCLUDE = re.compile(r"""(?m)^\s*#\s*include\s*([<"].+?[>"])""")
 _WORD = re.compile(r"[A-Za-z_]\w*")
 
 
-def _code(text: str) -> str:
-    """With blanks for comments and literals, and every line where it was."""
+def code_of(text: str) -> str:
+    """With blanks for comments and literals, and every character where it was."""
     return _NOT_CODE.sub(lambda found: re.sub(r"[^\n]", " ", found[0]), text)
 
 
 def declarations(text: str) -> list[str]:
     """The whole top-level declarations and directives, each with the comment above it."""
-    found, depth = [], 0
-    pending: list[str] = []
-    directive = False
-    for line, code in zip(text.split("\n"), map(str.strip, _code(text).split("\n")), strict=True):
-        started = bool(_code("\n".join(pending)).strip()) if code.startswith("#") else True
-        directive = directive or not started
-        pending.append(line)
+    found, depth, start, directive = [], 0, 0, False
+    lines, codes = text.split("\n"), [line.strip() for line in code_of(text).split("\n")]
+    for at, code in enumerate(codes):
+        if not depth and re.fullmatch(r"namespace\s*\{", code):  # which one file can do without
+            start = at + 1
+            continue
+        directive = directive or (code.startswith("#") and not any(codes[start:at]))
         depth += 0 if directive else sum(map(code.count, "{(")) - sum(map(code.count, "})"))
-        ended = code.endswith((";", "}")) or code.startswith("TEST_CASE_REGISTER")
+        ended = not depth and code.endswith((";", "}"))
+        if (
+            not depth
+            and code.endswith(")")
+            and _MACRO_CALL.fullmatch(" ".join(codes[start : at + 1]))
+        ):
+            ended = not next(filter(None, codes[at + 1 : at + 9]), "").startswith("{")
         if depth < 0:  # the end of something that began before the text did
-            pending, depth = [], 0
-        elif not code.endswith("\\") if directive else (ended and not depth):
-            found.append("\n".join(pending).strip("\n"))
-            pending, directive = [], False
+            start, depth = at + 1, 0
+        elif not code.endswith("\\") if directive else ended:
+            found.append("\n".join(lines[start : at + 1]).strip("\n"))
+            start, directive = at + 1, False
     return found
 
 
 def test_name(declaration: str) -> str | None:
-    found = _TEST.match(_code(declaration))
+    found = _TEST.match(code_of(declaration))
     return " ".join(found[1].split()) if found else None
 
 
 def test_names(found: Sequence[str]) -> list[str]:
-    return list(dict.fromkeys(filter(None, map(test_name, found))))
+    return list(dict.fromkeys(filter(None, tests_in(found).values())))
+
+
+def tests_in(found: Sequence[str]) -> dict[str, str]:
+    """The declarations that are tests, each with its name."""
+    verifies = any("verify_program" in each for each in found)
+    tests = {}
+    for each in found:
+        if name := test_name(each):
+            tests[each] = name
+        elif verifies and (struct := _VERIFY_TEST.match(code_of(each))):
+            tests[each] = " ".join((struct[1] or struct[2]).split())
+    return tests
 
 
 def head(declaration: str) -> str:
     """What comes before the body, which tells one declaration from another."""
-    return "".join(_code(declaration).partition("{")[0].split())
+    return "".join(code_of(declaration).partition("{")[0].split())
 
 
-def _declared(declaration: str) -> str | None:
+def included(declaration: str) -> str | None:
+    """The header that it includes, with its brackets or quotes."""
+    found = code_of(declaration).strip().startswith("#") and _INCLUDE.search(declaration)
+    return found[1] if found else None
+
+
+def declared(declaration: str) -> str | None:
     """The name of a function, type or variable. None for what must be kept in any case."""
-    code = _code(declaration).strip()
+    code = code_of(declaration).strip()
     if code.startswith(("#", "namespace", "using namespace")):
         return None
+    if code.startswith(("TEST_CASE", "template struct")):
+        return "main"  # which nothing reaches
     while (shorter := re.sub(r"<[^<>{};]*>", " ", code)) != code:
         code = shorter
     if named := re.match(
@@ -65,23 +96,27 @@ def _declared(declaration: str) -> str | None:
     return words[-1] if len(words) > 1 and "operator" not in words else None
 
 
-def program(found: Sequence[str], names: Collection[str]) -> str:
-    """The named tests and only the helpers that they reach, since others may not compile."""
-    tests = [each for each in found if test_name(each) in names]
-    helpers = {each: _declared(each) for each in found if not test_name(each)}
-    needed = {*tests, *(each for each, name in helpers.items() if name is None)}
-    while True:
-        used = {word for each in needed for word in _WORD.findall(_code(each))} - {"main"}
-        if not (more := {each for each, name in helpers.items() if name in used} - needed):
-            break
-        needed |= more
-    parts = [_guarded(each) for each in found if each in needed]
-    return "".join(["#include <test.hpp>\n", *parts, f"\n{MAIN}\n"])
+def reached(found: Sequence[str], tests: Collection[str]) -> list[str]:
+    """These declarations, and only the helpers that they reach, since others may not compile."""
+    helpers = {each: declared(each) for each in found}
+    more = needed = {*tests, *(each for each, name in helpers.items() if name is None)}
+    while more:
+        code = "\n".join(code_of(each) for each in more if not included(each))
+        used = set(_WORD.findall(code)) - {"main"}
+        more = {each for each, name in helpers.items() if name in used} - needed
+        needed = needed | more
+    return [each for each in found if each in needed]
 
 
-def _guarded(declaration: str) -> str:
+def guarded(declaration: str) -> str:
     """A header that a commit lacks may serve only the tests that were left behind."""
-    if _code(declaration).strip().startswith("#") and (include := _INCLUDE.search(declaration)):
-        wanted = include[1][1:-1] != "test.hpp"
-        return f"#if __has_include({include[1]})\n#include {include[1]}\n#endif\n" * wanted
+    if header := included(declaration):
+        wanted = header[1:-1] != "test.hpp"
+        return f"#if __has_include({header})\n#include {header}\n#endif\n" * wanted
     return f"\n{declaration}\n"
+
+
+def program(found: Sequence[str], names: Collection[str]) -> str:
+    """The named tests of one file, with the helpers that the file has for them."""
+    tests = [each for each, name in tests_in(found).items() if name in names]
+    return "".join(["#include <test.hpp>\n", *map(guarded, reached(found, tests)), f"\n{MAIN}\n"])

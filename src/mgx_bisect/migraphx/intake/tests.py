@@ -2,166 +2,172 @@
 
 import re
 from collections.abc import Sequence
+from contextlib import suppress
 from fnmatch import fnmatchcase
 from pathlib import Path, PurePosixPath
 
 from mgx_bisect.errors import BadInputError, suggest
 from mgx_bisect.forms.diffs import FileDiff
-from mgx_bisect.forms.draft import Draft, Report
-from mgx_bisect.git import Repository
+from mgx_bisect.forms.draft import Draft, Report, fetch
+from mgx_bisect.git.command import GitError, as_text, run_git
 from mgx_bisect.home import Home
-from mgx_bisect.migraphx.intake.test_extraction import declarations, head, program, test_names
-from mgx_bisect.migraphx.revisions import Resolver
+from mgx_bisect.migraphx.intake.test_diffs import Fix, Tree
+from mgx_bisect.migraphx.intake.test_extraction import declarations, test_names, tests_in
+from mgx_bisect.migraphx.intake.test_program import Source, assemble, support_files
+from mgx_bisect.migraphx.test_binaries import binary_of, has_one_file, model_folders, needs_gpu
+from mgx_bisect.text import clip
 from mgx_bisect.toolchains.toolchain import Target
 
-# Which binary a test file goes into. The first row that matches counts.
-_BINARIES = (
-    (r"test/(\w+)\.cpp", r"test_\1"),
-    (r"test/gpu/(\w+)\.cpp", r"test_gpu_\1"),
-    (r"test/ref/\w+\.cpp", "test_ref"),
-    (r"test/verify/\w+\.cpp", "test_verify"),
-    (r"test/onnx/parse/\w+\.cpp", "test_onnx_test"),
-    (r"test/onnx/verify/\w+\.cpp", "test_verify_onnx"),
-    (r"test/tf/.+\.cpp", "test_tf"),
-)
-_NEED_FIXTURES = r"test/(onnx|tf|api)/"
-_HARNESS = "verify_program.hpp"
-_UNUSED = ("check", "against", "inputs", "model", "attached")
+_UNUSED = ("check", "against", "inputs", "model")
+# Device code, and tests of targets that no build has.
+_NEVER_BUILT = ("test/gpu/kernels/", "test/fpga/", "test/multi_target/")
+_MODEL = re.compile(r'"((?:[\w-]+/)*[\w.-]+\.(?:onnx|pb))"')
+_WEIGHTS = re.compile(rb"\x08location\x12(.)([\w.-]+)", re.S)  # ONNX's external_data, by length
+_DECLARES_A_TEST = r"^(TEST_CASE(_REGISTER)?\(|template struct |struct \w+ *(:|$))"
 
 
-def _binary(path: str) -> str | None:
-    matches = ((re.fullmatch(pattern, path), name) for pattern, name in _BINARIES)
-    return next((found.expand(name) for found, name in matches if found), None)
-
-
-def _targets(binary: str) -> tuple[Target]:
-    on_gpu = binary == "test_verify" or binary.startswith("test_gpu_")
-    return (Target.GPU if on_gpu else Target.HOST,)
-
-
-def _revisions(report: Report, home: Home) -> tuple[Repository, list[str]]:
-    """Where to look for a test file: at the bad end, on the mainline, and at the good end."""
-    repository = Repository.open(report.repo, home)
-    names = (report.values.get("bad"), repository.mainline, report.values.get("good"))
-    resolver = Resolver(repository)
-    return repository, [resolver.resolve(name)[0] for name in names if name]
+def _target(binary: str | None) -> Target:
+    return Target.GPU if needs_gpu(binary or "") else Target.HOST
 
 
 def from_diff(changes: Sequence[FileDiff], name: str, report: Report, home: Home) -> Draft:
+    """The tests that need no GPU make the host form, and the others the GPU form."""
     report.refuse("test", *_UNUSED)
-    files = [each for each in changes if re.fullmatch(r"test/.+\.cpp", each.path)]
-    if verifying := [each for each in files if _binary(each.path) == "test_verify"]:
-        draft = _from_verify_test(verifying[0], report, home)
-        return _note_other_files(draft, verifying[0], changes)
-    extracted = [(each, *_extract(each, report, home)) for each in files]
-    if not (with_tests := [each for each in extracted if each[2]]):
-        if bound := [each.path for each in files if re.match(_NEED_FIXTURES, each.path)]:
-            raise BadInputError(
-                f"The tests in {bound[0]} cannot be carried, since they load models from the "
-                "source tree. Make a case of the model itself."
-            )
+    fix = Fix(changes, Tree(report, home))
+    paths = list(dict.fromkeys(each.path for each in changes))
+    files = [path for path in paths if re.fullmatch(r"test/.+\.cpp", path)]
+    usable = [path for path in files if not path.startswith(_NEVER_BUILT)]
+    found = {t: fix.sources([f for f in usable if _target(binary_of(f)) is t]) for t in Target}
+    forms = {target: sources for target, (sources, _) in found.items() if sources}
+    if not forms:
         raise BadInputError(
-            f"{name} adds no test: it has no new or changed TEST_CASE in a .cpp file under test/. "
-            f"It changes {', '.join(each.path for each in changes[:5])}."
+            f"{name} adds no test: it has no new or changed TEST_CASE or verify test in a .cpp "
+            f"file under test/. It changes {', '.join(paths[:5])}."
         )
-    change, found, names = with_tests[0]
-    file = PurePosixPath(change.path).name
-    draft = Draft(
-        f"{', '.join(names)}, added to {change.path}",
-        _targets(_binary(change.path) or ""),
-        {"kind": "test", "program": file},
-        {file: program(found, names).encode()},
-    )
-    return _note_other_files(draft, change, changes)
-
-
-def _note_other_files(draft: Draft, change: FileDiff, changes: Sequence[FileDiff]) -> Draft:
-    if others := [each.path for each in changes if each is not change]:
-        draft.notes.append(f"Only the tests in {change.path} are carried, not {', '.join(others)}.")
+    if report.target in forms:
+        forms = {report.target: forms[report.target]}
+    too_new = _drop_tests_of_new_names(forms, fix)
+    every = [source for sources in forms.values() for source in sources]
+    about = "; ".join(f"{', '.join(each.names)}, from {each.path}" for each in every)
+    draft = Draft(clip(about), tuple(forms), {"kind": "test"})
+    for given in (fetch(each, home) for each in report.attached):
+        draft.attach(given, given.name)
+    programs = [_add_program(draft, sources, fix.tree) for sources in forms.values()]
+    draft.table["program"] = programs[0]
+    draft.gpu = {"program": programs[1]} if programs[1:] else {}
+    on_gpu = forms.get(Target.GPU, [])
+    compiling = [each for each in on_gpu if binary_of(each.path) != "test_verify"]
+    if 0 < len(compiling) < len(on_gpu):
+        draft.virtual = {"program": _add_program(draft, compiling, fix.tree)}
+    if left := [name for target in forms for name in found[target][1]]:
+        draft.notes.append(
+            f"The diff also changes {clip(', '.join(left))}. Only its new tests are carried, "
+            "since a changed test may expect what no commit before the fix does."
+        )
+    for test, names in too_new.items():
+        draft.notes.append(f"{test} is left out, since it needs the fix's own {', '.join(names)}.")
+    if others := [path for path in files if path not in (each.path for each in every)]:
+        draft.notes.append(f"No test is carried from {clip(', '.join(others))}.")
     return draft
 
 
-def _versions(change: FileDiff, report: Report, home: Home) -> list[str]:
-    """The texts of the file that the diff may have been made against."""
-    if change.new:
-        return [""]
-    repository, commits = _revisions(report, home)
-    if texts := [text for commit in commits if (text := repository.read(commit, change.path))]:
-        return texts
-    raise BadInputError(f"The diff changes {change.path}, which the repository does not have.")
+def _drop_tests_of_new_names(forms: dict[Target, list[Source]], fix: Fix) -> dict[str, list[str]]:
+    """No commit before the fix compiles such a test. They stay only if there is no other."""
+    every = [source for sources in forms.values() for source in sources]
+    tests = [test for source in every for test in source.tests]
+    needs = {test: fix.only_in_fix(test) for test in tests} if len(tests) > 1 else {}
+    if all(needs.values()):
+        return {}
+    dropped: dict[str, list[str]] = {}
+    for source in every:
+        names = tests_in(source.declarations)
+        dropped |= {names[test]: needs[test] for test in source.tests if needs[test]}
+        source.tests = [test for test in source.tests if not needs[test]]
+    for target in list(forms):
+        forms[target] = [source for source in forms[target] if source.tests]
+        if not forms[target]:
+            del forms[target]
+    return dropped
 
 
-def _from_verify_test(change: FileDiff, report: Report, home: Home) -> Draft:
-    """Such a file is one small test, so all of it is copied, with a harness of our own."""
-    text = next(filter(None, map(change.apply, _versions(change, report, home))), "")
-    if "verify_program<" not in text:
-        raise BadInputError(
-            f"The diff adds no test to {change.path}, or does not apply to it. "
-            "Give --bad, with a revision where it does."
-        )
-    file, harness = PurePosixPath(change.path).name, Path(__file__).with_name(_HARNESS)
-    table = {"kind": "test", "program": file}
-    return Draft(change.path, (Target.GPU,), table, {file: text.encode(), _HARNESS: harness})
+def _add_program(draft: Draft, sources: Sequence[Source], tree: Tree) -> str:
+    models = [name for source in sources for name in _add_models(draft, source, tree)]
+    text, name = assemble(sources, list(dict.fromkeys(models))), Path(sources[0].path).name
+    while name in draft.own:
+        name = f"other_{name}"
+    draft.own |= {name: text.encode(), **support_files(text)}
+    return name
 
 
-def _extract(change: FileDiff, report: Report, home: Home) -> tuple[list[str], list[str]]:
-    """The file's declarations after the change, and the tests that it adds or alters."""
-    if re.match(_NEED_FIXTURES, change.path):
-        return [], []
-    texts = _versions(change, report, home)
-    for text in texts:
-        if patched := change.apply(text):
-            old, after = {"".join(d.split()) for d in declarations(text)}, declarations(patched)
-            return after, test_names([d for d in after if "".join(d.split()) not in old])
-    added = _added(change)
-    replaced = set(map(head, added))
-    before = [each for each in declarations(texts[0]) if head(each) not in replaced]
-    includes = [each for each in added if each.startswith("#include")]
-    others = [each for each in added if each not in includes]
-    return [*includes, *before, *others], test_names(added)
-
-
-def _added(change: FileDiff) -> list[str]:
-    """The whole declarations that a diff adds, for when its context fits nowhere."""
-    found = []
-    for hunk in change.hunks:
-        new = [(sign, text) for sign, text in hunk.lines if sign != "-"]
-        starts = [
-            i for i, (sign, text) in enumerate(new) if sign == "+" and re.match(r"[\w#]", text)
+def _add_models(draft: Draft, source: Source, tree: Tree) -> list[str]:
+    """A diff leaves out binary files, so a test's models come from the repository or the user."""
+    folders = model_folders(binary_of(source.path) or "")
+    names = _MODEL.findall("\n".join(source.needed)) if folders else []
+    for name in names:
+        if name in draft.own or name in draft.table.get("links", {}):
+            continue
+        if not (content := next((c for f in folders for c in tree.versions(f"{f}/{name}")), None)):
+            raise BadInputError(
+                f"The test in {source.path} reads {name}, which is not in the repository. "
+                f"Give it with --with {name}."
+            )
+        draft.own[name] = content
+        beside = PurePosixPath(name).parent
+        names += [
+            str(beside / each[: ord(size)].decode()) for size, each in _WEIGHTS.findall(content)
         ]
-        lines = {text for sign, text in new if sign == "+" and re.search(r"\w", text)}
-        rest = "\n".join(text for _, text in new[starts[0] :]) if starts else ""
-        found += [each for each in declarations(rest) if lines & set(each.split("\n"))]
-    return found
+    return [*names, *(Path(each).name for each in tree.report.attached)] if names else []
 
 
 def from_name(given: str, report: Report, home: Home) -> Draft:
-    """From `NAME`, `BINARY`, `BINARY:NAME` or `test/FILE.cpp:NAME`."""
-    report.refuse("test", *_UNUSED)
-    where, name = re.split(r"[: ]+|$", given.strip(), maxsplit=1)
-    if not where:
+    """From `NAME`, `BINARY`, `test/FILE.cpp`, `BINARY:NAME` or `test/FILE.cpp:NAME`."""
+    report.refuse("test", *_UNUSED, "attached")
+    if not (parts := re.fullmatch(r"(?:([^\s:<]+)(?::| +)\s*)?([^\s:].*)", given.strip(": "))):
         raise BadInputError(f"--test takes [BINARY:]NAME, not '{given}'.")
-    binary = _binary(where) or (name and PurePosixPath(where).name)
-    if not binary:
-        binary, name = _search(where, report, home)
-    table = {"kind": "test", "binary": binary, "names": [name] if name else []}
-    return Draft(f"{binary} {name}".strip(), _targets(binary), table)
+    where, name, tree = parts[1], parts[2], Tree(report, home)
+    if where:
+        binary, names = binary_of(where) or PurePosixPath(where).name, [name]
+    elif binary := binary_of(name) or "":
+        names = [] if has_one_file(name) else _tests_of(name, tree)
+    else:
+        binary, names = _search(name, tree)
+    table = {"kind": "test", "binary": binary, "names": names}
+    return Draft(clip(" ".join([binary, *names])), (_target(binary),), table)
 
 
-def _search(name: str, report: Report, home: Home) -> tuple[str, str]:
-    repository, (commit, *_) = _revisions(report, home)
-    binaries = {path: binary for path in repository.files(commit) if (binary := _binary(path))}
-    if name in binaries.values():
-        return name, ""
+def _selector(name: str) -> str:
+    """A compiler spells a template's arguments in its own way, so all its instances are run."""
+    return re.sub(r"\s*<.*", "<*", name)
+
+
+def _tests_of(path: str, tree: Tree) -> list[str]:
+    names = test_names(declarations(as_text(next(tree.versions(path), b""))))
+    if not names:
+        raise BadInputError(f"The repository has no test in {path}.")
+    return list(dict.fromkeys(map(_selector, names)))
+
+
+def _search(name: str, tree: Tree) -> tuple[str, list[str]]:
+    repository, commit = tree.repository, next(iter(tree.commits.values()))
+    if name in map(binary_of, repository.files(commit)):
+        return name, []
+    lines = ""
+    with suppress(GitError):  # which it is if nothing matches
+        grep = ("grep", "--no-color", "--no-line-number", "--no-column", "-E", _DECLARES_A_TEST)
+        lines = as_text(run_git("--git-dir", repository.git_dir, *grep, commit, "--", "test/*.cpp"))
     known: dict[str, set[str]] = {}
-    for path, binary in binaries.items():
-        text = repository.read(commit, path) or ""
-        for each in re.findall(r"TEST_CASE\((\w+)\)|struct (\w+)\s*: verify_program", text):
-            known.setdefault("".join(each), set()).add(binary)
-    owners = sorted({b for each in known if fnmatchcase(each, name) for b in known[each]})
+    templates = set()
+    for path, start, each, template in re.findall(
+        r"(?m)^\w+:([^:]+):(TEST_CASE\w*\(|template struct |struct )(\w+)(<)?", lines
+    ):
+        if (binary := binary_of(path)) and (start.endswith("(") or binary == "test_verify"):
+            known.setdefault(each, set()).add(binary)
+            templates |= {each} if template else set()
+    stem = name.partition("<")[0]
+    owners = sorted({b for each in known if fnmatchcase(each, stem) for b in known[each]})
     if not owners:
-        raise BadInputError(f"There is no test named '{name}'.{suggest(name, known)}")
+        raise BadInputError(f"There is no test named '{stem}'.{suggest(stem, known)}")
     if len(owners) > 1:
         choices = " or ".join(f"{binary}:{name}" for binary in owners[:5])
         raise BadInputError(f"Several binaries have such a test. Write {choices}.")
-    return owners[0], name
+    return owners[0], [f"{name}<*" if name in templates else name]

@@ -5,14 +5,15 @@ from collections.abc import Iterator, Mapping, Sequence
 from dataclasses import replace
 from itertools import pairwise
 from pathlib import Path
-from typing import ClassVar, Literal, Self
+from typing import Any, ClassVar, Literal, Self
 
 from pydantic import model_validator
 
 from mgx_bisect.bisect.planner import Oracle
-from mgx_bisect.forms.form import ReplayPaths
+from mgx_bisect.forms.form import Form, ReplayPaths
 from mgx_bisect.migraphx.build.recipe import CORE
 from mgx_bisect.migraphx.kinds.base import NEEDS_ONEDNN
+from mgx_bisect.migraphx.kinds.compiling import CompileForm, from_driver
 from mgx_bisect.migraphx.kinds.models import MODEL, ModelForm, read_model
 from mgx_bisect.migraphx.models.dimensions import Dimensions, Size, bounds
 from mgx_bisect.oracles.checks import HeadlineJudge
@@ -41,8 +42,9 @@ _FILE_MISSING = (
     r"find a viable version of python"
 )
 # A flag that takes a list, such as --fill1, silently swallows an unknown flag that follows it.
+# A reduction sets MGX_FLAGS_KNOWN, since its tries have only flags that the original case passed.
 _IF_FLAGS_ARE_KNOWN = r"""
-if help=$("$1" "$2" --help 2>&1); then
+if [ -z "$MGX_FLAGS_KNOWN" ] && help=$("$1" "$2" --help 2>&1); then
     known=" $(printf %s "$help" | tr -cs 'a-zA-Z0-9_-' ' ') "
     for word; do
         case $word in -[a-zA-Z-]*)
@@ -73,6 +75,14 @@ class DriverForm(ModelForm):
     action: Action = "verify"
     args: tuple[str, ...] = ()
     requirements: tuple[str, ...] = ()  # what a model in Python imports
+
+    @classmethod
+    def parse(  # type: ignore[override]
+        cls, values: Mapping[str, Any], where: str, tables: Sequence[str] = ()
+    ) -> Form:
+        """The driver cannot read printed IR, so such a case is of the kind that imitates it."""
+        form = super().parse(values, where, tables)
+        return CompileForm.parse(from_driver(values), where, tables) if form.is_printed else form
 
     @model_validator(mode="after")
     def _fills_as_the_driver_can(self) -> Self:

@@ -1,6 +1,7 @@
 """The kinds of case that run a program: the user's own, or a test for MIGraphX's harness."""
 
 import re
+from collections.abc import Mapping
 from dataclasses import replace
 from pathlib import Path
 from typing import Annotated, Literal, Self
@@ -10,9 +11,10 @@ from pydantic import Field, model_validator
 from mgx_bisect.bisect.planner import Oracle
 from mgx_bisect.errors import BadInputError
 from mgx_bisect.forms.form import Regex, ReplayPaths, ShellWords, shell_words
+from mgx_bisect.migraphx import test_binaries
 from mgx_bisect.migraphx.build.recipe import CORE
 from mgx_bisect.migraphx.kinds.base import MigraphxForm
-from mgx_bisect.oracles.checks import HeadlineJudge
+from mgx_bisect.migraphx.test_judge import UnitTestJudge
 from mgx_bisect.oracles.judge import Rules
 from mgx_bisect.toolchains.toolchain import Target
 
@@ -24,9 +26,9 @@ _LIBRARY_SIGNS = {
     "migraphx_gpu": r'make_target\("gpu"\)|migraphx/gpu/',
     "migraphx_c": r"migraphx/migraphx\.h",
 }
-# A test that is not found exits 1, as a failure does, and one that is skipped exits 0.
-_NOT_RUN = r"Test case '.*' not found|\[ *SKIPPED *\].*|\] 0 tests ran"
-_FAILED_TEST = r"\[ +FAILED +\] (?!\d+ tests failed)[^\s:]+"
+# A test that is not found exits 1, as a failure does.
+_NOT_RUN = r"Test case '.*' not found|\] 0 tests ran"
+_SKIPPED = r"\[ *SKIPPED *\].*"
 
 
 def libraries_for(program: Path) -> set[str]:
@@ -51,7 +53,7 @@ class CppForm(MigraphxForm):
         if self._target is Target.HOST:
             needed.discard("migraphx_gpu")
         if self.measured():
-            needed.add("migraphx_ref")  # rules out a slice, which is linked, and so runs, otherwise
+            needed.add("migraphx_ref")  # it is in the key of every stored measurement
         return tuple(sorted({CORE, *self.targets, *needed}))
 
     def command_line(self, place: ReplayPaths) -> list[str]:
@@ -125,15 +127,28 @@ class UnitTestForm(MigraphxForm):
         return tuple(sorted({CORE, *own - {"migraphx_gpu"}, *gpu, *filter(None, [self.binary])}))
 
     def command_line(self, place: ReplayPaths) -> list[str]:
-        return [self.binary or str(place.program), *self.names]
+        return test_binaries.command_line(self.binary or str(place.program), self.names)
+
+    def implied(self, files: Mapping[str, Path]) -> list[str]:
+        return list(test_binaries.model_folders(self.binary or ""))
+
+    def warnings(self) -> list[str]:
+        harness = self._folder / "verify_program.hpp"
+        if harness.is_file() and "offload_copy = true" in harness.read_text(errors="replace"):
+            return [
+                "The case's verify_program.hpp checks less than MIGraphX's own harness does. "
+                "Add the case again to get the current one."
+            ]
+        return []
 
     def rules(self) -> Rules:
+        skipped = _SKIPPED if self.measured() else ""  # a measurement is of all the tests together
         return replace(
             super().rules(),
             success=self.success or r"\] [1-9]\d* tests ran",
             failure=r"\[ +FAILED +\]",
-            untestable=f"{self.untestable}|{_NOT_RUN}" if self.untestable else _NOT_RUN,
+            untestable="|".join(filter(None, [self.untestable, _NOT_RUN, skipped])),
         )
 
     def judge(self, any_failure: bool) -> Oracle:
-        return HeadlineJudge(self.rules(), any_failure, _FAILED_TEST)
+        return UnitTestJudge(self.rules(), any_failure)

@@ -1,10 +1,13 @@
-// Loads an ONNX model, transforms it, and reports on it. It judges nothing: mgx-bisect does.
+// Loads a model, transforms it, and reports on it. It judges nothing: mgx-bisect does.
 //
 // It must compile against every MIGraphX from rocm-6.1.0 on, so it keeps to the oldest interfaces.
-// What comes before this text defines `each_pass(f)` and `quantize(program, target, parameters)`.
+// What comes before this text defines `each_pass(f)` and `quantize(program, target, parameters)`,
+// and for printed IR also `ir_loader`.
 // The arguments are KEY=VALUE words. Tensors are read and written as a line, "TYPE COUNT RANK
 // LENS... NAME", followed by COUNT numbers of TYPE f (float) or d (double), in row-major order.
+#ifndef MGX_PRINTED_IR
 #include <migraphx/onnx.hpp>
+#endif
 #include <migraphx/pass_manager.hpp>
 #include <migraphx/program.hpp>
 #include <migraphx/register_target.hpp>
@@ -46,7 +49,6 @@ std::map<std::string, std::string> options;
 std::map<std::string, double> fills;
 std::map<std::string, std::uint64_t> index_limits;
 std::map<std::string, tensor> stored;
-migraphx::onnx_options onnx;
 // Set before the reference target evaluates what passes made. Its threads race in fused operators.
 bool one_thread = false;
 
@@ -85,6 +87,12 @@ void read_inputs(const std::string& path)
     }
 }
 
+#ifdef MGX_PRINTED_IR
+bool read_dimensions(const std::string&, const std::string&, std::istream&) { return false; }
+program load(const std::string& path) { return ir_loader::load(path); }
+#else
+migraphx::onnx_options onnx;
+
 // Each of these pairs has a second function for a MIGraphX that lacks what the first one uses.
 template <class Options>
 auto add_range(Options& o, const std::string& name, std::size_t least, std::size_t most, int)
@@ -97,6 +105,24 @@ void add_range(migraphx::onnx_options&, const std::string&, std::size_t, std::si
 {
     cannot_test("this MIGraphX has no dynamic dimensions");
 }
+
+bool read_dimensions(const std::string& key, const std::string& name, std::istream& numbers)
+{
+    if(key == "dim")
+        for(std::size_t len = 0; numbers >> len;)
+            onnx.map_input_dims[name].push_back(len);
+    else if(key == "range")
+        for(std::size_t least = 0, most = 0; numbers >> least >> most;)
+            add_range(onnx, name, least, most, 0);
+    else if(key == "batch")
+        numbers >> onnx.default_dim_value;
+    else
+        return false;
+    return true;
+}
+
+program load(const std::string& path) { return migraphx::parse_onnx(path, onnx); }
+#endif
 
 template <class Shape>
 auto largest(const Shape& s, int) -> decltype(s.max_lens(), Shape{})
@@ -139,21 +165,13 @@ void read_argument(const std::string& word)
     const auto value = word.substr(key.size() + 1);
     const auto name  = value.substr(value.find('@') + 1);
     std::istringstream numbers(value.substr(0, value.find('@')));
-    if(key == "dim")
-        for(std::size_t len = 0; numbers >> len;)
-            onnx.map_input_dims[name].push_back(len);
-    else if(key == "range")
-        for(std::size_t least = 0, most = 0; numbers >> least >> most;)
-            add_range(onnx, name, least, most, 0);
-    else if(key == "below")
+    if(key == "below")
         numbers >> index_limits[key_of(name)];
     else if(key == "fill")
         numbers >> fills[key_of(name)];
-    else if(key == "batch")
-        numbers >> onnx.default_dim_value;
     else if(key == "inputs")
         read_inputs(value);
-    else
+    else if(not read_dimensions(key, name, numbers))
         options[key] = value;
 }
 
@@ -275,14 +293,63 @@ void show_outputs(const std::string& role, const program& p)
         show(role + " " + std::to_string(index++), s);
 }
 
+// Runs the target's passes that have not run yet, up to the next one of this name.
+template <class Target, class Program>
+auto run_up_to(const std::string& name, const Target& target, Program& p, int)
+    -> decltype(target.get_context(), void())
+{
+    static auto* context     = new auto(target.get_context());
+    static const auto passes = target.get_passes(*context, migraphx::compile_options{});
+    static auto next         = passes.begin();
+    const auto last =
+        std::find_if(next, passes.end(), [&](const auto& pass) { return pass.name() == name; });
+    if(last == passes.end())
+        cannot_test("the GPU target does not run the pass " + name + " at this point");
+    migraphx::run_passes(p, std::decay_t<decltype(passes)>(next, last + 1));
+    next = last + 1;
+}
+
+template <class Target>
+void run_up_to(const std::string& name, const Target&, program&, long)
+{
+    cannot_test("this MIGraphX cannot run " + name + " by its name");
+}
+
+void apply_pass(program& p, const char* name)
+{
+    run_up_to(name, migraphx::make_target(options["target"]), p, 0);
+}
+
+template <class Pass>
+void apply_pass(program& p, const Pass& pass)
+{
+    const auto before = printed(p);
+    migraphx::run_passes(p, {pass});
+    if(printed(p) == before)
+        warn("the pass " + pass.name() + " changed nothing");
+}
+
+// MGX_SKIP_PASSES, such as ",0,3,", lets one program try several subsets of its passes.
 void apply_passes(program& p)
 {
+    const char* variable      = std::getenv("MGX_SKIP_PASSES");
+    const std::string skipped = variable == nullptr ? "" : variable;
+    int index                 = 0;
     each_pass([&](const auto& pass) {
-        const auto before = printed(p);
-        migraphx::run_passes(p, {pass});
-        if(printed(p) == before)
-            warn("the pass " + pass.name() + " changed nothing");
+        if(skipped.find("," + std::to_string(index++) + ",") == std::string::npos)
+            apply_pass(p, pass);
     });
+}
+
+template <class Options>
+auto tune_exhaustively(Options& settings, int) -> decltype(settings.exhaustive_tune, void())
+{
+    settings.exhaustive_tune = true;
+}
+
+void tune_exhaustively(migraphx::compile_options&, long)
+{
+    cannot_test("this MIGraphX has no exhaustive tuning");
 }
 
 void compile(program& p)
@@ -292,6 +359,8 @@ void compile(program& p)
     migraphx::compile_options settings;
     settings.offload_copy = options["offload_copy"] == "1";
     settings.fast_math    = options["fast_math"] == "1";
+    if(options["exhaustive_tune"] == "1")
+        tune_exhaustively(settings, 0);
     p.compile(target, settings);
     each_pass([](const auto&) { one_thread = options["target"] == "ref"; });
 }
@@ -328,6 +397,8 @@ void run_on_target(const program& p)
     const auto inputs = target_inputs(p);
     auto outputs      = evaluate(p, inputs);
     finish(p, 0);
+    if(options["action"] == "run")
+        return;
     if(options["offload_copy"] != "1")
         for(auto& a : outputs)
             a = migraphx::make_target(options["target"]).copy_from(a);
@@ -393,7 +464,10 @@ double run_time(const program& p)
 void measure(program& p, const std::string& what)
 {
     double value = milliseconds([&] {
-        each_pass([&](const auto& pass) { migraphx::run_passes(p, {pass}); });
+        each_pass([&](const auto& pass) {
+            if constexpr(std::is_class<std::decay_t<decltype(pass)>>::value)
+                migraphx::run_passes(p, {pass});
+        });
         compile(p);
     });
     if(what == "run-time")
@@ -423,7 +497,14 @@ void report(program& p, const std::string& task)
             compare_values(original, p);
         return;
     }
+    if(options["action"] == "read")
+    {
+        std::cout << p << std::endl;
+        return;
+    }
     compile(p);
+    if(options["action"] == "compile")
+        return;
     if(task == "interface")
     {
         for(const auto& name : p.get_parameter_names())
@@ -447,7 +528,7 @@ int main(int argc, const char* argv[])
         read_argument(argv[i]);
     if(not std::ifstream(options["model"]))
         cannot_test("there is no file " + options["model"]);
-    auto p = migraphx::parse_onnx(options["model"], onnx);
+    auto p = load(options["model"]);
 #ifdef MGX_HAS_NORMALIZE_OPS
     if(options["normalize"] == "1")
         for(auto* each : p.get_modules())

@@ -21,7 +21,7 @@ from mgx_bisect.text import count
 _INTEGERS = {
     value for name, value in onnx.TensorProto.DataType.items() if re.search("INT|BOOL", name)
 }
-_ONES = re.compile(r"(?i)mask|(^|_)len(gth)?s?($|_)")
+ONES = re.compile(r"(?i)mask|(^|_)len(gth)?s?($|_)")
 _MOVES = {
     *("Cast", "Expand", "Flatten", "Gather", "Identity", "Reshape", "Slice", "Squeeze"),
     *("Transpose", "Unsqueeze"),
@@ -63,7 +63,7 @@ class Model:
         inputs = {i.name: i.type.tensor_type for i in graph.input if i.name not in weights}
         integers = (name for name, tensor in inputs.items() if tensor.elem_type in _INTEGERS)
         uses = {name: _uses(graph, name) for name in integers}
-        ones = [n for n, use in uses.items() if _ONES.search(n) or (use.shape and not use.rows)]
+        ones = [n for n, use in uses.items() if ONES.search(n) or (use.shape and not use.rows)]
         return cls(
             tuple(inputs),
             tuple(each.name for each in graph.output),

@@ -10,15 +10,21 @@ from mgx_bisect.errors import suggest
 # typing errors before a build: any other pass can be named as `migraphx::NAME`.
 _KNOWN = re.findall(
     r"\w+",
-    """auto_contiguous dead_code_elimination eliminate_allocation eliminate_common_subexpression
-    eliminate_contiguous eliminate_convert eliminate_data_type eliminate_identity
-    eliminate_pad fp8_ocp_to_fnuz fp_to_double fuse_attention fuse_concat fuse_horizontal
-    fuse_pointwise fuse_pointwise_reduce fuse_reduce fuse_topk inline_module insert_pad
-    layout_convolution layout_nhwc memory_coloring normalize_ops optimize_module promote_literals
-    propagate_constant propagate_precision rewrite_dot rewrite_gelu rewrite_low_precision
-    rewrite_pooling rewrite_quantization rewrite_reduce rewrite_resize rewrite_rnn rewrite_topk
-    simplify_algebra simplify_dyn_ops simplify_qdq simplify_reshapes split_reduce
-    split_single_dyn_dim split_sym_dim""",
+    """auto_contiguous autocast_fp8 dead_code_elimination eliminate_allocation
+    eliminate_common_subexpression eliminate_contiguous eliminate_convert eliminate_data_type
+    eliminate_identity eliminate_pad fp8_ocp_to_fnuz fp_to_double fuse_attention fuse_concat
+    fuse_horizontal fuse_pointwise fuse_pointwise_reduce fuse_reduce fuse_topk inline_module
+    insert_pad layout_convolution layout_nhwc memory_coloring normalize_ops optimize_module
+    promote_literals propagate_constant propagate_precision rewrite_dot rewrite_gelu
+    rewrite_low_precision rewrite_pooling rewrite_quantization rewrite_reduce rewrite_resize
+    rewrite_rnn rewrite_topk simplify_algebra simplify_dyn_ops simplify_qdq simplify_reshapes
+    split_reduce split_single_dyn_dim split_sym_dim""",
+)
+_STRUCTS = {"autocast_fp8": "autocast_fp8_pass"}  # where the header's name is not the pass's
+# These are made with a description of a target, and work on a program that it has lowered.
+_OF_TARGET = (
+    *("adjust_allocation", "eliminate_concat", "preallocate_param", "replace_allocate"),
+    "schedule",
 )
 _NEEDS_ARGUMENT = {"eliminate_contiguous": "contiguous"}
 _PASS = re.compile(r"(migraphx::)?(\w+)\s*(?:\((.*)\)|\{(.*)\}|[=:](.+))?", re.ASCII)
@@ -37,9 +43,9 @@ def split_list(text: str) -> list[str]:
 
 
 def check_name(name: str) -> None:
-    if name not in _KNOWN:
+    if name not in (known := [*_KNOWN, *_STRUCTS.values(), *_OF_TARGET]):
         raise ValueError(
-            f"'{name}' is not a known pass.{suggest(name, _KNOWN)} "
+            f"'{name}' is not a known pass.{suggest(name, known)} "
             f"For a pass that is newer than this tool, write migraphx::{name}"
         )
 
@@ -61,6 +67,7 @@ class Pass:
     name: str
     positional: tuple[str, ...] = ()  # as C++
     members: tuple[tuple[str, str], ...] = ()
+    of_target: bool = False  # so it runs as the GPU target has it, after all that comes before it
 
     @classmethod
     def parse(cls, text: str) -> "Pass":
@@ -79,16 +86,27 @@ class Pass:
                 members.append((member[1], _value(member[2])))
             else:
                 positional.append(_value(argument))
-        return cls(found[2], tuple(positional), tuple(members))
+        of_target = found[2] in _OF_TARGET and not found[1]
+        if of_target and (positional or members):
+            raise ValueError(f"{found[2]} takes no arguments, since the GPU target sets them")
+        name = next((key for key, struct in _STRUCTS.items() if struct == found[2]), found[2])
+        return cls(name, tuple(positional), tuple(members), of_target)
 
     @property
     def expression(self) -> str:
+        if self.of_target:
+            return json.dumps(self.name)
         members = "".join(f" p.{name} = {value};" for name, value in self.members)
-        made = f"migraphx::{self.name} p{{{', '.join(self.positional)}}};"
+        made = f"migraphx::{_STRUCTS.get(self.name, self.name)} p{{{', '.join(self.positional)}}};"
         return f"[] {{ {made}{members} return p; }}()"
 
     @property
     def warning(self) -> str | None:
+        if self.of_target:
+            return (
+                f"{self.name} works on a lowered program, so the GPU target's passes are run up to "
+                "it, and values are not compared."
+            )
         if self.name in _NEEDS_ARGUMENT and not (self.positional or self.members):
             example = f"{self.name}({_NEEDS_ARGUMENT[self.name]})"
             return f"{self.name} does nothing without an argument. Write '{example}'."

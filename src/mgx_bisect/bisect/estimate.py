@@ -1,0 +1,79 @@
+"""How much building a search has left to do. Positions are those of its line."""
+
+import math
+from bisect import bisect_left
+from collections.abc import Collection, Sequence
+from functools import cache, reduce
+from itertools import accumulate
+from operator import or_
+from statistics import mean
+from typing import NamedTuple
+
+from mgx_bisect.bisect.choice import Guide
+from mgx_bisect.bisect.graph import Line
+
+# Until a build has shown its inputs: about one commit in so many makes most of MIGraphX stale.
+_COMMITS_TO_GO_STALE = 14
+_SAMPLES = 16
+
+
+class Work(NamedTuple):
+    probes: float
+    builds: float  # what they compile between them, where a build from nothing is 1
+
+
+class Forecast:
+    def __init__(self, line: Line, guide: Guide) -> None:
+        changes = [line.child(gap) for gap in range(1, len(line.commits))]
+        self._masks = [guide.dirties.get(commit, 0) for commit in changes]
+        self._mass = [0.0, *accumulate(guide.weights.get(commit, 1.0) for commit in changes)]
+        self._total = sum(guide.seconds)
+        self._seconds = cache(guide.compile_seconds)
+
+    def stale_share(self, at: int, built: Collection[int]) -> float:
+        """How much of a build here is compiled, once those others are in the compiler cache."""
+        before = max((i for i in built if i <= at), default=None)
+        after = min((i for i in built if i >= at), default=None)
+        spans = [sorted((i, at)) for i in (before, after) if i is not None]
+        if not self._total:
+            return math.prod(1 - math.exp((i - j) / _COMMITS_TO_GO_STALE) for i, j in spans)
+        stale = -1
+        for i, j in spans:
+            stale &= reduce(or_, self._masks[i:j], 0)
+        return self._seconds(stale) / self._total
+
+    def done(self, probed: Sequence[int]) -> Work:
+        shares = (self.stale_share(at, probed[:i]) for i, at in enumerate(probed))
+        return Work(len(probed), sum(shares))
+
+    def left(self, low: int, high: int, built: Collection[int]) -> Work:
+        """To narrow a bracket to one commit and to probe both sides of it, on average."""
+        searches = [self._search(low, high, gap, set(built)) for gap in self._culprits(low, high)]
+        return Work(*map(mean, zip(*searches, strict=True)))
+
+    def likeliest_parent(self, low: int, high: int) -> int:
+        return self._gap(low, high, 0.5) - 1
+
+    def lasting_share(self, at: int, low: int, high: int) -> float:
+        """How much of a build here will serve the culprit's parent, on average."""
+        return 1 - mean(self.stale_share(gap - 1, [at]) for gap in self._culprits(low, high))
+
+    def _gap(self, low: int, high: int, share: float) -> int:
+        """The gap in which that share of the bracket's weight is reached."""
+        target = self._mass[low] + share * (self._mass[high] - self._mass[low])
+        return bisect_left(self._mass, target, low + 1, high)
+
+    def _culprits(self, low: int, high: int) -> list[int]:
+        return [self._gap(low, high, (i + 0.5) / _SAMPLES) for i in range(_SAMPLES)]
+
+    def _search(self, low: int, high: int, culprit: int, built: set[int]) -> Work:
+        probes, builds = 0, 0.0
+        while high - low > 1 or not built >= {low, high}:
+            if high - low > 1:
+                at = min(self._gap(low, high, 0.5), high - 1)
+                low, high = (at, high) if at < culprit else (low, at)
+            else:
+                at = low if high in built else high
+            probes, builds = probes + 1, builds + self.stale_share(at, built)
+            built.add(at)
+        return Work(probes, builds)

@@ -1,0 +1,21 @@
+"""The ways to save time that can be turned off, to measure one or to rule it out."""
+
+import os
+
+from mgx_bisect.errors import BrokenEnvironmentError
+
+_VARIABLE = "MGX_BISECT_WITHOUT"
+NAMES = (
+    *("slices", "bundles", "precompiled-headers", "kept-configuration", "fast-linker"),
+    *("coverage", "late-good-end", "early-build"),
+)
+
+
+def enabled(name: str) -> bool:
+    assert name in NAMES
+    without = os.environ.get(_VARIABLE, "").lower().replace(",", " ").split()
+    if unknown := [each for each in without if each not in NAMES]:
+        raise BrokenEnvironmentError(
+            f"{_VARIABLE} names '{unknown[0]}', which is none of {', '.join(NAMES)}."
+        )
+    return name not in without

@@ -1,0 +1,273 @@
+"""Compiles and links a slice with the project's own commands, through a Ninja file of its own."""
+
+import os
+import re
+import shlex
+from collections.abc import Collection, Iterable, Mapping, Sequence
+from dataclasses import dataclass, replace
+from pathlib import Path
+
+from mgx_bisect.builders.build import BuildError
+from mgx_bisect.builders.profile import Profile, ninja_seconds
+from mgx_bisect.builders.steps import BYTES_PER_JOB, check, compile_jobs
+from mgx_bisect.home import write_atomically
+from mgx_bisect.migraphx.build import bundles, hooks
+from mgx_bisect.migraphx.build.binaries import PROGRAM, Binary
+from mgx_bisect.migraphx.build.bundles import Bundle, Source
+from mgx_bisect.migraphx.build.cmake import Project
+from mgx_bisect.migraphx.build.coverage import LINE_TABLES
+from mgx_bisect.migraphx.build.recipe import CORE
+from mgx_bisect.observations import Stage
+from mgx_bisect.sandbox.commands import Command, Execution
+from mgx_bisect.text import digest
+
+_FOLDER = "slice"
+_RULES = f"""\
+builddir = {_FOLDER}
+rule run
+  command = $run
+  description = $out
+  restat = 1
+rule compile
+  command = $run
+  description = $out
+  depfile = $out.d
+  deps = gcc
+build always: phony
+"""
+# clang puts ./ before the name of a bundle's member, and MIGraphX's errors quote that name.
+_SAME_NAMES = "-fmacro-prefix-map=./../=../"
+# Most symbols are the standard library's templates, which no other object waits for.
+_LIST_SYMBOLS = (
+    "nm -gP {0} | grep -E '^_Z[A-Z]*8migraphx|8migraphx[^ ]* [UTDBR]' > {0}.symbols; "
+    "sed -n 's/ U *$//p' {0}.symbols | c++filt > {0}.names"
+)
+
+
+class NoSliceError(Exception):
+    """The whole library is needed after all."""
+
+
+@dataclass(frozen=True)
+class Unit:
+    """A bundle that has been compiled."""
+
+    sources: Bundle
+    defined: set[str]
+    undefined: dict[str, str]  # with each symbol's demangled name
+
+
+class SliceBuild:
+    def __init__(self, project: Project, binaries: Mapping[str, Binary], profile: Profile) -> None:
+        self._project = project
+        self._binaries = binaries
+        self._profile = profile
+        self._jobs = compile_jobs(project.steps.context.sharers)
+        self._prepared: set[str] = set()
+        self.units: list[Unit] = []
+        (project.build / _FOLDER).mkdir(exist_ok=True)
+
+    def add(self, sources: Sequence[Source]) -> None:
+        """Compile more sources. Raises `BuildError` for one that does not compile by itself."""
+        self._prepare({each.target for each in sources})
+        waiting = bundles.plan(sources, self._profile, self._jobs)
+        first: list[Bundle] = []
+        broken_program = None
+        while True:
+            asked = first or waiting
+            command, execution = self._ninja(self._compile_edges(asked))
+            outputs = _failures(execution.output)
+            failed = [bundle for bundle in asked if _object(bundle) in outputs]
+            if not execution.exit_code and not first:
+                break
+            first = []
+            if execution.exit_code and not (failed and all(map(_can_wait, failed))):
+                # A commit is broken only if its own build says so.
+                alone = (bundle[0].name for bundle in failed if not _can_wait(bundle))
+                self._make([*alone, *self._other_inputs()])
+                self._give_up(command, execution)
+            for bundle in failed:
+                waiting.remove(bundle)
+                if len(bundle) == 1:
+                    broken_program = command, execution
+                else:
+                    parts = bundles.split(bundle, outputs[_object(bundle)], self._profile)
+                    waiting, first = [*waiting, *parts], [*first, parts[0]]
+        # The library went first, so that an error in its headers is not blamed on the program.
+        if broken_program:
+            check(self._project.steps.home, *broken_program, Stage.COMPILE)
+        bundles.remember(waiting, self._profile)
+        self.units += map(self._read, waiting)
+        seconds = ninja_seconds(self._project.build / _FOLDER)
+        for bundle in waiting:
+            for each in bundle:
+                self._profile.add_time(each.name, seconds.get(_object(bundle), 0) / len(bundle))
+
+    def _prepare(self, targets: set[str]) -> None:
+        """Have the project generate the sources and headers that these targets need."""
+        new = sorted(targets - self._prepared - {PROGRAM})
+        self._make([f"cmake_object_order_depends_target_{name}" for name in new])
+        self._prepared |= targets
+
+    def _make(self, outputs: Sequence[str]) -> None:
+        try:
+            if outputs:
+                self._project.make("-f", self._project_manifest(), *outputs)
+        except BuildError as error:
+            if refusal := re.search(r"(?m)^ninja: error: .*", error.log):
+                raise NoSliceError(refusal[0]) from error
+            raise
+
+    def _give_up(self, command: Command, execution: Execution) -> None:
+        """If the command failed, unless the machine is at fault."""
+        try:
+            check(self._project.steps.home, command, execution)
+        except BuildError as error:
+            failure = ". ".join(error.log.splitlines()[:2]).removeprefix("$ ")
+            raise NoSliceError(f"a slice failed in {failure}") from error
+
+    def _other_inputs(self) -> list[str]:
+        used = (binary for name, binary in self._binaries.items() if name in self._prepared)
+        return sorted({path for binary in used for path in binary.other_inputs})
+
+    def _project_manifest(self) -> str:
+        """The project's Ninja file, in which no generated file waits for a whole library."""
+        original, copy = (self._project.build / name for name in ("build.ninja", "generate.ninja"))
+        if not copy.exists() or copy.stat().st_mtime_ns <= original.stat().st_mtime_ns:
+            text = re.sub(
+                r" \|\| .*",
+                lambda order_only: re.sub(r" lib/\S+\.so\S*", "", order_only[0]),
+                original.read_text(),
+            )
+            write_atomically(copy, text)
+        return copy.name
+
+    def _compile_edges(self, waiting: Sequence[Bundle]) -> list[str]:
+        steps, edges = self._project.steps, []
+        # The longest first, so that no core waits for one at the end.
+        for bundle in sorted(waiting, key=self._seconds, reverse=True):
+            output, source, limits = _object(bundle), str(bundle[0].path), ""
+            if len(bundle) > 1:
+                source = self._write_bundle(bundle)
+                limits = f"ulimit -d {BYTES_PER_JOB // 1024}; MGX_NO_RETRY=1 "
+            compiler = [*steps.retrying, *steps.launcher, *bundle[0].compiler]
+            compiler += [LINE_TABLES] * bundle[0].line_tables + [_SAME_NAMES] * (len(bundle) > 1)
+            files = ("-MD", "-MT", output, "-MF", f"{output}.d", "-o", output, "-c", source)
+            command = f"{limits}{shlex.join([*compiler, *files])}"
+            listing = _LIST_SYMBOLS.format(output)
+            edges.append(_edge("compile", [output], f"{command} && {{ {listing}; }}"))
+        if others := self._other_inputs():
+            making = shlex.join(["ninja", "-j1", "-f", self._project_manifest(), *others])
+            edges.insert(0, _edge("run", others, making, ["always"]))
+        return edges
+
+    def _seconds(self, bundle: Bundle) -> float:
+        return sum(self._profile.seconds.get(each.name, each.seconds) for each in bundle)
+
+    def _write_bundle(self, bundle: Bundle) -> str:
+        """In the build folder itself, so that messages name each member as a whole build does."""
+        build, name = self._project.build, f"{Path(_object(bundle)).stem}.cxx"
+        paths = (os.path.relpath(each.path, build) for each in bundle)
+        _write_if_changed(build / name, "".join(f'#include "{path}"\n' for path in paths))
+        return name
+
+    def _read(self, bundle: Bundle) -> Unit:
+        output = self._project.build / _object(bundle)
+        rows = [line.split()[:2] for line in Path(f"{output}.symbols").read_text().splitlines()]
+        names = Path(f"{output}.names").read_text().splitlines()
+        undefined = dict(zip((symbol for symbol, kind in rows if kind == "U"), names, strict=True))
+        return Unit(bundle, {symbol for symbol, kind in rows if kind not in "Uwv"}, undefined)
+
+    def link(self, traps: Collection[str], into: Path) -> None:
+        """Make every binary, with a trap for each of these symbols that it uses."""
+        for flags in (*filter(None, [self._project.linker_flags]), []):
+            edges = [e for b in self._binaries.values() for e in self._link_edges(b, traps, flags)]
+            command, execution = self._ninja(edges)
+            if not execution.exit_code:
+                break
+        self._give_up(command, execution)
+        for binary in filter(self._is_made, self._binaries.values()):
+            (path := into / binary.path).parent.mkdir(exist_ok=True)
+            path.hardlink_to(self._project.build / _FOLDER / binary.path)
+            for alias in binary.aliases:
+                path.with_name(alias).symlink_to(path.name)
+        self._remove_unused()
+
+    def _is_made(self, binary: Binary) -> bool:
+        """A library is made even if it is empty, so that no other MIGraphX's is loaded for it."""
+        return binary.path.startswith("lib/") or binary.target in self._prepared
+
+    def _link_edges(self, binary: Binary, traps: Collection[str], flags: list[str]) -> list[str]:
+        if not self._is_made(binary):
+            return []
+        units = [unit for unit in self.units if unit.sources[0].target == binary.target]
+        used = {symbol: name for unit in units for symbol, name in unit.undefined.items()}
+        trapped = {symbol: name for symbol, name in used.items() if symbol in traps}
+        queries = [s for s in used.keys() - traps if re.search(rf"::{hooks.QUERY}std::", used[s])]
+        text = hooks.source(trapped, queries)
+        source, output = f"{_FOLDER}/hooks-{digest(text)}.cxx", f"{_FOLDER}/{binary.path}"
+        _write_if_changed(self._project.build / source, text)
+        compiler = [*self._project.steps.launcher, self._binaries[CORE].link[0], "-w", "-fPIC"]
+        hooking = shlex.join([*compiler, "-c", source, "-o", f"{source}.o"])
+        # Static initialisers run in the order of the objects, so this keeps to the project's own.
+        places = {word: place for place, word in enumerate(binary.link)}
+        units.sort(key=lambda unit: min(places.get(each.name, 0) for each in unit.sources))
+        objects = [f"{source}.o", *(_object(unit.sources) for unit in units)]
+        moved = {each.path: f"{_FOLDER}/{each.path}" for each in self._binaries.values()}
+        dropped = {each.name for each in binary.compilers} - {binary.path}
+        dropped.update(() if units else binary.other_inputs)
+        words = [moved.get(word, word) for word in binary.link[1:] if word not in dropped]
+        inputs = [*objects, *(word for word in words if word in binary.other_inputs)]
+        # A library that grows changes the traps of those that use it, and only they link again.
+        inputs += ["||", *(word for word in words if word in moved.values() and word != output)]
+        words += [*flags, *hooks.linker_flags(queries), f"-Wl,-rpath-link={_FOLDER}/lib"]
+        # A kept build is a hard link to the last output, and the linker looks for sonames.
+        path = Path(output)
+        steps = [["rm", "-f", output], [binary.link[0], *objects, *words]]
+        steps += [["ln", "-sf", path.name, str(path.with_name(a))] for a in sorted(binary.aliases)]
+        linking = " && ".join(map(shlex.join, steps))
+        return [
+            _edge("run", [f"{source}.o"], f"CCACHE_PREFIX= {hooking}", [source]),
+            _edge("run", [output], linking, inputs),
+        ]
+
+    def _remove_unused(self) -> None:
+        """ccache has them, should they be needed again."""
+        build = self._project.build
+        used = {Path(_object(unit.sources)).stem for unit in self.units}
+        for path in [*build.glob("unit-*"), *build.glob(f"{_FOLDER}/unit-*")]:
+            if path.name.partition(".")[0] not in used:
+                path.unlink()
+
+    def _ninja(self, edges: Iterable[str]) -> tuple[Command, Execution]:
+        build, steps = self._project.build, self._project.compiling
+        (build / "slice.ninja").write_text("".join([_RULES, *dict.fromkeys(edges)]))
+        argv = ("ninja", "-f", "slice.ninja", "-j", str(self._jobs))
+        command = replace(steps.command(argv), cwd=build)
+        return command, steps.attempt(command)
+
+
+def _object(bundle: Bundle) -> str:
+    stem = re.sub(r"\W", "_", bundle[0].path.stem)
+    return f"{_FOLDER}/unit-{stem}-{digest([each.name for each in bundle])[:10]}.o"
+
+
+def _can_wait(bundle: Bundle) -> bool:
+    """Whether its failure does not yet show that the commit is broken."""
+    return len(bundle) > 1 or bundle[0].target == PROGRAM
+
+
+def _failures(log: str) -> dict[str, str]:
+    """What each command that failed printed, by its output."""
+    blocks = re.findall(r"(?ms)^FAILED: (?:\[code=\d+\] )?(\S+)(.*?)(?=^\[\d+/\d+\] |\Z)", log)
+    return dict(blocks)
+
+
+def _edge(rule: str, outputs: Sequence[str], command: str, inputs: Sequence[str] = ()) -> str:
+    escaped = command.replace("$", "$$")
+    return f"build {' '.join(outputs)}: {rule} {' '.join(inputs)}\n  run = {escaped}\n"
+
+
+def _write_if_changed(path: Path, text: str) -> None:
+    if not path.exists() or path.read_text() != text:
+        path.write_text(text)

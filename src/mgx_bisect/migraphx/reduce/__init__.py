@@ -1,0 +1,1 @@
+"""Shrinks a model while its failure stays the same."""

@@ -1,0 +1,118 @@
+"""What was found past the commit, in the words that every format uses."""
+
+from collections.abc import Iterable
+from dataclasses import dataclass
+from urllib.parse import quote
+
+from mgx_bisect.bisect.answers import Direction
+from mgx_bisect.result import REDUCING_STOPPED, Basis, Hunk, Ref, Result, Section
+from mgx_bisect.text import count, short
+
+AFFECTED_TITLE, REDUCED_TITLE = "Releases and branches", "The reduced model"
+FIX_TITLE = "Is it fixed?"
+_BASES = {
+    Basis.TESTED: "",
+    Basis.CULPRIT: "holds the culprit",
+    Basis.BACKPORT: "holds its backport {}",
+    Basis.SAME_CHANGE: "holds the same change, as {}",
+    Basis.REVERT: "reverted by {}",
+    Basis.FIX: "holds the fix {}",
+    Basis.FIX_BACKPORT: "holds a copy of the fix, {}",
+    Basis.FIX_REVERT: "the fix is reverted by {}",
+    Basis.EARLIER_TEST: "descends from {}, which {}",
+}
+
+
+@dataclass(frozen=True)
+class Alike:
+    """Releases and branches of which the same is known."""
+
+    affected: bool
+    why: str
+    names: list[str]
+
+    @property
+    def status(self) -> str:
+        return "affected" if self.affected else "not affected"
+
+
+def affected(result: Result) -> list[Alike]:
+    groups: dict[tuple[bool, str], list[str]] = {}
+    for ref in [*result.releases, *result.branches]:
+        groups.setdefault((ref.affected, _why(ref)), []).append(ref.name)
+    rows = [Alike(*key, names) for key, names in groups.items()]
+    return sorted(rows, key=lambda row: (not row.affected, not row.why.startswith("tested")))
+
+
+def _why(ref: Ref) -> str:
+    basis = _BASES[ref.basis].format(short(ref.by), "fails" if ref.affected else "passes")
+    if ref.holds_culprit and ref.basis in (Basis.TESTED, Basis.EARLIER_TEST):
+        basis = ", but ".join(filter(None, [basis, _BASES[Basis.CULPRIT]]))
+    return ": ".join(filter(None, ["tested" if ref.tested else "inferred", basis]))
+
+
+def no_release(result: Result) -> str:
+    """A sentence for when the list has only branches that are affected."""
+    broke = result.culprit and result.direction is Direction.BREAK
+    unreleased = not any(ref.affected or ref.holds_culprit for ref in result.releases)
+    return "No release holds the culprit." if broke and unreleased else ""
+
+
+def place(hunk: Hunk) -> str:
+    return f"{hunk.path}:{hunk.line}" if hunk.line else hunk.path
+
+
+def address(result: Result, hunk: Hunk) -> str | None:
+    """Of the hunk's first line on GitHub, unless its path would mean more in an address."""
+    url, deleted = result.commits[str(result.culprit)].url, hunk.diff.startswith("deleted file")
+    if deleted or not (url and hunk.line and quote(hunk.path) == hunk.path):
+        return None
+    return f"{url.rpartition('/commit/')[0]}/blob/{result.culprit}/{hunk.path}#L{hunk.line}"
+
+
+def hunks_title(result: Result) -> str:
+    assert result.hunks
+    verb = "fix" if result.direction is Direction.FIX else "break"
+    if len(result.hunks.needed) > 1:
+        return f"The hunks that {verb} it"
+    return f"The hunk that {'fixes' if verb == 'fix' else 'breaks'} it"
+
+
+def hunks_text(result: Result) -> str:
+    hunks, fix = result.hunks, result.direction is Direction.FIX
+    assert hunks
+    commit, does = ("fix", "passes") if fix else ("culprit", "fails")
+    if hunks.total == 1:
+        return f"It is the {commit}'s only hunk."
+    needed = len(hunks.needed)
+    some = "all" if needed == hunks.total else f"only {needed} of"
+    sentences = [f"The parent {does} with {some} the {commit}'s {count(hunks.total, 'hunk')}."]
+    if not hunks.complete:
+        sentences.append("Fewer may do: `explain --hunks` goes on from here.")
+    elif needed > 1:
+        sentences.append(
+            f"With any one of them left out, it no longer {does} so, or does not build."
+        )
+    for other in hunks.others:
+        sentences.append(f"It also {does} with just {', '.join(map(place, other))}.")
+    return " ".join(sentences)
+
+
+def as_diff(hunks: Iterable[Hunk]) -> str:
+    return "\n".join(f"{place(hunk)}\n{hunk.diff}" for hunk in hunks)
+
+
+def around_hunks(result: Result) -> tuple[list[Section], list[Section]]:
+    """The sections that go before the hunks, and those about reverts and stopped steps."""
+    current = [s for s in result.sections if not (result.reduced and s.title == REDUCING_STOPPED)]
+    after = [each for each in current if " reverted" in each.title or " stopped" in each.title]
+    return [each for each in current if each not in after], after
+
+
+def sections(result: Result) -> list[Section]:
+    """A run's own, with its hunks, as plain text."""
+    before, after = around_hunks(result)
+    if result.hunks:
+        code = as_diff(result.hunks.needed)
+        before.append(Section(title=hunks_title(result), text=hunks_text(result), code=code))
+    return before + after

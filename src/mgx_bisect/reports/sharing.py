@@ -1,0 +1,203 @@
+"""Makes a result fit for a stranger: commands that run anywhere, and no path of this machine."""
+
+import os
+import re
+import shlex
+from collections.abc import Iterable, Mapping
+from dataclasses import dataclass
+from pathlib import Path, PurePosixPath
+from urllib.parse import urlsplit
+
+from mgx_bisect.bisect.answers import Direction
+from mgx_bisect.cases import library
+from mgx_bisect.forms.github import ISSUE
+from mgx_bisect.git import UPSTREAM
+from mgx_bisect.home import Home, packaged
+from mgx_bisect.reports.privacy import Censor
+from mgx_bisect.result import Result, Revision, Settings
+from mgx_bisect.runs.results import repeat_command
+
+_MOST_INLINE = 8_000  # bytes of a case's files
+_ABSOLUTE = re.compile(r"""(?<![^\s'"=:(<>;])/(?!/)[^\s'"=:()<>;&|]+""")
+_EVERYWHERE = ("bin", "dev", "etc", "lib", "lib64", "opt", "proc", "sbin", "sys", "usr")
+# What a reduced case leaves to the command line.
+_BUILD_SETTINGS = {"repo", "builder", "base_image", "target", "rocm", "gpu", "gpu_arch", "patch"}
+_BUILD_SETTINGS |= {"full_build", "assertions"}
+
+
+@dataclass(frozen=True)
+class Instructions:
+    """A shell script, and the sentences that say what it needs."""
+
+    text: str
+    script: str
+
+    def censored(self, censor: Censor) -> "Instructions":
+        return Instructions(censor.text(self.text), censor.text(self.script))
+
+
+@dataclass(frozen=True)
+class Shared:
+    result: Result
+    censor: Censor
+    search: Instructions
+    reduced: Instructions | None
+
+
+def share(result: Result) -> Shared:
+    home = Home.find()
+    paths = _local_paths(result, home)
+    censor = Censor(result, paths)
+    shown = censor.model(result.model_copy(update={"repository": _remote(result) or ""}))
+    if result.revert and shown.revert and not _applies(shown.revert.patch, result.revert.patch):
+        shown.revert = None
+    # The reduced model is there to be shared, so its file keeps its name.
+    reduced = _of_reduced(result).censored(Censor(None, paths)) if result.reduced else None
+    return Shared(shown, censor, _of_search(result, home).censored(censor), reduced)
+
+
+def _applies(shown: str, patch: str) -> bool:
+    """A patch that has lost a secret, a carriage return or a byte that is not UTF-8 does not."""
+    return shown == patch and "\ufffd" not in patch
+
+
+def _remote(result: Result) -> str | None:
+    """The first stored results have only `repository`."""
+    local = result.repository.startswith(("/", "file:"))
+    return result.remote or (None if local else result.repository)
+
+
+def _outside(result: Result) -> list[str]:
+    """The paths that a command names, but for those in the repository or on every machine."""
+    settings = result.settings
+    words = [*settings.command, settings.build or ""]
+    # A whole argument may hold spaces.
+    whole = [
+        word for word in words if re.fullmatch(r"/[^\n;&|]*/[^\s/]+", word) and " /" not in word
+    ]
+    found = whole + [
+        path for word in words if word not in whole for path in _ABSOLUTE.findall(word)
+    ]
+    return [
+        path
+        for path in dict.fromkeys(found)
+        if (top := path.split("/")[1]) not in _EVERYWHERE and path.count("/") > 1
+        if os.path.isdir(f"/{top}")  # noqa: PTH112 - and so is no pattern, such as awk's /error/
+        if not PurePosixPath(path).is_relative_to(result.repository)
+    ]
+
+
+def _local_paths(result: Result, home: Home) -> list[tuple[re.Pattern[str], str]]:
+    """Each with what stands for it, the longest first."""
+    settings = result.settings
+    named = [*_outside(result), *settings.patch, settings.case or ""]
+    named += [result.reduced.case] if result.reduced else []
+    places = {str(Path.home()): "~", str(home.data): "<home>", str(home.cache): "<cache>"}
+    places |= {path: f"./{PurePosixPath(path).name}" for path in named}
+    places[result.repository] = "."
+    tree = re.compile(rf"{re.escape(str(home.cache))}/slots/[\w-]+/source/")
+    return [(tree, "")] + [
+        (re.compile(rf"(?<![\w./-]){re.escape(path)}(?![\w-]|\.\w)"), label.replace("\\", r"\\"))
+        for path, label in sorted(places.items(), key=lambda place: -len(place[0]))
+        if path.startswith("/") and path != "/"
+    ]
+
+
+def _portable(result: Result) -> tuple[Settings, list[str]]:
+    """The settings without what is this machine's own, and what a stranger then needs."""
+    settings, remote, needs = result.settings, _remote(result), []
+    ours: dict[str, object] = {"jobs": 1, "scheduler": None}
+    ours |= dict.fromkeys(("find_fix", "explain", "reduce"), False)
+    if settings.gpu and settings.gpu.isdecimal():
+        ours["gpu"] = result.environment.get("architecture")
+    if settings.command or (settings.repo and not remote):
+        ours["repo"] = None if settings.command else "."
+        needs.append(f"Run it in a clone of {remote or 'the repository'}.")
+    elif remote:
+        upstream = re.search(rf"[:/]{UPSTREAM.split('/', 3)[3]}(\.git)?/?$", remote, re.I)
+        ours["repo"] = None if upstream else remote
+    files = [PurePosixPath(path).name for path in (*settings.patch, *_outside(result))]
+    if files:
+        needs.append(f"It needs the reporter's {_quoted(files)} in that folder.")
+    if result.untracked:
+        needs.append(f"It names the reporter's {_quoted(result.untracked)}, which a clone lacks.")
+    return settings.changed(**ours), needs
+
+
+def _quoted(names: Iterable[str]) -> str:
+    return ", ".join(f"`{name}`" for name in names)
+
+
+def export_commands(result: Result) -> list[str]:
+    """Those that make the archives which a report's commands need."""
+    cases = [result.settings.case] * _needs_archive(result.settings.case, Home.find())
+    if result.reduced and not _fits_inline(result.reduced.files):
+        cases.append(result.reduced.case)
+    return [shlex.join(["mgx-bisect", "case", "export", str(case)]) for case in cases]
+
+
+def _needs_archive(case: str | None, home: Home) -> bool:
+    """A shipped case does not, and nor does one file, such as a model."""
+    if not case:
+        return False
+    if folder := library.stored(home).get(case):
+        return folder != packaged("cases") / case
+    return "://" not in case and (Path(case).is_dir() or Path(case).suffix in ("", ".toml"))
+
+
+def _fits_inline(files: Mapping[str, str]) -> bool:
+    return 0 < sum(len(text.encode()) for text in files.values()) <= _MOST_INLINE
+
+
+def _archive(name: str, settings: Settings) -> tuple[str, str]:
+    file = f"{name}.tar.gz"
+    need = f"It needs {file}, which the reporter makes with `mgx-bisect case export`."
+    trust = " It runs outside a container, so read its files, and then add `--trust`."
+    return file, need + trust * (settings.builder == "local")
+
+
+def _of_search(result: Result, home: Home) -> Instructions:
+    settings, needs = _portable(result)
+    if not (settings.case or settings.command):
+        return Instructions("", result.repeat)
+    case = settings.case
+    if _needs_archive(case, home):
+        case, need = _archive(result.case, settings)
+        needs.append(need)
+    elif case and "/" in case and not ISSUE.fullmatch(case):
+        case = PurePosixPath(urlsplit(case).path if "://" in case else case).name
+        needs.append(f"It needs the reporter's `{case}`.")
+    if settings.file:
+        needs.append("Give each --file the path of the file whose hash starts so.")
+    return Instructions(
+        " ".join(needs), repeat_command(settings.changed(case=case), result.revisions)
+    )
+
+
+def _of_reduced(result: Result) -> Instructions:
+    assert result.reduced
+    settings, needs = _portable(result)
+    name, files = PurePosixPath(result.reduced.case).name, result.reduced.files
+    settings = Settings.model_validate(settings.model_dump(include=_BUILD_SETTINGS))
+    pair = [str(result.parent), str(result.culprit)]
+    good, bad = pair if result.direction is Direction.BREAK else pair[::-1]
+    ends = {end: Revision(given=c, commit=c, how="") for end, c in (("good", good), ("bad", bad))}
+    if _fits_inline(files):
+        case, writing = f"./{name}", _writing(name, files)
+    else:
+        (case, need), writing = _archive(name, settings), []
+        needs.append(need)
+    command = repeat_command(settings.changed(case=case), ends)
+    text = "This runs the reduced model at the culprit and at its parent."
+    return Instructions(" ".join([text, *needs]), "\n".join([*writing, command]))
+
+
+def _writing(folder: str, files: Mapping[str, str]) -> list[str]:
+    lines = [shlex.join(["mkdir", "-p", folder])]
+    for name, content in files.items():
+        end = "EOF"
+        while end in content:
+            end += "_"
+        body = content.removesuffix("\n")
+        lines.append(f"cat > {shlex.quote(f'{folder}/{name}')} <<'{end}'\n{body}\n{end}")
+    return lines

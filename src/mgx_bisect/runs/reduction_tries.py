@@ -1,0 +1,239 @@
+"""Runs the candidates of a reduction, where the case fails and where it must keep passing."""
+
+import re
+import time
+from collections.abc import Collection, Iterator, Mapping
+from contextlib import contextmanager
+from dataclasses import dataclass, field, replace
+from functools import partial
+from pathlib import Path
+from typing import Any, Protocol
+
+from mgx_bisect.bisect.answers import Concluded, Need, Question
+from mgx_bisect.bisect.graph import Graph
+from mgx_bisect.bisect.planner import Oracle
+from mgx_bisect.bisect.sampling import FAILURES_TO_LEARN, Standard, sample
+from mgx_bisect.cases.case import parse_form
+from mgx_bisect.errors import BadInputError
+from mgx_bisect.forms.draft import Draft
+from mgx_bisect.forms.execution import require_judgeable
+from mgx_bisect.forms.selected import SelectedCase
+from mgx_bisect.home import Home
+from mgx_bisect.migraphx.reduce.failure import Failure, without_remarks
+from mgx_bisect.migraphx.reduce.original import Original
+from mgx_bisect.migraphx.reduce.search import Candidate
+from mgx_bisect.observations import Observation, Tally, Verdict
+from mgx_bisect.oracles.checks import CheckJudge
+from mgx_bisect.runs.experiment import Experiment
+from mgx_bisect.runs.installed import Installed
+from mgx_bisect.runs.watcher import Watcher
+from mgx_bisect.sandbox.commands import Context
+from mgx_bisect.text import count, short
+
+# A part of a model that takes much longer than the whole took to fail is not going to fail.
+_PATIENCE, _PATIENCE_FACTOR = 10, 3
+# A try of a flaky failure that passes by luck only leaves the result larger.
+_CONFIDENCE_OF_A_TRY = 0.95
+
+
+class Place(Protocol):
+    """One MIGraphX. Its runs are kept in the store, which is how a reduction resumes."""
+
+    @property
+    def commit(self) -> str:
+        """Empty for one that is installed."""
+
+    def stored(self, case: SelectedCase) -> list[Observation]: ...
+
+    def observe(self, case: SelectedCase, context: Context, exact: bool) -> Observation: ...
+
+
+@dataclass(frozen=True)
+class AtCommit:
+    experiment: Experiment
+    commit: str
+
+    def stored(self, case: SelectedCase) -> list[Observation]:
+        return replace(self.experiment, case=case).stored([self.commit])
+
+    def observe(self, case: SelectedCase, context: Context, exact: bool) -> Observation:
+        return replace(self.experiment, case=case).observe(self.commit, context, exact)
+
+
+@dataclass(frozen=True)
+class AsInstalled:
+    installed: Installed
+    commit: str = ""
+
+    def stored(self, case: SelectedCase) -> list[Observation]:
+        return self.installed.stored(case)
+
+    def observe(self, case: SelectedCase, context: Context, exact: bool) -> Observation:
+        return self.installed.observe(case, context, exact)
+
+
+class OutOfTimeError(Exception):
+    pass
+
+
+@dataclass
+class Tries:
+    original: Original
+    bad: Place
+    good: Place | None
+    home: Home
+    watcher: Watcher
+    any_failure: bool = False
+    standard: Standard = field(default_factory=Standard)
+    exact: bool = False  # whether a try may take no short cut
+    deadline: float | None = None  # on the monotonic clock
+    made: int = 0  # candidates that were run
+    reused: int = 0  # candidates that an earlier command tried
+    doing: str = "the original"
+    failure: Failure = field(init=False)
+    _runs: int = 0
+    _verdicts: dict[tuple[str, bool], Verdict] = field(default_factory=dict)
+
+    def learn(self) -> bool:
+        """See the original fail. False if it does not with short cuts, and may do without them."""
+        case, self.doing = self.original.case, "the original"
+        oracle = case.form.oracle(self.any_failure)
+        seen = {side: self._known(place, case, self.exact) for side, place in self.ends.items()}
+        for side, runs in seen.items():
+            runs += [] if runs else [self._original_at(side)]
+        if isinstance(oracle, CheckJudge) and oracle.needs_good:
+            oracle.compare_with(seen["good"][0])
+        standard = replace(self.standard, expects_failure=True) if self.exact else Standard()
+        tally = sample(oracle.tally, partial(self._original_at, "bad"), seen["bad"], standard)
+        if tally.verdict is not Verdict.BAD or not tally.shown:
+            if not self.exact:
+                return False
+            require_judgeable(case, tally)
+            raise BadInputError(self._nothing_to_reduce(tally))
+        if headlines := re.findall(r"(?m)^Mismatch: .*\d.*", tally.shown.output):
+            # They number the outputs, some of which may go.
+            expect = "|".join(re.sub(r":?\d+", r":?\\d+", re.escape(each)) for each in headlines)
+            oracle = case.changed(expect=case.form.expect or expect).form.oracle(self.any_failure)
+        # Until a try must be exact, one run stands for several.
+        self._calibrate(oracle, seen, 1 if self.exact or tally.passes else FAILURES_TO_LEARN)
+        self.note_rate(oracle.tally([*map(without_remarks, seen["bad"])]))
+        self.failure = Failure(oracle, tally.shown, self.original.format.graph)
+        self._verdicts.clear()
+        return True
+
+    @property
+    def flaky(self) -> bool:
+        return self.standard.rate[1] > 0
+
+    def note_rate(self, tally: Tally) -> None:
+        if tally.passes:
+            self.standard = replace(self.standard, rate=(tally.fails, tally.passes))
+
+    @property
+    def ends(self) -> dict[str, Place]:
+        return {"bad": self.bad, **({"good": self.good} if self.good else {})}
+
+    def _original_at(self, side: str) -> Observation:
+        return self._observe(self.ends[side], self.original.case, self.exact)
+
+    def _calibrate(self, oracle: Oracle, seen: dict[str, list[Observation]], copies: int) -> None:
+        parents = {"bad": ("good",), "good": ()} if self.good else {"bad": ()}
+        question = Question(Graph(parents), "bad", "good" if self.good else None)
+        while True:
+            views = {side: [*map(without_remarks, runs)] * copies for side, runs in seen.items()}
+            try:
+                return oracle.calibrate(question, views)
+            except Need as need:
+                seen[need.commits[0]].append(self._original_at(need.commits[0]))
+            except Concluded as ended:
+                why, name = getattr(ended.conclusion, "why", ""), self.original.case.name
+                raise BadInputError(f"{name} cannot be reduced. {why}".strip()) from ended
+
+    def _nothing_to_reduce(self, tally: Tally) -> str:
+        where = f"at {short(self.bad.commit)}" if self.bad.commit else "on this MIGraphX"
+        what = "passes" if tally.verdict is Verdict.GOOD else f"is {tally.verdict}"
+        why = f" {tally.reason}" if tally.reason else ""
+        return f"{self.original.case.name} {what} {where}, so there is no failure to keep.{why}"
+
+    def verdict(self, candidate: Candidate, change: str) -> Verdict:
+        """Bad if it fails as the original does, and passes where the original does."""
+        self.doing = f"try {self.made + self.reused + 1}, {change}"
+        draft = self.original.draft(candidate, self.original.written(candidate))
+        try:
+            parse_form(draft.table, "")
+        except BadInputError:
+            return Verdict.UNTESTABLE  # such as a list of passes with none left
+        with self.case_of(draft, self.original.as_tried(draft.table, candidate)) as case:
+            key = case.fingerprint(self.home), self.exact
+            if key not in self._verdicts:
+                runs, names = self._runs, self.names(candidate)
+                self._verdicts[key] = self.judge(case, names).verdict
+                self.made += runs < self._runs
+                self.reused += runs == self._runs
+                if self._verdicts[key] is Verdict.BAD and runs < self._runs:
+                    nodes = count(len(candidate.graph.nodes), "node")
+                    self.watcher.say(f"{nodes:>12}  after {self.doing}")
+        return self._verdicts[key]
+
+    def names(self, candidate: Candidate) -> Collection[str]:
+        return {*self.original.names(candidate).values(), *candidate.graph.values}
+
+    @contextmanager
+    def case_of(self, draft: Draft, table: Mapping[str, Any]) -> Iterator[SelectedCase]:
+        with self.home.scratch() as folder:
+            for name, content in draft.own.items():
+                (folder / name).parent.mkdir(parents=True, exist_ok=True)
+                data = content.read_bytes() if isinstance(content, Path) else content
+                (folder / name).write_bytes(data)
+            case = self.original.case
+            yield replace(case, folder=folder, form=parse_form(table, case.name))
+
+    def judge(self, case: SelectedCase, names: Collection[str], final: bool = False) -> Tally:
+        """The `final` candidate gets no short cut, and the case's own time limit."""
+        oracle, shown, exact = self.failure.oracle, self.failure.shown, self.exact or final
+        baseline = None
+        if self.good and isinstance(oracle, CheckJudge) and oracle.needs_good:
+            baseline = self.runs(self.good, case, exact)[0]
+        tally = partial(self.failure.tally, names=names, good=baseline)
+        patience = _PATIENCE + _PATIENCE_FACTOR * shown.run_seconds
+        hurried = not final and patience < case.form.timeout
+        timed = case.changed(timeout=patience) if hurried else case
+        runs = self.runs(self.bad, timed, exact)
+        if hurried and runs[0].timed_out:
+            return Tally(Verdict.UNTESTABLE, shown=runs[0])
+        # A failure that was never seen to pass gets one run, until the result is confirmed.
+        standard = self.standard if exact or self.flaky else Standard()
+        to_fail = replace(standard, confidence=min(standard.confidence, _CONFIDENCE_OF_A_TRY))
+        if final:  # with the original's, these are enough runs to show that it is flaky
+            to_fail = replace(standard, expects_failure=True, failures=FAILURES_TO_LEARN - 1)
+        there = sample(tally, partial(self._try, self.bad, timed, exact), runs, to_fail)
+        if there.verdict is Verdict.BAD and self.good:
+            again = partial(self._try, self.good, case, exact)
+            before = sample(tally, again, self.runs(self.good, case, exact), standard)
+            if before.verdict is not Verdict.GOOD:
+                why = f"At {short(self.good.commit)} it is {before.verdict}. {before.reason}"
+                return Tally(Verdict.DIFFERENT_FAILURE, reason=why)
+        return replace(there, shown=next(r for r in runs if there.shown and r.id == there.shown.id))
+
+    def runs(self, place: Place, case: SelectedCase, exact: bool) -> list[Observation]:
+        """At least one."""
+        return self._known(place, case, exact) or [self._try(place, case, exact)]
+
+    def _known(self, place: Place, case: SelectedCase, exact: bool) -> list[Observation]:
+        stored = place.stored(case)
+        return [each for each in stored if each.exact] or ([] if exact else stored)
+
+    def _try(self, place: Place, case: SelectedCase, exact: bool) -> Observation:
+        if self.deadline and time.monotonic() > self.deadline:
+            raise OutOfTimeError
+        self._runs += 1
+        return self._observe(place, case, exact)
+
+    def _observe(self, place: Place, case: SelectedCase, exact: bool) -> Observation:
+        context = Context(
+            progress=lambda x: self.watcher.working(place.commit, f"{self.doing}: {x}")
+        )
+        try:
+            return place.observe(case, context, exact)
+        finally:
+            self.watcher.working(place.commit, None)

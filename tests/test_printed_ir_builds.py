@@ -1,0 +1,82 @@
+"""Printed IR as a model, on the practice compiler and on real MIGraphX 7.1.1."""
+
+import subprocess
+from pathlib import Path
+
+import pytest
+from case_support import embedding
+from support import write_case
+
+pytestmark = pytest.mark.slow
+
+FUSED = (Path(__file__).parent / "printed_ir/fused.ir").read_text()
+BIAS = """\
+y = @param:y -> float_type, {2, 1}, {1, 1}
+@2 = multibroadcast[out_lens={2, 3},out_dyn_dims={}](y) -> float_type, {2, 3}, {1, 0}
+@3 = add(x,@2) -> float_type, {2, 3}, {3, 1}
+"""
+# Part of a module after fusion, in which a sum is added to a reshaped form of its input.
+SUM = """\
+@7 = reshape[dims={2, 1, 4, 1, 8}](@6) -> float_type, {2, 1, 4, 1, 8}, {32, 32, 8, 8, 1}
+@6 = pointwise(@4), [main:pointwise0] -> float_type, {2, 1, 32}, {32, 32, 1}
+@8 = fused_reduce[axes={2}](@6), [main:reduce_sum0] -> float_type, {2, 1, 1}, {1, 1, 1}
+@9 = unsqueeze[axes={2, 4},steps={}](@8) -> float_type, {2, 1, 1, 1, 1}, {1, 1, 1, 1, 1}
+@10 = multibroadcast[out_lens={2, 1, 4, 1, 8}](@9) -> float_type, {2, 1, 4, 1, 8}, {1, 1, 0, 1, 0}
+@11 = pointwise(@7,@10), [main:pointwise1] -> float_type, {2, 1, 4, 1, 8}, {32, 32, 8, 8, 1}
+"""
+
+
+@pytest.mark.usefixtures("warm_home")
+def test_a_fragment_leads_to_the_planted_commit(cli, practice, tmp_path):
+    (tmp_path / "ir.txt").write_text(BIAS)
+    cli("case", "add", "bias", tmp_path / "ir.txt", "--passes", "fuse_pointwise", code=0)
+    culprit = practice.planted["fusion"]
+    where = ("--repo", practice.repo, "--builder", "local", "--json")
+    result = cli("run", "bias", "--good", f"{culprit}~1", "--bad", culprit, *where, code=0).json
+    assert result["culprit"] == culprit
+    assert any("became parameters: x (float_type, [2, 3])" in note for note in result["notes"])
+
+
+def instructions(text):
+    return [line for line in text.splitlines() if " = " in line or line.startswith("module:")]
+
+
+@pytest.mark.usefixtures("shared_builds")
+def test_real_migraphx_reads_compiles_and_refuses_ir(cli, migraphx_image, tmp_path):
+    """These cases share one build of the runner."""
+    model = embedding(tmp_path)
+    driver = ["docker", "run", "--rm", "-i", migraphx_image, "sh", "-c"]
+    read = "cat > m.onnx; migraphx-driver read m.onnx"
+    printed = subprocess.check_output([*driver, read], input=model.read_bytes()).decode()
+    dynamic = "dynamic, half_type, {[ 1, 4, {2} ], [ 8, 8, {} ]}"
+    again = {
+        "driver": printed,
+        "fused": FUSED,
+        "dynamic": f'module: "main"\nx = @param:x -> {dynamic}\n@1 = neg(x) -> {dynamic}\n',
+    }
+    compiled = {
+        "healthy": BIAS.replace("add(x,@2)", "pointwise(x,@2), [main:pointwise0]"),
+        "broken": SUM,
+        "operator": BIAS.replace("add(x", "new_add(y"),
+        "attribute": BIAS.replace("out_dyn_dims={}", "new_key=1"),
+        "type": BIAS.replace("float", "new"),
+    }
+    cases = [
+        write_case(
+            tmp_path / name,
+            "[gpu]\nkind = 'compile'\nfiles.model.path = 'ir.txt'\n"
+            + "action = 'read'" * (name in again),
+            ir_txt=text,
+        )
+        for name, text in (again | compiled).items()
+    ]
+    done = cli("replay", *cases, "--image", migraphx_image, "--gpu", "virtual", "--json")
+    rows = {row["case"]: row for row in done.json["results"]}
+    for name, text in again.items():
+        assert instructions(rows[name]["output"]) == instructions(text)
+    seen = {name: f"{row['verdict']}: {row['reason']}" for name, row in rows.items()}
+    assert seen["healthy"] == "good: "
+    assert seen["broken"].startswith("bad") and "Dimensions do not match" in seen["broken"]
+    lacks = {"operator": "new_add", "attribute": "new_key of multibroadcast", "type": "new_type"}
+    for name, what in lacks.items():
+        assert seen[name].startswith("untestable") and what in seen[name]
