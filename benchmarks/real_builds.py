@@ -1,103 +1,219 @@
-"""Real builds of a scale model of MIGraphX: `mgx-bisect run` beside `git bisect run`, caches cold.
+"""Whole searches of the scale model, from cold caches: `mgx-bisect run` beside `git bisect run`.
 
-One range of 500 commits for each stored case. Usage: python benchmarks/real_builds.py [SCALE]
+The tool, git, CMake, Ninja and ccache are real, and time is modelled: see scale_model/clock.py.
 """
 
+import argparse
+import json
 import os
 import random
 import shutil
 import subprocess
 import sys
 import tempfile
-import time
+from collections.abc import Sequence
+from dataclasses import dataclass
+from itertools import pairwise
 from pathlib import Path
 
-import scale_model
-import skeleton
-from compile_work import CASES, FACTS, History, draw
+from scale_model import costs, tree
+from scale_model.clock import CORES, Clock
+from scale_model.history import History
+from scale_model.sources import source
 
-from mgx_bisect.git import Repository
-from mgx_bisect.home import Home
-from mgx_bisect.result import Settings
-from mgx_bisect.runs.culprit_search import run
-from mgx_bisect.runs.watcher import Watcher
-from mgx_bisect.sandbox.host import Host
-
-# What a competent user writes: Ninja, ccache, the tool's own flags, and only the core library.
-TEST = """
+HERE = Path(__file__).parent
+# The search that was timed on upstream. Its culprit wrote the most of the lines that ran.
+UPSTREAM = "rocm-6.3.0", "rocm-7.1.1", "a678b48425"
+RANGE = 500
+# What a competent user writes: Ninja, ccache, the tool's own flags, and only the targets needed.
+BUILD = f"""
 cmake -G Ninja -S . -B ../build -DCMAKE_BUILD_TYPE=Release -DCMAKE_CXX_COMPILER_LAUNCHER=ccache \
-    '-DCMAKE_CXX_FLAGS_RELEASE=-O0 -DNDEBUG -w' || exit 125
-ninja -C ../build -j "$(nproc)" migraphx || exit 125
-ccache c++ -Isrc/include -I../build/include -c "$0" -o ../repro.o || exit 125
-c++ ../repro.o -L../build/lib -lmigraphx -o ../repro || exit 125
-LD_LIBRARY_PATH=../build/lib ../repro
+    '-DCMAKE_CXX_FLAGS_RELEASE=-O0 -DNDEBUG -w' -DMIGRAPHX_ENABLE_GPU=$GPU || exit 125
+ninja -C ../build -j {CORES} $TARGETS || exit 125
+export LD_LIBRARY_PATH=../build/lib
+if [ $GPU = On ]; then ../build/bin/migraphx-driver compile || exit 1; exit; fi
+ccache c++ -Isrc/include -I../build/src/include -c $PROGRAM -o ../program.o || exit 125
+c++ ../program.o -L../build/lib $(printf -- '-l%s ' $TARGETS) -o ../program || exit 125
+../program || exit 1
 """
+BISECT = """
+git clone -q "$0" source && cd source || exit
+git checkout -q $BAD; sh -c "$BUILD" > ../log 2>&1; [ $? = 1 ] || { tail -n 30 ../log; exit 1; }
+git checkout -q $GOOD; sh -c "$BUILD" > ../log 2>&1 || { tail -n 30 ../log; exit 1; }
+git bisect start $BAD $GOOD > ../log 2>&1
+git bisect run sh -c "$BUILD" >> ../log 2>&1
+[ "$(git rev-parse bisect/bad)" = $CULPRIT ] && grep -q 'is the first bad commit' ../log
+"""
+# Prints the commits that git tests.
+PROBES = """
+git bisect start --no-checkout $1 $2 > /dev/null
+git bisect run sh -c "git rev-parse BISECT_HEAD >&3
+    ! git merge-base --is-ancestor $3 BISECT_HEAD" 3>&1 > /dev/null
+git bisect reset > /dev/null
+"""
+CASES = {
+    "cpp": {"GPU": "Off", "TARGETS": "migraphx", "PROGRAM": "../../case/repro.cpp"},
+    "model": {
+        "GPU": "Off",
+        "TARGETS": "migraphx_onnx migraphx_ref migraphx",
+        "PROGRAM": "runner.cpp",
+    },
+    "gpu": {"GPU": "On", "TARGETS": "driver migraphx-hiprtc-driver"},
+}
 
 
-def git_bisect(folder, commits, culprit):
-    env = {**Host().env, "CCACHE_DIR": str(folder / "ccache"), "HOME": str(folder)}
-    subprocess.run(["git", "clone", "-q", folder / "model.git", folder / "source"], check=True)
-
-    def call(*command):
-        return subprocess.run(command, cwd=folder / "source", env=env, capture_output=True)
-
-    test = ("sh", "-c", TEST, folder / "case" / "repro.cpp")
-    began = time.perf_counter()
-    for end, code in ((commits[-1], 1), (commits[0], 0)):
-        call("git", "checkout", "-q", end)
-        assert (done := call(*test)).returncode == code, done.stdout[-2000:]
-    call("git", "bisect", "start", commits[-1], commits[0])
-    assert f"{culprit} is the first" in call("git", "bisect", "run", *test).stdout.decode()
-    return time.perf_counter() - began
+def draw(case, seed):
+    """Seed 0 is upstream's search. Any other has a random range, and a random culprit in it."""
+    if not seed:
+        history = History(*UPSTREAM[:2])
+        culprit = next(c["id"] for c in history.commits if c["id"].startswith(UPSTREAM[2]))
+        return history, culprit, (tree.REWRITTEN[0], 0), tree.REWRITTEN
+    chance = random.Random(f"{case} {seed}")
+    commits = History("rocm-6.2.0", "develop")
+    line = [commit["id"] for commit in commits.commits if commit["id"] in commits.develop]
+    good = chance.randrange(len(line) - RANGE)
+    history = History(line[good], line[good + RANGE])
+    return history, *chance.choice(list(history.candidates(case).items()))
 
 
-class Stopwatch(Watcher):
-    provisional = None
-
-    def say(self, text):
-        if text.startswith("Provisional"):
-            self.provisional = time.perf_counter()
-
-
-def mgx_bisect(folder, commits, culprit, suspects):
-    where = {"case": str(folder / "case"), "repo": str(folder / "model.git"), "builder": "local"}
-    settings = Settings(good=commits[0], bad=commits[-1], suspect=suspects, **where)
-    stopwatch, began = Stopwatch(), time.perf_counter()
-    result = run(settings, Home.at(folder / "home"), stopwatch)
-    assert result.culprit == culprit and not result.provisional
-    return stopwatch.provisional - began, time.perf_counter() - began
+@dataclass
+class Timing:
+    clock: Clock
+    answers: list[float]  # when the provisional one came, if there was one, and the last
+    events: Sequence[list] = ()
+    disk_bytes: int = 0
 
 
-def trial(case, history, folder, scale):
-    key, _, passes = CASES[case]
-    inputs, good, bad, at = draw(case, history, random.Random(case))
-    folder.mkdir()
-    scale_model.write_case(folder / "case", FACTS["repros"][key], scale)
-    changed, bug_file = history.changed[good : bad + 1], min(history.changed[at] & inputs)
-    commits = scale_model.write_history(folder / "model.git", changed, at - good, bug_file, scale)
-    culprit = commits[at - good]
-    return git_bisect(folder, commits, culprit), *mgx_bisect(folder, commits, culprit, passes)
+class Trial:
+    def __init__(self, folder, case, seed):
+        self.folder, self.case = folder, case
+        history, culprit, *bug = draw(case, seed)
+        shas = history.write(folder / "model.git", culprit, *bug)
+        self.good, self.bad, self.culprit = shas[history.good], shas[history.bad], shas[culprit]
+        self._trees = {shas[c["id"]]: files for c, files, _ in history.trees(culprit, *bug)}
+        self.stand_ins = tree.write_case(folder / "case", case)
+
+    def _clock(self, name):
+        folder = self.folder / name
+        prices = costs.Prices(folder / "clock", self.stand_ins)
+        env = os.environ | {"PATH": f"{folder}/clock/bin:{os.environ['PATH']}"}
+        return folder, Clock(folder / "clock", costs.PROGRAMS, prices), env
+
+    def git_bisect(self):
+        folder, clock, env = self._clock("git")
+        env |= {"GOOD": self.good, "BAD": self.bad, "CULPRIT": self.culprit, "BUILD": BUILD}
+        env |= {"CCACHE_DIR": f"{folder}/ccache", **CASES[self.case]}
+        env["CCACHE_SLOPPINESS"] = "include_file_mtime,include_file_ctime"
+        clock.run(["env", "-C", folder, "sh", "-c", BISECT, self.folder / "model.git"], env)
+        return Timing(clock, [clock.now])
+
+    def least_for_git_bisect(self):
+        """Without running it: each version of each source, compiled once, on cores never idle."""
+        script = ["sh", "-c", PROBES, "sh", self.bad, self.good, self.culprit]
+        probed = subprocess.check_output(script, cwd=self.folder / "model.git", text=True).split()
+        libraries, compiled = CASES[self.case]["TARGETS"].split(), {}
+        for at in map(self._trees.get, [self.bad, self.good, *probed]):
+            for path, about in zip(at.files, map(source, at.files), strict=True):
+                if about and (about.library in libraries or "driver" in libraries):
+                    inputs = (path, at.version, *map(at.files.get, [path, *about.headers]))
+                    compiled[inputs] = costs.grown(about.kind, about.seconds, at.version)
+        return (sum(compiled.values()) + len(compiled) * (costs.PREPROCESS + costs.CCACHE)) / CORES
+
+    def mgx_bisect(self, checkout, quick):
+        folder, clock, env = self._clock("tool")
+        settings = {"case": str(self.folder / "case"), "repo": str(self.folder / "model.git")}
+        settings |= {"good": self.good, "bad": self.bad, "builder": "local", "quick": quick}
+        if self.case == "gpu":
+            settings |= {"gpu": "virtual"}
+            env["ROCM_PATH"] = str(_rocm(folder))
+        env |= {"PYTHONPATH": f"{checkout}/src:{HERE}", "MGX_BISECT_HOME": f"{folder}/home"}
+        search = [sys.executable, "-Wignore", "-m", "scale_model.timed_search"]
+        clock.run([*search, folder, json.dumps(settings)], env)
+        events = list(map(json.loads, (folder / "events.jsonl").read_text().splitlines()))
+        end, _, culprit, unconfirmed, summary = events[-1]
+        assert culprit == self.culprit and (quick or not unconfirmed), summary
+        provisional = [when for when, kind, *_ in events if kind == "provisional"]
+        files = {
+            p.stat().st_ino: p.stat().st_size for p in folder.glob("home/cache/**/*") if p.is_file()
+        }
+        return Timing(clock, [*provisional[-1:], end], events, sum(files.values()))
 
 
-def show(name, baseline, provisional, confirmed):
-    print(
-        f"{name:<14} {baseline:8.0f} s {provisional:6.0f} s {baseline / provisional:4.1f}x "
-        f"{confirmed:6.0f} s {baseline / confirmed:4.1f}x",
-        flush=True,
-    )
+def _rocm(folder):
+    """As much of a ROCm as the tool looks for."""
+    (folder / "rocm/.info").mkdir(parents=True)
+    (folder / "rocm/.info/version").write_text("7.1.1\n")
+    (folder / "rocm/llvm").mkdir()
+    (folder / "rocm/llvm/bin").symlink_to(folder / "clock/bin")
+    return folder / "rocm"
 
 
-def main(folder, scale):
-    if not shutil.which("ccache"):
-        sys.exit("The baseline needs ccache.")
-    history, rows = History(Repository.open(str(skeleton.make(folder)), Home.at(folder))), []
-    print(f"{len(os.sched_getaffinity(0))} cores      git bisect    provisional      confirmed")
-    for case in CASES:
-        rows.append(trial(case, history, folder / case, scale))
-        show(case, *rows[-1])
-    show("all", *map(sum, zip(*rows, strict=True)))
+def show(name, answers, baseline=None):
+    cells = (f"{t:6.0f} s" + (f" {baseline / t:4.1f}x" if baseline else "") for t in answers)
+    print(f"{name:<24}", *cells, flush=True)
+
+
+def show_estimates(timing):
+    """Each as a share of what came true. The first is made before any build."""
+    estimates = [(when, *rest) for when, kind, *rest in timing.events if kind == "estimate"]
+    totals = [(when + left) / timing.answers[-1] for when, left, _ in estimates]
+    disk = [size / timing.disk_bytes for _, _, size in estimates[1:] if size]
+    if disk:
+        corrected = f"{min(totals[1:]):.2f} to {max(totals[1:]):.2f}"
+        print(f"    time estimate: first {totals[0]:.2f}, corrected {corrected}")
+        print(f"    disk estimate: corrected {min(disk):.2f} to {max(disk):.2f}")
+
+
+def show_profile(timing):
+    last = 0.0
+    for when, kind, *words in timing.events:
+        if kind != "estimate" and (kind != "probe" or when > last + 1):  # most reruns take no time
+            print(f"    {when:6.0f} s  {kind}", *words)
+        last = when if kind == "probe" else last
+    for start, end in pairwise([0, *timing.answers]):
+        spent = timing.clock.profile(start, end).most_common()
+        print("   ", ", ".join(f"{what} {seconds:.0f}" for what, seconds in spent if seconds >= 1))
+
+
+def compare(case, seed, folder, options):
+    """The baseline's seconds and those to each answer, as far as they were asked for."""
+    trial, answers = Trial(folder, case, seed), []
+    if options.only == "tool":
+        show(f"{case} {seed}, git at least", [baseline := trial.least_for_git_bisect()])
+    else:
+        timing = trial.git_bisect()
+        show(f"{case} {seed}, git bisect", timing.answers)
+        baseline = timing.answers[0]
+    if options.only != "git":
+        timing = trial.mgx_bisect(options.checkout.resolve(), options.quick)
+        show(f"{case} {seed}, mgx-bisect", answers := timing.answers, baseline)
+        show_estimates(timing)
+    if options.profile:
+        show_profile(timing)
+    return baseline, *answers
+
+
+def main():
+    parser = argparse.ArgumentParser(description=__doc__)
+    parser.add_argument("cases", nargs="+", choices=CASES)
+    parser.add_argument("--seeds", nargs="+", type=int, default=[0])
+    parser.add_argument("--only", choices=["git", "tool"], help="run only this one")
+    parser.add_argument("--checkout", type=Path, default=HERE.parent, help="of the tool to time")
+    parser.add_argument("--quick", action="store_true", help="pass it to the tool")
+    parser.add_argument("--profile", action="store_true", help="show where the time goes")
+    parser.add_argument("--keep", action="store_true", help="leave the folders, to look into")
+    options = parser.parse_args()
+    for case in options.cases:
+        rows = []
+        for seed in options.seeds:
+            folder = Path(tempfile.mkdtemp(prefix=f"{case}-{seed}-"))
+            rows.append(compare(case, seed, folder, options))
+            if not options.keep:
+                shutil.rmtree(folder)
+        if len(rows) > 1 and options.only != "git":
+            baseline, *answers = map(sum, zip(*rows, strict=True))
+            show(f"{case}, in all", answers, baseline)
 
 
 if __name__ == "__main__":
-    with tempfile.TemporaryDirectory() as temporary:
-        main(Path(temporary), float(sys.argv[1]) if sys.argv[1:] else 1 / 50)
+    main()

@@ -1,0 +1,1 @@
+add_parser_library(tf)

@@ -1,0 +1,67 @@
+"""One search, by whichever mgx-bisect is on the path, on the modelled clock.
+
+It uses only the first release's names, so that it can time that release too.
+"""
+
+import json
+import re
+import sys
+import sysconfig
+import time
+from dataclasses import replace
+from pathlib import Path
+
+from mgx_bisect.builders.local import Host
+from mgx_bisect.runs.run import run
+
+from mgx_bisect.home import Home
+from mgx_bisect.result import Settings
+from mgx_bisect.runs.watcher import Watcher
+from scale_model import clock
+
+
+class Stopwatch(Watcher):
+    def __init__(self, log):
+        self._log = log
+
+    def _note(self, kind, *details):
+        print(json.dumps([time.monotonic(), kind, *details]), file=self._log, flush=True)
+
+    def say(self, text):
+        self._note("provisional" if text.startswith("Provisional") else "said", text)
+
+    def observed(self, observation, tally, purpose):
+        self._note("probe", observation.commit[:10], tally.verdict, purpose)
+
+    def working(self, commit, doing):
+        if doing and re.search(", since |adding ", doing):  # a slice is given up, or grows
+            self._note("working", commit[:10], doing)
+
+    def estimated(self, estimate):
+        self._note("estimate", estimate.seconds, estimate.disk_bytes)
+
+
+def _modelled(command):
+    if getattr(command, "background", False):
+        command = replace(command, background=False, env={**command.env, clock.BACKGROUND: "1"})
+    return replace(command, argv=["container", *command.argv])
+
+
+def main(folder, settings):
+    began, get_path, start = time.time(), sysconfig.get_path, Host.start
+    time.monotonic = lambda: clock.now(folder / "clock")
+    time.time = lambda: began + time.monotonic()
+    # The tool puts the folder of its own CMake and Ninja first on the path.
+    tools = str(folder / "clock/bin")
+    sysconfig.get_path = lambda name, *rest, **more: (
+        tools if name == "scripts" else get_path(name, *rest, **more)
+    )
+    Host.start = lambda host, command, output: start(host, _modelled(command), output)
+    with (folder / "events.jsonl").open("w") as log:
+        stopwatch = Stopwatch(log)
+        result = run(Settings(**settings), Home.at(folder / "home"), stopwatch)
+        stopwatch._note("end", result.culprit, result.provisional, result.summary)
+
+
+if __name__ == "__main__":
+    main(Path(sys.argv[1]), json.loads(sys.argv[2]))
