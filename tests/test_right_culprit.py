@@ -30,12 +30,14 @@ FAMILIES = [
     [f"RuntimeError: the launch gave 0x{code}" for code in ("2bd", "2be", "3e7")],
     [f"FAILED t/ops.py::test_add[{kind}] - values differ" for kind in ("half", "int8", "float")],
     ["the table is empty", "the sum is one too many", "cannot open the weights"],
+    ["the table is empty", "", "the sum is one too many"],
 ]
 WRAPPERS = [
     "{}",
     "starting\n{}\nmake: *** [Makefile:2: check] Error 1",
     '{}\nTraceback (most recent call last):\n  File "w.py", line 2, in <module>\n'
     "subprocess.CalledProcessError: Command 'check' returned non-zero exit status 1.",
+    "{}\nerror: the model check failed",
 ]
 
 
@@ -86,7 +88,8 @@ class History:
         return others + [0] * (self.culprit in self.past[commit])
 
     def message(self, bug, commit):
-        return self.messages[bug] + " today" * (bug == 0 and self.reworded in self.past[commit])
+        text = self.messages[bug]
+        return text and text + " today" * (bug == 0 and self.reworded in self.past[commit])
 
     def commit(self, n):
         lines = (f'if(bug{bug}) fail("{self.message(bug, n)}");\n' for bug in range(3))
@@ -269,6 +272,55 @@ def test_a_near_failure_is_unsure_unless_expect_decides(repo, bisect):
     assert commits[2][:10] in unsure.summary and commits[4][:10] in unsure.summary
     told = bisect(script, commits[0], expect="no kernel")
     assert told.culprit == commits[2] and "differ from each other" in told.notes[0]
+
+
+WRAPPED = "sh check || { echo 'error: the model check failed'; exit 1; }"
+
+
+@pytest.mark.parametrize(
+    "newer",
+    [
+        "if grep -q empty state; then\necho the table is empty\nexit 1\nfi\n",
+        "grep -q empty state && echo 'the table is empty' && exit 1\n",
+    ],
+)
+def test_a_silent_failure_behind_a_wrapper_is_not_taken_for_a_newer_one(newer, repo, bisect):
+    good = repo.commit({"check": "grep -q ok state\n", "state": "ok"})
+    silent = repo.states(["ok", "bug", "bug"])[1]
+    culprit = repo.commit({"check": f"{newer}grep -q ok state\n", "state": "empty"})
+    repo.states(["empty"] * 2)
+    result = bisect(WRAPPED, good)
+    assert result.status == "ambiguous"
+    assert silent[:10] in result.summary and culprit[:10] in result.summary
+
+
+@pytest.mark.parametrize("order", [1, -1], ids=["added", "removed"])
+def test_a_line_of_log_that_a_later_commit_prints_is_a_rewording(order, repo, bisect):
+    log = "echo 'now we look at each row of the table in turn' >&2\n"
+    was, now = [f"grep -q ok state && exit\n{line}false\n" for line in ("", log)][::order]
+    good = repo.commit({"check": was, "state": "ok"})
+    culprit = repo.states(["ok", "bug", "bug"])[1]
+    logged = repo.commit({"check": now})
+    repo.states(["bug"])
+    result = bisect(WRAPPED, good)
+    assert (result.culprit, [c.commit for c in result.wording_changes]) == (culprit, [logged])
+
+
+@pytest.mark.parametrize(
+    ("passing", "error", "same"),
+    [
+        ("reading a.txt\nreading b.txt", "error: the model check failed", True),
+        ("reading a.txt", "error: the model check failed", False),
+        ("", "what(): src/shape.cpp:9: lens: the rank is invalid", True),
+        ("", "what(): src/process.cpp:9: exec: Command failed with status 1", False),
+    ],
+)
+def test_lines_before_an_error_may_differ_only_if_they_are_known_to_be_a_log(passing, error, same):
+    failure, shorter = (
+        Observation("c", Stage.RUN, 1, f"{log}{error}") for log in ("reading c.txt\n", "")
+    )
+    signature = learn([failure], [Observation("p", Stage.RUN, 0, passing)])
+    assert signature.matches(shorter) is same
 
 
 def test_the_step_that_failed_and_the_line_of_an_unchanged_file_count(repo, bisect):

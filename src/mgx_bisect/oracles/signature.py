@@ -1,6 +1,7 @@
 """Learns what is constant in a failure, and compares other failures with the whole of it."""
 
 import re
+from collections import Counter
 from collections.abc import Collection, Iterator, Sequence
 from dataclasses import dataclass, replace
 from difflib import SequenceMatcher
@@ -16,6 +17,7 @@ _VALUE, _ANYTHING = "…", "……"
 _PLACES = (re.compile(r"^Error (\w+) :"), re.compile(r"^\[ RUN \] (.+)"))
 # A line that says only that something else failed.
 _WRAPPER = re.compile(r"(?i)exit|status|non - zero|Error \d|\* \* \*|stopped|above|died|command")
+_THROWN = re.compile(r"^what \( \) : .*?(?:\.| \. )[ch]pp\b")
 _NAMES_A_TEST = re.compile(r"FAIL(?:ED)? (?!\()\S|ERROR : test|- - - FAIL|not ok|\[ FAILED \] \w+$")
 _SPACE_BETWEEN_TOKENS = re.compile(
     r" (?=[:,.;()\]}])|(?<=[(\[{#]) |(?<=\.) (?=[a-z\d])|(?<=: :) |(?<=([=*_-])) (?=\1)"
@@ -24,6 +26,7 @@ _ALIKE = 0.5
 # A number that has had this many values at different commits changes with the commit.
 _VALUES_TO_VARY = 4
 _MOST_SHOWN = 4
+_MOST_LISTED_WORDS = 12
 
 
 @lru_cache(2**16)
@@ -103,6 +106,28 @@ def _says_why(line: str) -> bool:
     return bool(ALARM.search(line)) and words >= 2 and not _WRAPPER.search(line)
 
 
+def _is_thrown(line: str) -> bool:
+    """Whether it is an exception that names its source file, and so the failure itself."""
+    return bool(_THROWN.search(line)) and not _WRAPPER.search(line)
+
+
+@lru_cache(2**12)
+def _is_listed(line: str, usual: frozenset[str]) -> bool:
+    """Whether passing runs print the same line about several other things."""
+    return any(_blanks(usual)[each] > 1 for each in _with_a_blank(line))
+
+
+@lru_cache(16)
+def _blanks(usual: frozenset[str]) -> Counter[tuple[str, ...]]:
+    return Counter(each for line in usual if _VALUE not in line for each in _with_a_blank(line))
+
+
+def _with_a_blank(line: str) -> list[tuple[str, ...]]:
+    words = readable(line).split()
+    places = range(len(words) if 1 < len(words) <= _MOST_LISTED_WORDS else 0)
+    return [(*words[:i], "", *words[i + 1 :]) for i in places]
+
+
 def _before_alarm(lines: Sequence[str]) -> Sequence[str]:
     return lines[: next((i for i, line in enumerate(lines) if ALARM.search(line)), 0)]
 
@@ -133,12 +158,14 @@ class Signature:
         crash = not self.templates and observation.ending.startswith("SIG")
         extra = [line for line in extra if ALARM.search(line) or not (self.noisy or crash)]
         if not (lacks and extra) and any(map(_says_why, self.templates)):
-            # More or fewer lines of log before an error that speaks for itself are not its cause.
-            # But where both have a log, its last line says which step failed.
+            # The error may be a wrapper's, and any line before it the cause. So more or fewer lines
+            # are allowed only if they are known to be a log. Its last line says which step failed.
             logs = _before_alarm(self.templates), _before_alarm(lines)
             ours, theirs = (log[:-1] if all(logs) else log for log in logs)
-            lacks = [line for line in lacks if line not in ours]
-            extra = [line for line in extra if line not in theirs]
+            thrown = any(map(_is_thrown, self.templates))
+            log = {line for line in (*ours, *theirs) if thrown or _is_listed(line, self.usual)}
+            lacks = [line for line in lacks if line not in log]
+            extra = [line for line in extra if line not in log]
         if not lacks and any(map(_NAMES_A_TEST.match, self.templates)):
             extra = []  # these tests fail in this way, whatever else does
         for here, there in zip(self.places, _places(observation.output, self.usual), strict=False):
@@ -153,6 +180,9 @@ class Signature:
 
     def is_near(self, observation: Observation) -> bool:
         """Whether a failure that does not match may be this one in other words."""
+        lacks, extra = self.difference(observation)
+        if not (lacks and extra) and any(_says_why(t) for t in self.templates if t not in lacks):
+            return True
         ours, theirs = (
             re.findall(r"\w+", " ".join(each)) for each in (self.templates, self.lines(observation))
         )
