@@ -12,6 +12,7 @@ VIRTUAL_GPU = "virtual"
 KERNELS = ("kernels", "skipped")
 KILLED = ("killed", "perhaps for want of memory")  # so the next run may differ
 RESULTS = ("gpu results", "read, but never computed")
+STALE_FILES = "stale files"  # of other commits, outside the tree, that a build was not kept from
 
 
 class Stage(StrEnum):

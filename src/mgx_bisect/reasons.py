@@ -99,6 +99,10 @@ class Reason(Enum):
         "file is the same in both. They may be two bugs. --expect '{file}:{ours}' looks for the "
         "second."
     )
+    STALE_FILES = (
+        "{commit:.10} could not be built apart from what other commits' builds left in {paths}, "
+        "which may have decided its verdict. Have --build remove those first."
+    )
     ANOTHER_FAILURE = "another failure, {how}"
     UNCOMPUTED = "it failed after it read results, which a virtual GPU never computes: {how}"
 

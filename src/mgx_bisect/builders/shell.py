@@ -2,7 +2,7 @@
 
 What a build leaves stays for the next, as under `git bisect run`, so that `make` is incremental.
 Such a build may owe its verdict to another commit. Only a build from nothing, by this process, is
-exact.
+exact. It is also kept from what other builds have written outside the tree.
 
 Each built tree is kept, so that a rerun needs no rebuild. But a build may also write elsewhere, as
 `make install` does, and what is there belongs to whichever commit was built last. A kept tree that
@@ -25,6 +25,8 @@ from typing import Any
 from mgx_bisect.builders.build import Build, BuildError, BuildSpec
 from mgx_bisect.builders.build_cache import BuildCache, CachedBuild, any_folder, this_folder
 from mgx_bisect.builders.builder import OnDevice, ProbeSpec, machine
+from mgx_bisect.builders.isolation import Isolation, with_overlays
+from mgx_bisect.builders.outside import Outside
 from mgx_bisect.builders.shell_recipe import ShellRecipe
 from mgx_bisect.builders.steps import Steps, check
 from mgx_bisect.builders.tree_sync import remove, sync_tree
@@ -33,7 +35,7 @@ from mgx_bisect.forms.execution import execute
 from mgx_bisect.git import Checkout, Repository
 from mgx_bisect.git.clone_checkout import CloneCheckout, IncompleteCommitError, untracked_paths
 from mgx_bisect.home import Home, number_from_environment, remove_tree, write_atomically
-from mgx_bisect.observations import Observation
+from mgx_bisect.observations import STALE_FILES, Observation
 from mgx_bisect.sandbox.commands import Command, Context, Execution, Sandbox
 from mgx_bisect.sandbox.mounts import View
 from mgx_bisect.text import digest, duration
@@ -42,6 +44,9 @@ from mgx_bisect.toolchains.toolchain import SandboxKind
 _THIS_PROCESS = uuid.uuid4().hex
 # Names the last build in a folder. It is missing if work there was cut short.
 _SETTLED = "settled"
+# In a kept build, what it wrote to overlays. In a build folder, where they were last put together.
+_OVERLAYS = ".overlays"
+_MOST_NAMED = 5
 
 
 @dataclass(frozen=True)
@@ -109,8 +114,8 @@ class ShellBuilder:
     failed: dict[str, BuildError] = field(default_factory=dict)  # unused: each failure is retried
 
     def __post_init__(self) -> None:
-        # A new folder beside the clone, such as ../build, could be neither emptied nor kept apart
-        # from other builds. Beside a plain copy, it can.
+        # A new folder beside the clone, such as ../build, would be shared by all jobs, and a
+        # container could not write it. Beside a plain copy, each job has its own.
         clone = self.repository.work_tree
         names = re.findall(r"(?<![\w./])\.\./([\w-][\w.-]*)", self.recipe.command or "")
         if clone and any(not ((clone / n).exists() or (clone.parent / n).exists()) for n in names):
@@ -120,6 +125,12 @@ class ShellBuilder:
     def _family(self) -> str:
         where = self.repository.git_dir, self.repository.work_tree
         return digest(*where, self.recipe.command, self.sandbox.identity)[:12]
+
+    @property
+    def _outside(self) -> Outside:
+        inside = filter(None, (self.repository.work_tree, self.home.data, self.home.cache))
+        env = {**os.environ, **dict(self.recipe.env)}
+        return Outside(self.home.cache / "outside" / self._family, list(inside), env)
 
     def _key(self, clean: bool) -> str:
         how = astuple(self.recipe), [patch.diff for patch in self.spec.patches]
@@ -190,8 +201,13 @@ class ShellBuilder:
 
             def make(into: Path) -> dict[str, Any]:
                 nonlocal last, borrowed
-                anew = clean or not last or key == self._key(True)
-                manifest = self._build(build_folder, anew, into, context)
+                concurrent, work = context.sharers > 1, build_folder / _OVERLAYS
+                isolated = clean or key == self._key(True)
+                isolated |= concurrent and bool(self._outside.known().outputs)
+                isolation = Isolation(self._outside, into / _OVERLAYS, work, isolated, concurrent)
+                # A tree that was built with overlays does not go with what is really outside.
+                anew = isolated or not last or work.exists()
+                manifest = self._build(build_folder, anew, isolation, into, context)
                 last, borrowed = f"{key} {_THIS_PROCESS}", False
                 return manifest
 
@@ -205,6 +221,9 @@ class ShellBuilder:
                 self._put_back(entry, checkout)
             outputs = set(map(Path, entry.manifest.get("outputs", ())))
             view = self._view(checkout, self._untracked().keys() - outputs)
+            covered = list(map(Path, entry.manifest.get("covered", ())))
+            places = entry.folder / _OVERLAYS, build_folder / _OVERLAYS
+            view = with_overlays(view, checkout.tree, self._outside.overlays(covered, *places))
             latest, facts = last.partition(" ")[0], entry.manifest["facts"]
             yield Tree(checkout.tree, None, _is_exact(entry), facts, borrowed, view, key, latest)
             # The next build must find the tree as the last one left it, times included.
@@ -256,7 +275,7 @@ class ShellBuilder:
         return checkout, {"patches": ", ".join(applied)} if applied else {}
 
     def _build(
-        self, build_folder: Path, clean: bool, into: Path, context: Context
+        self, build_folder: Path, clean: bool, isolation: Isolation, into: Path, context: Context
     ) -> dict[str, Any]:
         """Builds without the outputs that the user's own builds left in the clone.
 
@@ -269,7 +288,7 @@ class ShellBuilder:
         known = record.exists()
         outputs = set(map(Path, json.loads(record.read_text()))) if known else set()
         hidden = outputs if known else ignored
-        clean = clean or hidden != outputs
+        clean, isolated = clean or hidden != outputs, isolation.wanted
         while True:
             given = untracked.keys() - hidden
             # With every source new, even a build folder somewhere else is brought up to date.
@@ -280,29 +299,34 @@ class ShellBuilder:
             places = {path: view.beneath(path) for path in untracked} if view else {}
             absent = {path for path in hidden & places.keys() if not os.path.lexists(places[path])}
             copies = {path for path in given if is_copy(places[path])}
-            command, execution = self._run_build(checkout.tree, view, context)
+            command, execution = self._run_build(checkout.tree, view, isolation, context)
             outputs = outputs | {path for path in absent if os.path.lexists(places[path])}
             outputs |= {path for path in copies if not is_copy(places[path])}
-            if hidden == outputs:
+            if hidden == outputs and not isolation.must_repeat(execution):
                 break
-            hidden, clean = outputs, True
-        check(self.home, command, execution, exact=clean)
+            hidden, clean = outputs, clean or hidden != outputs
+        exact = isolated or (clean and isolation.is_alone)
+        check(self.home, command, execution, exact=exact)
+        if isolated and isolation.exposed:
+            facts[STALE_FILES] = ", ".join(map(str, isolation.exposed[:_MOST_NAMED]))
         if ignored or outputs:
             write_atomically(record, json.dumps(sorted(map(str, outputs))))
         sync_tree(checkout.tree, into / "source")
         about = {"commit": self.spec.commit, "what": self.recipe.command, "facts": facts}
-        how = {"slot": build_folder, "exact": clean, "process": _THIS_PROCESS}
-        return about | how | {"outputs": sorted(outputs)}
+        how = {"slot": build_folder, "exact": exact, "process": _THIS_PROCESS}
+        covered = [overlay.folder for overlay in isolation.overlays]
+        return about | how | {"outputs": sorted(outputs), "covered": covered}
 
     def _run_build(
-        self, tree: Path, view: View | None, context: Context
+        self, tree: Path, view: View | None, isolation: Isolation, context: Context
     ) -> tuple[Command, Execution]:
         context.progress("building")
         (home := tree.with_name("home")).mkdir(exist_ok=True)
         limit = number_from_environment("MGX_BISECT_BUILD_TIMEOUT", 12 * 3600)
         command = self.command(["sh", "-c", str(self.recipe.command)], tree, home, view)
         command = replace(command, network=True, timeout=limit)
-        execution = Steps(self.home, self.sandbox, context, tree.parent).attempt(command)
+        with isolation.attempt(command) as isolated:
+            execution = Steps(self.home, self.sandbox, context, tree.parent).attempt(isolated)
         if execution.timed_out:
             problem = f"First error: the build did not end within {duration(limit)}"
             raise BuildError(f"$ {self.recipe.command}\n{problem}\n\n{execution.output}")

@@ -13,7 +13,7 @@ from mgx_bisect.git import Repository
 from mgx_bisect.git.revisions import pull_request_of
 from mgx_bisect.gpu.choice import device_for
 from mgx_bisect.migraphx.build import light
-from mgx_bisect.observations import Observation, Tallies, Tally, Verdict
+from mgx_bisect.observations import STALE_FILES, Observation, Tallies, Tally, Verdict
 from mgx_bisect.reasons import Reason, reason_of
 from mgx_bisect.result import (
     CommitInfo,
@@ -185,6 +185,11 @@ def _notes(
     shown = [tallies[commit].shown for commit in conclusion.rests_on[:2] if commit in tallies]
     if len({each.facts.get("patches") for each in shown if each}) > 1:
         notes.append("A patch applies on only one side of the change, and may be what differs.")
+    notes += [
+        Reason.STALE_FILES(commit=each.commit, paths=each.facts[STALE_FILES])
+        for each in shown
+        if each and STALE_FILES in each.facts
+    ]
     unused = history_notes.unapplied_patches(experiment, tallies)
     notes += [
         f"The patch {name} applies to none of the commits that were tested." for name in unused

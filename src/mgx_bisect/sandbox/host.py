@@ -5,6 +5,7 @@ import re
 import select
 import shutil
 import subprocess
+import sys
 import sysconfig
 from collections.abc import Callable, Mapping
 from dataclasses import replace
@@ -65,9 +66,17 @@ class Host(Sandbox):
         return _Child(command, env, output)
 
 
+def _logging_writes() -> list[str]:
+    """With no path into a Python environment, which may be in a clone that the view hides."""
+    program = Path(__file__).with_name("write_log.py").read_text()
+    return [os.path.realpath(sys.executable), "-I", "-S", "-c", program]
+
+
 class _Child:
     def __init__(self, command: Command, env: Mapping[str, str], output: Callable[[bytes], None]):
         argv, cwd = command.argv, command.cwd
+        if command.write_log:
+            argv = [*_logging_writes(), str(command.write_log), *argv]
         if view := command.view:
             mounts = view.prepare(command.readable, command.writable)
             argv, cwd = [*in_namespace(view, mounts, cwd), *argv], view.tree

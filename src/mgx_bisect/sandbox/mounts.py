@@ -25,10 +25,21 @@ class Mount:
 
 
 @dataclass(frozen=True)
+class Overlay:
+    """A folder of the host, as it is with the changes in `upper`, where writes go too."""
+
+    folder: Path
+    upper: Path
+    work: Path
+    real: tuple[Path, ...] = ()  # paths below it that stay as they are
+
+
+@dataclass(frozen=True)
 class View:
     tree: Path
     path: Path  # where the command sees the tree
     mounts: tuple[Mount, ...] = ()
+    overlays: tuple[Overlay, ...] = ()  # only on the host
 
     def beneath(self, target: Path) -> Path:
         """What the command would see at this path, but for the mounts."""
@@ -55,12 +66,35 @@ class View:
 def in_namespace(view: View, mounts: Sequence[Mount], cwd: Path) -> list[str]:
     """What goes before a command on the host, to give it the view."""
     enter, leave = _namespace()
+    steps = [step for overlay in view.overlays for step in _covering(overlay)]
     # The tree is moved last, since it hides the sources of the others.
-    steps = [_mounting(mount, view.beneath(mount.target)) for mount in mounts]
+    steps += [_mounting(mount, view.beneath(mount.target)) for mount in mounts]
     steps += [_mounting(Mount(view.tree, view.path, writable=True), view.path)]
     steps += [shlex.join(["cd", str(cwd)])]
     script = "".join(f"{step} || exit {_UNTESTABLE}\n" for step in steps)
     return [*enter, "/bin/sh", "-c", f'{script}exec {shlex.join(leave)} "$@"', "sh"]
+
+
+def _covering(overlay: Overlay) -> list[str]:
+    """It is put together elsewhere, since it hides the sources of its real paths."""
+    merged, work = overlay.work / "merged", overlay.work / "work"
+    for folder in (merged, work):
+        folder.mkdir(parents=True, exist_ok=True)
+    real = [(path, merged / path.relative_to(overlay.folder)) for path in overlay.real]
+    return [
+        _overlaying(overlay.folder, overlay.upper, work, merged),
+        # A socket may have gone since, and a log may have been replaced.
+        *(f"{_mounting(Mount(p, p, True), place)} 2>/dev/null || :" for p, place in real),
+        _mounting(Mount(merged, overlay.folder, writable=True), overlay.folder),
+    ]
+
+
+def _overlaying(lower: Path, upper: Path, work: Path, place: Path) -> str:
+    # Descriptors stand for the paths, in which a comma or a colon would be misread.
+    layers = "lowerdir=/proc/self/fd/3,upperdir=/proc/self/fd/4,workdir=/proc/self/fd/5,userxattr"
+    folders = (f"{n}<{shlex.quote(str(path))}" for n, path in enumerate((lower, upper, work), 3))
+    mount = [_tool("mount"), "-n", "-t", "overlay", "-o", layers, "overlay", str(place)]
+    return " ".join([shlex.join(mount), *folders])
 
 
 def _mounting(mount: Mount, place: Path) -> str:
@@ -70,17 +104,17 @@ def _mounting(mount: Mount, place: Path) -> str:
         bind = f"{{ {bind} && {_tool('mount')} -n -o remount,bind,ro {target}; }}"
     if not mount.work:
         return bind
-    # Descriptors stand for the paths, in which a comma or a colon would be misread.
-    layers = "lowerdir=/proc/self/fd/3,upperdir=/proc/self/fd/4,workdir=/proc/self/fd/5,userxattr"
-    folders = f"3<{source} 4<{target} 5<{shlex.quote(str(mount.work))}"
-    overlay = f"{_tool('mount')} -n -t overlay -o {layers} overlay {target} {folders}"
-    return f"{overlay} 2>/dev/null || {bind}"
+    return f"{_overlaying(mount.source, place, mount.work, place)} 2>/dev/null || {bind}"
 
 
 @cache
 def _tool(name: str) -> str:
     """By its whole path, since a case may set any PATH."""
     return shutil.which(name) or name
+
+
+def require_namespace() -> None:
+    _namespace()
 
 
 @cache
