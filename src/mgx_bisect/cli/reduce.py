@@ -74,6 +74,7 @@ def reduce(
             remains=found.remains,
             tries=found.tries,
             reused_tries=found.reused,
+            wasted_tries=found.wasted,
             finished=found.finished,
         )
     else:

@@ -23,6 +23,7 @@ from mgx_bisect.runs.experiment import Experiment
 from mgx_bisect.runs.questions import resolve_aloud
 from mgx_bisect.runs.reduction_cpp import TEST_FILE, checked_test
 from mgx_bisect.runs.reduction_folder import STAMP, SmallCase
+from mgx_bisect.runs.reduction_lookahead import Lookahead
 from mgx_bisect.runs.reduction_tries import AsInstalled, AtCommit, OutOfTimeError, Tries
 from mgx_bisect.runs.reopening import reopen, standard_of
 from mgx_bisect.runs.replaying import Replays
@@ -48,6 +49,7 @@ class Reduction:
     tries: int
     reused: int
     finished: bool
+    wasted: int = 0  # tries that were begun early, and not needed
 
 
 def reduce_case(case: str, where: Replays, request: Request) -> Reduction:
@@ -151,7 +153,8 @@ def _reduce(tries: Tries, small: SmallCase, request: Request, virtual_gpu: str |
         files=_texts(folder) if written.listing and not summary.local_paths(draft) else {},
     )
     sizes = len(original.format.graph.nodes), len(best.graph.nodes)
-    return Reduction(reduced, folder, sentences, remains, sizes, tries.made, tries.reused, finished)
+    work = tries.made, tries.reused, finished, max(len(tries.begun) - tries.made, 0)
+    return Reduction(reduced, folder, sentences, remains, sizes, *work)
 
 
 def _smallest(tries: Tries, budget: float | None) -> tuple[Candidate, Written, Draft, bool]:
@@ -195,7 +198,10 @@ def _shrink(search: Search, tries: Tries, deadline: float | None) -> bool:
     """Whether it came to its end. Weights and names are replaced even if it did not."""
     tries.deadline = deadline
     with suppress(OutOfTimeError):
-        search.shrink()
+        if (jobs := tries.bad.jobs(tries.original.case)) > 1:
+            Lookahead(search, jobs, tries.attempt, tries.accept).shrink()
+        else:
+            search.shrink()
         tries.deadline = None
         return True
     tries.deadline = None

@@ -1,9 +1,11 @@
 """Runs the candidates of a reduction, where the case fails and where it must keep passing."""
 
 import re
+import threading
 import time
 from collections.abc import Collection, Iterator, Mapping
 from contextlib import contextmanager
+from copy import copy
 from dataclasses import dataclass, field, replace
 from functools import partial
 from pathlib import Path
@@ -13,6 +15,7 @@ from mgx_bisect.bisect.answers import Concluded, Need, Question
 from mgx_bisect.bisect.graph import Graph
 from mgx_bisect.bisect.planner import Oracle
 from mgx_bisect.bisect.sampling import FAILURES_TO_LEARN, Standard, sample
+from mgx_bisect.builders.steps import compile_jobs
 from mgx_bisect.cases.case import parse_form
 from mgx_bisect.errors import BadInputError
 from mgx_bisect.forms.draft import Draft
@@ -29,11 +32,14 @@ from mgx_bisect.runs.installed import Installed
 from mgx_bisect.runs.watcher import Watcher
 from mgx_bisect.sandbox.commands import Context
 from mgx_bisect.text import count, short
+from mgx_bisect.toolchains.toolchain import Target
 
 # A part of a model that takes much longer than the whole took to fail is not going to fail.
 _PATIENCE, _PATIENCE_FACTOR = 10, 3
 # A try of a flaky failure that passes by luck only leaves the result larger.
 _CONFIDENCE_OF_A_TRY = 0.95
+# Any more would rest on so many guesses that they would nearly all be wasted.
+_MOST_JOBS = 4
 
 
 class Place(Protocol):
@@ -42,6 +48,9 @@ class Place(Protocol):
     @property
     def commit(self) -> str:
         """Empty for one that is installed."""
+
+    def jobs(self, case: SelectedCase) -> int:
+        """How many tries may run at once."""
 
     def stored(self, case: SelectedCase) -> list[Observation]: ...
 
@@ -52,6 +61,9 @@ class Place(Protocol):
 class AtCommit:
     experiment: Experiment
     commit: str
+
+    def jobs(self, case: SelectedCase) -> int:
+        return 1  # a try may need a build, which takes every core
 
     def stored(self, case: SelectedCase) -> list[Observation]:
         return replace(self.experiment, case=case).stored([self.commit])
@@ -65,6 +77,11 @@ class AsInstalled:
     installed: Installed
     commit: str = ""
 
+    def jobs(self, case: SelectedCase) -> int:
+        """Tries that shared a real GPU could make one another fail."""
+        on_gpu = case.target is Target.GPU and not case.virtual
+        return 1 if on_gpu else min(compile_jobs(), _MOST_JOBS)
+
     def stored(self, case: SelectedCase) -> list[Observation]:
         return self.installed.stored(case)
 
@@ -74,6 +91,12 @@ class AsInstalled:
 
 class OutOfTimeError(Exception):
     pass
+
+
+@dataclass(frozen=True)
+class Outcome:
+    verdict: Verdict
+    key: str = ""  # empty if the candidate makes no case
 
 
 @dataclass
@@ -89,10 +112,12 @@ class Tries:
     deadline: float | None = None  # on the monotonic clock
     made: int = 0  # candidates that were run
     reused: int = 0  # candidates that an earlier command tried
+    begun: set[str] = field(default_factory=set)  # those that were run, even if too early
     doing: str = "the original"
     failure: Failure = field(init=False)
     _runs: int = 0
-    _verdicts: dict[tuple[str, bool], Verdict] = field(default_factory=dict)
+    _cancel: threading.Event = field(default_factory=threading.Event)
+    _verdicts: dict[str, Verdict] = field(default_factory=dict)
 
     def learn(self) -> bool:
         """See the original fail. False if it does not with short cuts, and may do without them."""
@@ -157,23 +182,39 @@ class Tries:
 
     def verdict(self, candidate: Candidate, change: str) -> Verdict:
         """Bad if it fails as the original does, and passes where the original does."""
-        self.doing = f"try {self.made + self.reused + 1}, {change}"
+        return self.accept(candidate, change, self.attempt(candidate, change, threading.Event()))
+
+    def attempt(self, candidate: Candidate, change: str, cancel: threading.Event) -> Outcome:
+        """Several may run at once. Only `accept` makes one count."""
         draft = self.original.draft(candidate, self.original.written(candidate))
         try:
             parse_form(draft.table, "")
         except BadInputError:
-            return Verdict.UNTESTABLE  # such as a list of passes with none left
+            return Outcome(Verdict.UNTESTABLE)  # such as a list of passes with none left
+        own = copy(self)
+        own.doing, own._cancel, own._runs = f"try {self._number}, {change}", cancel, 0
         with self.case_of(draft, self.original.as_tried(draft.table, candidate)) as case:
-            key = case.fingerprint(self.home), self.exact
-            if key not in self._verdicts:
-                runs, names = self._runs, self.names(candidate)
-                self._verdicts[key] = self.judge(case, names).verdict
-                self.made += runs < self._runs
-                self.reused += runs == self._runs
-                if self._verdicts[key] is Verdict.BAD and runs < self._runs:
-                    nodes = count(len(candidate.graph.nodes), "node")
-                    self.watcher.say(f"{nodes:>12}  after {self.doing}")
-        return self._verdicts[key]
+            key = case.fingerprint(self.home)
+            try:
+                verdict = self._verdicts.get(key) or own.judge(case, self.names(candidate)).verdict
+            finally:
+                self.begun.update([key] * bool(own._runs))
+        return Outcome(verdict, key)
+
+    def accept(self, candidate: Candidate, change: str, outcome: Outcome) -> Verdict:
+        if outcome.key and outcome.key not in self._verdicts:
+            self._verdicts[outcome.key] = outcome.verdict
+            is_new = outcome.key in self.begun
+            if outcome.verdict is Verdict.BAD and is_new:
+                nodes = count(len(candidate.graph.nodes), "node")
+                self.watcher.say(f"{nodes:>12}  after try {self._number}, {change}")
+            self.made += is_new
+            self.reused += not is_new
+        return self._verdicts.get(outcome.key, outcome.verdict)
+
+    @property
+    def _number(self) -> int:
+        return self.made + self.reused + 1
 
     def names(self, candidate: Candidate) -> Collection[str]:
         return {*self.original.names(candidate).values(), *candidate.graph.values}
@@ -231,7 +272,7 @@ class Tries:
 
     def _observe(self, place: Place, case: SelectedCase, exact: bool) -> Observation:
         context = Context(
-            progress=lambda x: self.watcher.working(place.commit, f"{self.doing}: {x}")
+            self._cancel, lambda x: self.watcher.working(place.commit, f"{self.doing}: {x}")
         )
         try:
             return place.observe(case, context, exact)

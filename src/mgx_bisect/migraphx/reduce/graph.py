@@ -190,7 +190,7 @@ class Graph:
                     seen.add(other)
                     queue.append(other)
 
-    @property
+    @cached_property
     def connected(self) -> bool:
         return len(list(self._joined(self.names[:1]))) == len(self.nodes)
 

@@ -2,7 +2,7 @@
 
 from collections.abc import Callable, Collection, Iterator, Sequence
 from dataclasses import dataclass, field, replace
-from typing import TypeVar
+from typing import Any, TypeVar
 
 from mgx_bisect.migraphx.reduce.format import Format
 from mgx_bisect.migraphx.reduce.graph import LARGEST_SETTING, Graph, Node, Role
@@ -14,6 +14,7 @@ _FEW_NODES = 8
 _MARGIN = 64  # nodes, which is more than a transformer's layer has
 _VARIADIC = {"concat", "sum", "max", "min", "mean"}
 _MOST_GENERATED = 2**24  # elements, which each try writes anew
+_MOST_REMEMBERED = 600
 
 
 @dataclass(frozen=True)
@@ -32,6 +33,7 @@ class Search:
     verdict: Callable[[Candidate, str], Verdict]  # is also told what was changed
     best: Candidate = field(init=False)
     _passing: list[set[str]] = field(default_factory=list)  # sets of nodes
+    _remembered: dict[tuple[Any, ...], tuple[Graph, Any]] = field(default_factory=dict)
 
     def __post_init__(self) -> None:
         self.best = Candidate(self.format.graph)
@@ -39,6 +41,20 @@ class Search:
     @property
     def graph(self) -> Graph:
         return self.best.graph
+
+    def again(self, start: Candidate, verdict: Callable[[Candidate, str], Verdict]) -> "Search":
+        """Another search from there, which does not work out again what an earlier one has."""
+        search = replace(self, verdict=verdict, _passing=[])
+        search.best = start
+        return search
+
+    def _once(self, work: Callable[..., _Item], graph: Graph, *rest: Any) -> _Item:
+        if (key := (work, id(graph), *rest)) not in self._remembered:
+            if len(self._remembered) >= _MOST_REMEMBERED:
+                return work(graph, *rest)
+            self._remembered[key] = graph, work(graph, *rest)  # which keeps the graph's id its own
+        found: _Item = self._remembered[key][1]
+        return found
 
     def start(self) -> bool:
         """Whether the model fails at all as it is written here. With no large weights, and so
@@ -149,17 +165,17 @@ class Search:
         low, high = 0, len(names)
         while high - low > 1:
             middle = (low + high) // 2
-            earlier = self.graph.keeping(names[:middle])
+            earlier = self._once(Graph.keeping, self.graph, tuple(names[:middle]))
             doubtful = [name for name in names[low:middle] if name in earlier.producers]
             size = len(doubtful) + max(margin, len(doubtful) // 2)
-            if self._keep(earlier.nearest(doubtful)[:size]):
+            if self._keep(self._once(Graph.nearest, earlier, tuple(doubtful))[:size]):
                 high = middle
             else:
                 low = middle
 
     def _cut_far_nodes(self) -> None:
         """Keep ever more of the nodes around the last one until they fail. If few do, bisect."""
-        names = self.graph.nearest(self.graph.names[-1:])
+        names = self._once(Graph.nearest, self.graph, tuple(self.graph.names[-1:]))
         low, high = 0, 4
         while high < len(names) and not self._keep(names[:high]):
             low, high = high, 2 * high
@@ -172,16 +188,16 @@ class Search:
         """A part of what passed is taken to pass."""
         if any(passing.issuperset(names) for passing in self._passing):
             return False
-        return self._try(self.graph.keeping(names), "cutting nodes")
+        return self._try(self._once(Graph.keeping, self.graph, frozenset(names)), "cutting nodes")
 
     def _remove(self, name: str) -> bool:
-        graph = self.graph.without([name])
+        graph = self._once(Graph.without, self.graph, (name,))
         # If one of two separate parts fails, it is reached by cutting the other from its end.
         splits = self.graph.connected and not graph.connected
         return not splits and self._keep(graph.names)
 
     def _bypassed(self, pairs: Sequence[tuple[str, str]]) -> Graph | None:
-        return self.format.inferred(self.graph.bypassing(dict(pairs)), self.graph)
+        return self._once(_bypassing, self.graph, self.format, tuple(pairs))
 
     def _bypass_runs(self) -> None:
         """Of the nodes whose result has the shape of an input."""
@@ -267,6 +283,10 @@ class Search:
             while size in large():
                 smaller = (n for n in (4, 3, size // 2) if 2 < n < size)
                 size = next((n for n in smaller if self._try(resized({size: n}), change)), 0)
+
+
+def _bypassing(graph: Graph, format: Format, pairs: Sequence[tuple[str, str]]) -> Graph | None:
+    return format.inferred(graph.bypassing(dict(pairs)), graph)
 
 
 def _generated(graph: Graph) -> int:
