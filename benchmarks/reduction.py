@@ -50,7 +50,7 @@ def _cpu_seconds():
 def row(name, tool, model, tries, cost):
     print(
         f"| {name} | {tool} | {len(model.graph.node)} | {model.ByteSize():,} | {tries} "
-        f"| {cost.cpu:.1f} | {cost.wall:.0f} |",
+        f"| {cost.cpu:.1f} | {cost.wall:.1f} |",
         flush=True,
     )
 
@@ -61,7 +61,8 @@ def ours(name, folder):
     cost, prefix = Cost(folder), Path(shutil.which("migraphx-driver")).parent.parent
     found = json.loads(cost.run(TOOL, "reduce", "large", "--prefix", prefix, "--no-test", "--json"))
     # Polygraphy runs neither the original nor its result, and those three runs count here.
-    row(name, "mgx-bisect", onnx.parser.parse_model(found["listing"]), found["tries"] + 3, cost)
+    runs = found["tries"] + found["wasted_tries"] + 3
+    row(name, "mgx-bisect", onnx.parser.parse_model(found["listing"]), runs, cost)
 
 
 def theirs(name, folder, polygraphy):

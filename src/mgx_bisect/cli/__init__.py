@@ -1,5 +1,7 @@
 """The command line: parses, calls, prints. Commands import what they need only when they run."""
 
+import atexit
+import gc
 import os
 import signal
 import sys
@@ -63,6 +65,9 @@ def _root(
 
 
 def main() -> None:
+    # Imports make many objects that are never freed, and looking for garbage among them is slow.
+    gc.set_threshold(50_000)
+    atexit.register(gc.freeze)
     # Being told to stop cleans up as Ctrl-C does. Under nohup, a hang-up stays ignored.
     for number in (signal.SIGINT, signal.SIGTERM, signal.SIGHUP):
         if number != signal.SIGHUP or signal.getsignal(number) != signal.SIG_IGN:

@@ -1,6 +1,7 @@
 """Shrinks a case's model while its failure stays the same, and stores the result as a case."""
 
 import time
+from concurrent.futures import ThreadPoolExecutor
 from contextlib import suppress
 from dataclasses import dataclass
 from pathlib import Path
@@ -163,8 +164,10 @@ def _smallest(tries: Tries, budget: float | None) -> tuple[Candidate, Written, D
     deadline = None
     for exact in (False, True):
         tries.exact = exact
-        if not tries.learn():
-            continue
+        with ThreadPoolExecutor(1) as pool:
+            pool.submit(lambda: original.format)  # read while the original runs
+            if not tries.learn():
+                continue
         search = Search(original.format, original.options, tries.verdict)
         if not search.start():
             why = "It fails in another way, or not at all, once it is written out anew."
@@ -175,7 +178,7 @@ def _smallest(tries: Tries, budget: float | None) -> tuple[Candidate, Written, D
         best, tries.doing = search.best, "confirming"
         written = original.written(best, final=True)
         draft = original.draft(best, written)
-        with tries.case_of(draft, draft.table) as case:
+        with tries.case_of(draft, original.as_confirmed(draft.table)) as case:
             tally = tries.judge(case, tries.names(best), final=True)
         if tally.fails and tally.passes and not tries.flaky:
             tries.note_rate(tally)

@@ -138,15 +138,17 @@ class Original:
             for location, path in written.external.items():
                 draft.refer(path, str(PurePosixPath(link).parent / location))
 
+    def as_confirmed(self, table: Mapping[str, Any]) -> dict[str, Any]:
+        """The same at less cost, since the original has shown that the driver knows its flags."""
+        known = {"MGX_FLAGS_KNOWN": "1"} if isinstance(self.form, DriverForm) else {}
+        return {**table, "env": {**table["env"], **known}}
+
     def as_tried(self, table: Mapping[str, Any], candidate: Candidate) -> dict[str, Any]:
-        """The same at less cost. The original has shown that the driver knows its flags, and its
-        runner, which can skip passes, is compiled already."""
-        if isinstance(self.form, DriverForm):
-            return {**table, "env": {**table["env"], "MGX_FLAGS_KNOWN": "1"}}
+        """With the original's runner too, which is compiled already and can skip passes."""
         count = len(self._passes)
         skipped = [str(i) for i in range(count) if _of_pass(i) in candidate.dropped]
         if not 0 < len(skipped) < count:
-            return dict(table)
+            return self.as_confirmed(table)
         env = {**table["env"], "MGX_SKIP_PASSES": f",{','.join(skipped)},"}
         return {**table, "passes": self._passes, "env": env}
 
