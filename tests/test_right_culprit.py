@@ -297,7 +297,7 @@ def test_a_silent_failure_behind_a_wrapper_is_not_taken_for_a_newer_one(newer, r
 @pytest.mark.parametrize("order", [1, -1], ids=["added", "removed"])
 def test_a_line_of_log_that_a_later_commit_prints_is_a_rewording(order, repo, bisect):
     log = "echo 'now we look at each row of the table in turn' >&2\n"
-    was, now = [f"grep -q ok state && exit\n{line}false\n" for line in ("", log)][::order]
+    was, now = [f"grep -q ok state && exit\n{line}test ! -e check\n" for line in ("", log)][::order]
     good = repo.commit({"check": was, "state": "ok"})
     culprit = repo.states(["ok", "bug", "bug"])[1]
     logged = repo.commit({"check": now})
@@ -310,6 +310,7 @@ def test_a_line_of_log_that_a_later_commit_prints_is_a_rewording(order, repo, bi
     ("passing", "error", "same"),
     [
         ("reading a.txt\nreading b.txt", "error: the model check failed", True),
+        ("reading tables\nreading rows", "error: the model check failed", False),
         ("reading a.txt", "error: the model check failed", False),
         ("", "what(): src/shape.cpp:9: lens: the rank is invalid", True),
         ("", "what(): src/process.cpp:9: exec: Command failed with status 1", False),
@@ -321,6 +322,24 @@ def test_lines_before_an_error_may_differ_only_if_they_are_known_to_be_a_log(pas
     )
     signature = learn([failure], [Observation("p", Stage.RUN, 0, passing)])
     assert signature.matches(shorter) is same
+
+
+@pytest.mark.parametrize(
+    ("added", "after", "alone", "reworded"),
+    [
+        ('print(f"comparing {len(rows)} rows of {name}")', "total = 0", False, True),
+        ('n = 2\n+sys.stderr.write("comparing %d rows of table" % n)', "total = 0", False, True),
+        ('print("comparing 2 rows of table")', 'raise E("the sum is wrong")', False, True),
+        ('print("comparing 2 rows of table")', "exit(1)", True, True),
+        ('print("comparing 2 rows of table")', "exit(1)", False, False),
+        ('if n: print("comparing 2 rows of table")', "total = 0", True, False),
+        ('print("something else is said here")', "total = 0", True, False),
+    ],
+)
+def test_an_added_print_is_a_log_unless_it_may_be_of_another_bug(added, after, alone, reworded):
+    diff = f"@@ -1 +1 @@\n+{added}\n {after}\n" + "@@ -9 +9 @@\n-a = 1\n+a = 2\n" * (not alone)
+    error = "error : the sum is wrong"
+    assert is_reworded(error, f"comparing 2 rows of table\n{error}", diff) is reworded
 
 
 def test_the_step_that_failed_and_the_line_of_an_unchanged_file_count(repo, bisect):

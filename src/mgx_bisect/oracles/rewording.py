@@ -4,12 +4,14 @@ import re
 
 _STRING = re.compile(r""""(?:\\.|[^"\\\n])*"|'(?:\\.|[^'\\\n])*'""")
 _REPLACEMENT = re.compile(r"(?m)((?:^-(?!-- ).*\n)+)((?:^\+.*\n)*)")
-_CHANGE = re.compile(r"(?m)(?:^(?!--- |\+\+\+ )[-+].*\n)+")
-# One statement, with no condition.
+# Changed lines, and the next two.
+_CHANGE = re.compile(r"(?m)((?:^(?!--- |\+\+\+ )[-+].*\n)+)(?=((?: .*\n){0,2}))")
 _PRINT = re.compile(
-    r"(?:@?echo|(?:std::)?(?:f?printf|f?puts|print(?:ln)?|cout|cerr|clog)|e?println!|"
-    r"(?:log\w*|console|fmt|System\.\w+)(?:\.|::)\w+)(?!\w)(?:[^;&|{}]|>&2)*;?"
+    r"\b(?:echo|f?printf|f?puts|e?print(?:ln)?|cout|cerr|clog|std(?:out|err)\.write)\b|"
+    r"\b(?:log\w*|console|fmt)(?:\.|::)\w"
 )
+_ENDS = re.compile(r"(?i)\b(?:_?exit|return|raise|\w*throw|abort|\w*assert\w*|false|die|panic)\b")
+_DECIDES = re.compile(r"\b(?:if|elif|else|case|while|try|except|catch)\b|&&|\|\|")
 
 
 def _words(text: str) -> set[str]:
@@ -33,24 +35,38 @@ def is_reworded(old: str, new: str, diff: str) -> bool:
 
 
 def _only_prints_more(shorter: str, longer: str, diff: str, sign: str) -> bool:
-    """Whether each line that one failure has besides the other's comes from a part of the diff that
-    prints it and does nothing else. Such a part cannot have made anything fail."""
+    """Whether each line that one failure has besides the other's is a log that the diff adds.
+
+    A message just before the program ends may be the first sign of another bug. It counts only if
+    what ends the program prints the shorter failure, or if the diff does nothing but print.
+    """
     lines, more = set(shorter.splitlines()), set(longer.splitlines())
-    blocks = (block.splitlines() for block in _CHANGE.findall(diff))
+    changes = _CHANGE.findall(diff)
+    prints = [(block, after) for block, after in changes if _only_prints(block, sign)]
     messages = [
-        _words(" ".join(_STRING.findall(line)) or line.partition("echo")[2])
-        for block in blocks
-        if all(line[0] == sign and _only_prints(line[1:]) for line in block)
-        for line in block
+        message
+        for block, after in prints
+        if len(prints) == len(changes)
+        or not _ENDS.search(_STRING.sub("", after))
+        or any(_is_printed(each, _words(shorter)) for each in _messages(after))
+        for message in _messages(block)
     ]
     return lines < more and all(
-        any(_is_printed(m, _words(line)) and _is_printed(_words(line), m) for m in messages)
-        for line in more - lines
+        any(_is_printed(m, line) and _is_printed(line, m) for m in messages)
+        for line in (_words(re.sub(r"\b\d+\b", "", each)) for each in more - lines)
     )
 
 
-def _only_prints(line: str) -> bool:
-    return bool(_PRINT.fullmatch(_STRING.sub('""', line).strip() or "echo"))
+def _only_prints(block: str, sign: str) -> bool:
+    code = _STRING.sub("", block)
+    alone = all(line[0] == sign for line in block.splitlines() if line[1:].strip())
+    return alone and bool(_PRINT.search(code)) and not (_ENDS.search(code) or _DECIDES.search(code))
+
+
+def _messages(code: str) -> list[set[str]]:
+    """The words of each line's text, without a format's placeholders."""
+    texts = (" ".join(_STRING.findall(x)) or x.partition("echo")[2] for x in code.splitlines())
+    return [*filter(None, (_words(re.sub(r"\$?\{.*?\}|[$%]\w+", " ", text)) for text in texts))]
 
 
 def _statements(lines: str) -> dict[str, list[set[str]]]:

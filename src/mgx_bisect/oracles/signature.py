@@ -17,7 +17,8 @@ _VALUE, _ANYTHING = "…", "……"
 _PLACES = (re.compile(r"^Error (\w+) :"), re.compile(r"^\[ RUN \] (.+)"))
 # A line that says only that something else failed.
 _WRAPPER = re.compile(r"(?i)exit|status|non - zero|Error \d|\* \* \*|stopped|above|died|command")
-_THROWN = re.compile(r"^what \( \) : .*?(?:\.| \. )[ch]pp\b")
+_THROWN = re.compile(r"^what \( \) : .*?(?:\.| \. )[ch](?:pp|xx|c)?\b")
+_ITEM = re.compile(r"\w[./_]\w|[\d…]")  # such as a file, and not a plain word
 _NAMES_A_TEST = re.compile(r"FAIL(?:ED)? (?!\()\S|ERROR : test|- - - FAIL|not ok|\[ FAILED \] \w+$")
 _SPACE_BETWEEN_TOKENS = re.compile(
     r" (?=[:,.;()\]}])|(?<=[(\[{#]) |(?<=\.) (?=[a-z\d])|(?<=: :) |(?<=([=*_-])) (?=\1)"
@@ -113,7 +114,7 @@ def _is_thrown(line: str) -> bool:
 
 @lru_cache(2**12)
 def _is_listed(line: str, usual: frozenset[str]) -> bool:
-    """Whether passing runs print the same line about several other things."""
+    """Whether passing runs print the same line about several other files or numbers."""
     return any(_blanks(usual)[each] > 1 for each in _with_a_blank(line))
 
 
@@ -125,7 +126,7 @@ def _blanks(usual: frozenset[str]) -> Counter[tuple[str, ...]]:
 def _with_a_blank(line: str) -> list[tuple[str, ...]]:
     words = readable(line).split()
     places = range(len(words) if 1 < len(words) <= _MOST_LISTED_WORDS else 0)
-    return [(*words[:i], "", *words[i + 1 :]) for i in places]
+    return [(*words[:i], "", *words[i + 1 :]) for i in places if _ITEM.search(words[i])]
 
 
 def _before_alarm(lines: Sequence[str]) -> Sequence[str]:

@@ -68,4 +68,4 @@ def _another_line(found: Found, planner: Planner, repository: Repository) -> str
 
 def _only_in(failure: str, other: str) -> str:
     lines = (line for line in failure.splitlines() if line not in other.splitlines())
-    return readable(next(lines, "nothing"))
+    return readable(next(lines, "(no such line)"))
