@@ -1,17 +1,18 @@
 """What a build leaves outside the clone does not decide another commit's verdict."""
 
-import os
 import shutil
 import socket
 import subprocess
 import sys
+import time
 from pathlib import Path
 
 import pytest
 from test_work_tree import observe, snapshot, write
 
 from mgx_bisect import find_culprit
-from mgx_bisect.builders import outside
+from mgx_bisect.builders import overlays
+from mgx_bisect.builders.outside import Outside, Record
 from mgx_bisect.sandbox import write_log
 from mgx_bisect.sandbox.commands import Command, Context, run
 from mgx_bisect.sandbox.host import Host
@@ -24,25 +25,26 @@ def out(tmp_path):
 
 
 def test_each_way_to_write_is_logged_and_reading_is_not(out, tmp_path):
-    write(out, {"old": "", "read": "", "log": "", "replaced": ""})
+    write(out, {"old": "was", "read": "", "log": "", "replaced": "had"})
     (out / "link").symlink_to("old")
     script = (
         "cat read; echo > link; echo >> log; mkdir -p a/b; ln -s read soft; ln read hard; "
         "cd a; echo > '../odd\n\udcff'; mv ../hard ../replaced; yes | head -1; exit 7"
     )
-    command = Command(["sh", "-c", script], out, write_log=tmp_path / "writes")
-    done = run(Host(), command, Context())
+    outside, written = Outside(tmp_path / "record", [], {}), Record()
+    with outside.logging(written, write_log.WRITES) as log:
+        done = run(Host(), Command(["sh", "-c", script], out, write_log=log), Context())
     assert (done.exit_code, done.output) == (7, "y\n")
-    entries = os.fsdecode((tmp_path / "writes").read_bytes()).replace(f"{out}/", " ").split("\0")
-    new = {f"N {name}" for name in ("a", "a/b", "soft", "hard", "odd\n\udcff")}
-    assert set(entries) == new | {"C old", "A log", "C replaced", ""}
+    kinds = dict.fromkeys(("a", "a/b", "soft", "hard", "odd\n\udcff"), "N") | {"log": "c"}
+    changed = dict.fromkeys(("old", "replaced"), "C")
+    assert written == {out / name: kind for name, kind in (kinds | changed).items()}
+    assert [outside.original(out / name).read_text() for name in changed] == ["was", "had"]
 
 
 def test_without_libseccomp_the_command_runs_as_it_is(tmp_path):
     program = Path(write_log.__file__).read_text().replace("libseccomp.so", "libmissing.so")
-    argv = [sys.executable, "-I", "-c", program, tmp_path / "writes", shutil.which("env")]
+    argv = [sys.executable, "-I", "-c", program, tmp_path, shutil.which("env")]
     assert subprocess.check_output(argv, env={"A": "1"}) == b"A=1\n"
-    assert not (tmp_path / "writes").exists()
 
 
 def plugin_history(repo):
@@ -101,7 +103,7 @@ def test_logs_caches_and_sockets_beside_a_hidden_file_stay_the_real_ones(repo, h
 
 def test_a_new_folder_is_emptied_where_its_parent_can_have_no_overlay(repo, home, out, monkeypatch):
     mount = type("Mount", (), {"mountpoint": str(out / "disk")})
-    monkeypatch.setattr(outside.psutil, "disk_partitions", lambda all: [mount])
+    monkeypatch.setattr(overlays.psutil, "disk_partitions", lambda all: [mount])
     build = f"mkdir -p {out}/made; touch {out}/made/$(cat state) {out}/file"
     seen = [observe(home, repo, c, f"ls {out}/made", build) for c in repo.states("ab")]
     assert [each.output for each in seen] == ["a\n", "b\n"]
@@ -115,5 +117,66 @@ def test_a_commit_that_builds_only_with_a_stale_file_is_named(repo, home, out):
         command=["grep", "ok", "state"], build=build, repo=repo.path, good=commits[0]
     )
     assert result.culprit == commits[2]
-    [note] = [note for note in result.notes if "built apart" in note]
+    [note] = [note for note in result.notes if "kept apart" in note]
     assert note.startswith(commits[1][:10]) and str(out / "header") in note
+
+
+@pytest.mark.parametrize("keep", ["cp .config old", "mv .config old"])
+def test_every_clean_build_starts_from_the_users_own_settings(keep, repo, home, out):
+    write(out, {".config": "mine\n"})
+    build = (
+        f"option=$(cat state); cd {out}; "
+        f"grep -q $option .config || {{ {keep}; echo $option | cat old - > .config; }}"
+    )
+    commits = repo.states(["new", "mine", "other"])
+    seen = [observe(home, repo, c, f"cat {out}/.config", build).output.split() for c in commits]
+    assert seen == [["mine", "new"], ["mine"], ["mine", "other"]]
+
+
+def test_what_the_user_changes_is_theirs_and_the_rest_outlasts_a_new_command(repo, home, out):
+    first, second = repo.states("ab")
+    build = f"mkdir -p {out}/b; touch {out}/b/$(cat state); test -e {out}/b/c || echo 0 > {out}/b/c"
+    observe(home, repo, first, "true", build)
+    time.sleep(0.02)  # file times are coarse
+    write(out, {"b/c": "mine\n"})
+    seen = observe(home, repo, second, f"ls {out}/b; cat {out}/b/c", f"{build}; true")
+    assert seen.output.split() == ["b", "c", "mine"]
+
+
+def test_what_the_command_writes_beside_a_prefix_is_kept(repo, home, out):
+    build = f"mkdir -p {out}/prefix; cp state {out}/prefix/$(cat state); cp state {out}/file"
+    command = f"mkdir -p {out}/results; cat {out}/prefix/* {out}/file >> {out}/results/log"
+    for commit in repo.states("ab"):
+        observe(home, repo, commit, command, build)
+    assert (out / "results/log").read_text().split() == ["a", "a", "b", "b"]
+
+
+@pytest.mark.parametrize("reader", ["build", "command"])
+def test_a_file_that_builds_append_to_is_no_log_if_it_is_read(reader, repo, home, out):
+    write(out, {"list": "mine\n"})
+    build, command = f"cat state >> {out}/list", f"cat {out}/list"
+    if reader == "build":
+        build, command = f"{build}; {command} > copy", "cat copy"
+    commits = repo.states("abc")
+    for commit in commits:
+        observe(home, repo, commit, command, build, exact=False)
+    seen = [observe(home, repo, commit, command, build) for commit in commits]
+    assert [each.output.split() for each in seen] == [["mine", state] for state in "abc"]
+
+
+def test_a_build_that_fails_on_another_jobs_files_is_made_again(repo, home, out):
+    commits = repo.states(["ok", "ok", "bug", "bug", "bug"])
+    build = f"mkdir {out}/b && cp state {out}/b && sleep 0.3"
+    command = ["grep", "ok", f"{out}/b/state"]
+    result = find_culprit(command=command, build=build, repo=repo.path, good=commits[0], jobs=3)
+    assert result.culprit == commits[2]
+    assert all(probe.verdict in ("good", "bad") for probe in result.probes)
+
+
+def test_the_log_of_a_build_that_was_killed_still_counts(tmp_path, out):
+    outside = Outside(tmp_path / "record", [], {})
+    with outside.logging(Record(), write_log.WRITES) as log:
+        run(Host(), Command(["touch", "made"], out, write_log=log), Context())
+        shutil.copytree(outside.folder, tmp_path / "killed")
+    with (later := Outside(tmp_path / "killed", [], {})).in_use():
+        assert later.record().made == {out / "made"}

@@ -13,6 +13,7 @@ KERNELS = ("kernels", "skipped")
 KILLED = ("killed", "perhaps for want of memory")  # so the next run may differ
 RESULTS = ("gpu results", "read, but never computed")
 STALE_FILES = "stale files"  # of other commits, outside the tree, that a build was not kept from
+ISOLATED = "isolated in"  # the folders outside the tree in which it was kept from them
 
 
 class Stage(StrEnum):

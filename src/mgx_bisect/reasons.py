@@ -100,8 +100,12 @@ class Reason(Enum):
         "second."
     )
     STALE_FILES = (
-        "{commit:.10} could not be built apart from what other commits' builds left in {paths}, "
+        "{commit:.10} could not be kept apart from what other commits' builds left in {paths}, "
         "which may have decided its verdict. Have --build remove those first."
+    )
+    ISOLATED = (
+        "The clean builds did not see what other builds wrote in {paths}. If your command needs "
+        "such a file, `touch` it, and it then counts as your own."
     )
     ANOTHER_FAILURE = "another failure, {how}"
     UNCOMPUTED = "it failed after it read results, which a virtual GPU never computes: {how}"

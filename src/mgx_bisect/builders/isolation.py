@@ -1,90 +1,111 @@
 """Keeps one build from what other builds have written outside the tree."""
 
+import os
 import re
 from collections.abc import Iterator
-from contextlib import contextmanager
+from contextlib import ExitStack, contextmanager
 from dataclasses import dataclass, field, replace
 from pathlib import Path
 
-from mgx_bisect.builders.outside import Outside, Written, folders_to_cover, hide, outermost
+from mgx_bisect.builders import overlays
+from mgx_bisect.builders.outside import Outside, Record
+from mgx_bisect.builders.overlays import outermost
 from mgx_bisect.errors import BrokenEnvironmentError
 from mgx_bisect.home import remove_tree
 from mgx_bisect.sandbox.commands import Command, Execution
-from mgx_bisect.sandbox.mounts import Overlay, View, require_namespace
+from mgx_bisect.sandbox.mounts import require_namespace
+from mgx_bisect.sandbox.write_log import APPENDED, READS, WRITES
 
-# What `sudo` says, since no program gains privileges while its writes are logged.
+# What `sudo` says, since the kernel logs a user's writes only if they can gain no privileges.
 _NEEDS_PRIVILEGES = re.compile(r"no new privileges|effective uid is not 0")
+_MOST_REPEATS = 2  # since a build may make a file with a new name each time
 
 
 @dataclass
 class Isolation:
-    """A build may take several attempts: what it writes shows what else must be hidden."""
+    """A build may take several attempts: what one does shows what else must be hidden."""
 
     outside: Outside
     uppers: Path  # kept with the build
     work: Path
     wanted: bool
     concurrent: bool  # whether other builds may run meanwhile
-    overlays: tuple[Overlay, ...] = ()
+    covered: list[Path] = field(default_factory=list)  # the folders that have overlays
     exposed: list[Path] = field(default_factory=list)  # other builds' outputs that it could see
-    logged: bool = True
-    _stale: set[Path] = field(default_factory=set)
-    _repeated: bool = False
-    _written: Written = field(default_factory=Written)
+    logs: set[Path] = field(default_factory=set)  # what other builds had only appended to
+    _possible: bool = True
+    _logged: bool = True
+    _repeats: int = 0
+    _restored: dict[Path, Path] = field(default_factory=dict)  # with where each is kept
+    _unused: set[Path] = field(default_factory=set)
+    _written: Record = field(default_factory=Record)
 
     @contextmanager
     def attempt(self, command: Command) -> Iterator[Command]:
-        self._cover()
-        self._written = Written()
-        view = with_overlays(command.view, command.cwd, self.overlays)
-        with self.outside.logging(self._written) as log:
-            yield replace(command, view=view, write_log=log if self.logged else None)
+        with self.outside.in_use(), ExitStack() as held:
+            self._cover(record := self.outside.record())
+            self._written, self.logs = Record(), record.of(*APPENDED)
+            reads = [READS] * bool(self.logs and self.wanted)
+            log = held.enter_context(self.outside.logging(self._written, WRITES, *reads))
+            layers = overlays.for_a_build(self.outside, self.covered, self.uppers, self.work)
+            view = overlays.with_overlays(command.view, command.cwd, layers)
+            yield replace(command, view=view, write_log=log if self._logged else None)
 
-    def _cover(self) -> None:
-        known = self.outside.known()
-        outputs = known.outputs
-        hidden = known.new & outputs | self._stale
+    def _cover(self, record: Record) -> None:
         remove_tree(self.uppers)
-        self.overlays, self.exposed = (), outermost(outputs)
-        if not (self.wanted and outputs):
+        outputs, hidden = outermost(record.outputs), record.made | self._unused
+        self.covered, self.exposed, self._restored = [], outputs, {}
+        if not (outputs and self.wanted and self._possible):
             return
-        covered = folders_to_cover(outputs if self.concurrent else hidden)
-        overlays = self.outside.overlays(covered, self.uppers, self.work)
+        covered, exposed = overlays.folders_to_cover(record.outputs), []
         try:
             require_namespace()
-            self.overlays, self.exposed = overlays, hide(hidden, overlays)
+            for folder in covered:
+                overlays.upper_of(folder, self.uppers).mkdir(parents=True)
+            for path in outputs:
+                if not (place := overlays.place_of(path, covered, self.uppers)):
+                    exposed.append(path)
+                elif path in hidden or not os.path.lexists(self.outside.original(path)):
+                    overlays.hide(path, place, path in covered)
+                else:
+                    overlays.restore(self.outside.original(path), place)
+                    self._restored[path] = place
         except (OSError, BrokenEnvironmentError):
-            self.wanted = False
+            self._possible = False
+        else:
+            self.covered, self.exposed = covered, exposed
 
     def must_repeat(self, execution: Execution) -> bool:
-        """A build that fails with overlays, or for being logged, is made again without."""
-        if execution.exit_code:
-            if self.logged and _NEEDS_PRIVILEGES.search(execution.output):
-                self.logged = False
-                return True
-            self.wanted = self.wanted and not self.overlays
-            return bool(self.overlays)
-        if not self.wanted:
-            return False
-        # A file that was there before any build may hold settings. It is hidden only if it is left
-        # as another commit's build wrote it.
-        known, mine = self.outside.known(), self._written.new | self._written.changed
-        stale = known.changed - known.new - mine - self._stale
-        covered = {overlay.folder for overlay in self.overlays}
-        shared = (p for p in mine & known.outputs if covered.isdisjoint((p, *p.parents)))
-        # Only once, since a build may make a file with a new name each time.
-        if not self._repeated and (stale or (self.concurrent and any(shared))):
-            self._stale, self._repeated = stale, True
+        if execution.exit_code and self._logged and _NEEDS_PRIVILEGES.search(execution.output):
+            self._logged = False
             return True
-        self.outside.count_as_new(self._stale)
-        self.exposed += sorted(stale)
+        if self._possible and self._repeats < _MOST_REPEATS and self._needs_more_cover(execution):
+            self.wanted, self._repeats = True, self._repeats + 1
+            return True
+        if execution.exit_code and self.covered:
+            self._possible = False
+            return True
         return False
+
+    def _needs_more_cover(self, execution: Execution) -> bool:
+        """A file that other builds rewrite, and that this one neither reads nor writes, is no
+        setting. It is an output of the user's own build of some other commit."""
+        untouched = set() if execution.exit_code else self._restored.keys() - self._written.keys()
+        unused = {path for path in untouched if overlays.is_unread(self._restored[path])}
+        self._unused |= unused
+        if self.concurrent and execution.exit_code and not self.wanted:
+            self.outside.take_running()  # since it may have failed on one of their files
+            return bool(self.outside.record().outputs)
+        inherited = self.wanted and not self.logs.isdisjoint(self.outside.record().outputs)
+        return bool(unused or inherited or (self.concurrent and self._shared))
+
+    @property
+    def _shared(self) -> list[Path]:
+        """What the last attempt left on the real disk."""
+        left = self._written.keys() & self.outside.record().outputs
+        return [path for path in left if not overlays.place_of(path, self.covered, self.uppers)]
 
     @property
     def is_alone(self) -> bool:
         """Whether no other build can have had a part in the last attempt, by way of the outside."""
-        return not (self.exposed or (self.concurrent and self._written.outputs))
-
-
-def with_overlays(view: View | None, tree: Path, overlays: tuple[Overlay, ...]) -> View | None:
-    return replace(view or View(tree, tree), overlays=overlays) if overlays else view
+        return not (self.exposed or (self.concurrent and self._shared))

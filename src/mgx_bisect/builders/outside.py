@@ -1,155 +1,156 @@
-"""What a repository's builds write outside its tree, such as ../build or an install prefix.
+"""Keeps a record of what a repository's builds write outside its tree, as in ../build.
 
-Those files are the user's, so they are never removed. A build from nothing is given overlays in
-which they are missing, and which take what it writes in their place.
+The record says what was there before them: nothing, or a file of which it has a copy. What the user
+changes between two commands is the user's again, and leaves the record.
 """
 
+import json
+import math
 import os
-import re
-import stat
 import uuid
-from collections.abc import Collection, Iterator, Mapping, Sequence
-from contextlib import contextmanager
-from dataclasses import dataclass, field
+from collections.abc import Iterable, Iterator, Mapping, Sequence
+from contextlib import AbstractContextManager, ExitStack, contextmanager, suppress
+from dataclasses import dataclass
 from pathlib import Path
 
-import psutil
+from mgx_bisect.home import lock, remove_tree, try_lock, write_atomically
+from mgx_bisect.sandbox import write_log
+from mgx_bisect.sandbox.write_log import APPENDED, CACHE, CHANGED, NEW
 
-from mgx_bisect.sandbox.mounts import Overlay
-from mgx_bisect.sandbox.write_log import APPENDED, CHANGED, NEW
-from mgx_bisect.text import digest
-
-_CACHE = "K"  # in a log, the folder of a compiler cache
-_SYSTEM = ("/dev/", "/proc/", "/sys/", "/run/")
-# These and Python check what they keep against its source, so another commit's entries do no harm.
-_CACHES = re.compile(r".*?/\.?s?ccache(?=/|$)")
+_SYSTEM = tuple(map(Path, ("/dev", "/proc", "/sys", "/run")))
+# Of two kinds that logs give a path, the later here holds.
+_PRECEDENCE = (*reversed(APPENDED), CHANGED, NEW, CACHE)
+# How long a build that was killed may have gone on writing after the last entry of its log.
+_SECONDS_AFTER_A_KILL = 60
 
 
-@dataclass
-class Written:
-    new: set[Path] = field(default_factory=set)
-    changed: set[Path] = field(default_factory=set)  # files that were there before any build
-    logs: set[Path] = field(default_factory=set)  # files that were only appended to
-    caches: set[Path] = field(default_factory=set)
+class Record(dict[Path, str]):
+    """The kind of each path, as in a write log."""
+
+    def add(self, path: Path, kind: str) -> None:
+        self[path] = max(kind, self.get(path, kind), key=_PRECEDENCE.index)
+
+    def of(self, *kinds: str) -> set[Path]:
+        return {path for path, kind in self.items() if kind in kinds}
 
     @property
-    def kinds(self) -> dict[str, set[Path]]:
-        return {NEW: self.new, CHANGED: self.changed, APPENDED: self.logs, _CACHE: self.caches}
+    def made(self) -> set[Path]:
+        """A folder does not count if it holds a cache, or nothing but logs."""
+        new, with_logs = self.of(NEW), above(self.of(*APPENDED))
+        return new - above(self.of(CACHE)) - (with_logs - above(new - with_logs))
 
     @property
     def outputs(self) -> set[Path]:
-        """A folder is none if it holds a cache, or nothing but logs."""
-        written = self.new | self.changed
-        with_logs = _above(self.logs - written)
-        return written - _above(self.caches) - (with_logs - _above(written - with_logs))
+        return self.made | self.of(CHANGED)
 
 
-def _above(paths: Collection[Path]) -> set[Path]:
+def above(paths: Iterable[Path]) -> set[Path]:
     return {folder for parent in {p.parent for p in paths} for folder in (parent, *parent.parents)}
-
-
-def outermost(paths: Collection[Path]) -> list[Path]:
-    return sorted(path for path in paths if not any(each in paths for each in path.parents))
 
 
 @dataclass(frozen=True)
 class Outside:
-    """Each build has a log of its own, so that none is lost to a kill or to another build."""
-
-    folder: Path  # of the logs
+    folder: Path
     inside: Sequence[Path]  # the clone and the tool's home
     env: Mapping[str, str]  # of the build
 
-    def known(self) -> Written:
-        """What all builds so far have written, and is still there."""
-        written = self._read(list(self.folder.glob("*")), Written())
-        for paths in written.kinds.values():
-            paths -= {path for path in paths if not os.path.lexists(path)}
-        return written
+    @property
+    def _file(self) -> Path:
+        """Its time is that at which the last command ended."""
+        return self.folder / "record.json"
+
+    def record(self) -> Record:
+        saved = json.loads(self._file.read_text()) if self._file.exists() else {}
+        return Record({Path(path): kind for path, kind in saved.items()})
+
+    def original(self, path: Path) -> Path:
+        return self.folder / "originals" / write_log.name_of_copy(str(path))
 
     @contextmanager
-    def logging(self, written: Written) -> Iterator[Path]:
-        """A log for one build. It is then read into `written`, and cut down to what is news."""
-        self.folder.mkdir(parents=True, exist_ok=True)
-        known, log = self.known(), self.folder / uuid.uuid4().hex
+    def in_use(self) -> Iterator[None]:
+        """While a build or the user's command runs. What changes meanwhile is not the user's."""
+        with ExitStack() as held:
+            with self._editing():
+                with try_lock(self.folder / "busy") as idle:
+                    if idle:
+                        self._catch_up()
+                held.enter_context(lock(self.folder / "busy", shared=True))
+            try:
+                yield
+            finally:
+                with self._editing():
+                    self._save(self.record())
+
+    @contextmanager
+    def logging(self, written: Record, *wanted: str) -> Iterator[Path]:
+        """A write log for one command. What it logs is then added to `written` too."""
+        (log := self.folder / "logs" / uuid.uuid4().hex).mkdir(parents=True)
+        caches = filter(None, map(self.env.get, ("CCACHE_DIR", "SCCACHE_DIR")))
+        plan = [
+            *((write_log.IGNORED, os.path.realpath(path)) for path in (*_SYSTEM, *self.inside)),
+            *((CACHE, os.path.realpath(path)) for path in caches),
+            *((kind, path) for path, kind in self.record().items() if kind != CACHE),
+            *((write_log.LOGGED, what) for what in wanted),
+            (write_log.ORIGINALS, self.folder / "originals"),
+        ]
+        (log / write_log.PLAN).write_bytes(os.fsencode("".join(f"{k}{p}\0" for k, p in plan)))
         try:
             yield log
         finally:
-            kinds = self._read([log], written).kinds
-            self._add({kind: kinds[kind] - paths for kind, paths in known.kinds.items()})
-            log.unlink(missing_ok=True)
+            with self._editing():
+                written |= self._take(log)
+                remove_tree(log)
 
-    def count_as_new(self, paths: set[Path]) -> None:
-        self._add({NEW: paths})
+    @contextmanager
+    def running(self, read: Record, watched: bool) -> Iterator[Path | None]:
+        """For the user's command. If it is watched, `read` gets each file that it reads, of those
+        that builds have only appended to."""
+        with self.in_use(), ExitStack() as held:
+            needed = watched and self.record().of(*APPENDED)
+            yield held.enter_context(self.logging(read, write_log.READS)) if needed else None
 
-    def _add(self, kinds: Mapping[str, set[Path]]) -> None:
-        entries = [f"{kind}{p}\0" for kind in kinds for p in kinds[kind] if os.path.lexists(p)]
-        if entries:
-            (self.folder / uuid.uuid4().hex).write_bytes(os.fsencode("".join(entries)))
+    def take_running(self) -> None:
+        """Add what the builds that are still running have written so far."""
+        with self._editing():
+            for log in self.folder.glob("logs/*"):
+                self._take(log)
 
-    def _read(self, logs: Sequence[Path], written: Written) -> Written:
-        ignored = (*_SYSTEM, *(f"{path.resolve()}/" for path in self.inside))
-        named = (self.env.get(name) for name in ("CCACHE_DIR", "SCCACHE_DIR"))
-        caches = [str(Path(folder).resolve()) for folder in named if folder]
-        for log in logs:
-            try:
-                entries = set(os.fsdecode(log.read_bytes()).split("\0")[:-1])
-            except FileNotFoundError:
-                continue
-            for kind, path in ((entry[0], entry[1:]) for entry in entries):
-                if f"{path}/".startswith(ignored) or "/__pycache__" in path:
-                    continue
-                holders = [each for each in caches if f"{path}/".startswith(f"{each}/")]
-                if holders := holders or _CACHES.findall(path):
-                    kind, path = _CACHE, holders[0]
-                written.kinds[kind].add(Path(path))
+    def _editing(self) -> AbstractContextManager[None]:
+        return lock(self.folder / "lock")
+
+    def _take(self, log: Path) -> Record:
+        written, file = Record(), log / write_log.LOG
+        for entry in os.fsdecode(file.read_bytes() if file.exists() else b"").split("\0")[:-1]:
+            written.add(Path(entry[1:]), entry[0])
+        record = self.record()
+        for path, kind in written.items():
+            record.add(path, kind)
+        self._save(record, [path for path in record if not os.path.lexists(path)])
         return written
 
-    def overlays(self, covered: Sequence[Path], uppers: Path, work: Path) -> tuple[Overlay, ...]:
-        """Through which logs, caches and sockets, and all that is inside, stay the real ones."""
-        if not covered:
-            return ()
-        known = self.known()
-        hidden = known.new & known.outputs
-        real = {*(path.resolve() for path in self.inside), *_sockets(), *known.caches}
-        real |= known.logs - known.outputs
-        real = {p for p in real if os.path.lexists(p) and hidden.isdisjoint(p.parents)}
-        return tuple(
-            Overlay(
-                folder,
-                uppers / digest(folder),
-                work / digest(folder),
-                tuple(path for path in outermost(real) if folder in path.parents),
-            )
-            for folder in covered
-        )
+    def _catch_up(self) -> None:
+        """With the logs of builds that were killed, and with what the user has done since."""
+        ended = self._file.stat().st_mtime if self._file.exists() else 0
+        for log in list(self.folder.glob("logs/*")):
+            last = max((each.stat().st_mtime for each in log.iterdir()), default=0)
+            ended = max(ended, last + _SECONDS_AFTER_A_KILL)
+            self._take(log)
+            remove_tree(log)
+        record = self.record()
+        touched = {p for p in record.keys() - record.of(CACHE) if _changed_at(p) > ended}
+        self._save(record, (touched | above(touched)) & record.keys())
+
+    def _save(self, record: Record, without: Iterable[Path] = ()) -> None:
+        for path in without:
+            del record[path]
+            self.original(path).unlink(missing_ok=True)
+        if record:
+            write_atomically(self._file, json.dumps({str(p): kind for p, kind in record.items()}))
+        else:
+            self._file.unlink(missing_ok=True)
 
 
-def _sockets() -> set[Path]:
-    names = re.findall(rb"(?m) (/.*)$", Path("/proc/net/unix").read_bytes())
-    return {Path(os.path.realpath(os.fsdecode(name))) for name in names}
-
-
-def folders_to_cover(paths: Collection[Path]) -> list[Path]:
-    """Where overlays must go to hold these paths. One cannot have another file system below it."""
-    if not paths:
-        return []
-    blocked = _above([Path(each.mountpoint) for each in psutil.disk_partitions(all=True)])
-    folders = {path if path.parent in blocked else path.parent for path in outermost(paths)}
-    return outermost({f for f in folders - blocked if f.is_dir() and not f.is_symlink()})
-
-
-def hide(paths: Collection[Path], overlays: Sequence[Overlay]) -> list[Path]:
-    """Returns those that no overlay holds. Raises `OSError` if overlayfs cannot be used."""
-    left = []
-    for overlay in overlays:
-        overlay.upper.mkdir(parents=True)
-    for path in outermost(paths):
-        if not (holder := next((o for o in overlays if path.is_relative_to(o.folder)), None)):
-            left.append(path)
-            continue
-        for each in path.iterdir() if path == holder.folder else [path]:
-            mark = holder.upper / each.relative_to(holder.folder)
-            mark.parent.mkdir(parents=True, exist_ok=True)
-            os.mknod(mark, stat.S_IFCHR)  # which overlayfs reads as a deletion
-    return left
+def _changed_at(path: Path) -> float:
+    with suppress(OSError):
+        return path.lstat().st_ctime
+    return math.inf

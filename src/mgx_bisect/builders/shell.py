@@ -6,7 +6,7 @@ exact. It is also kept from what other builds have written outside the tree.
 
 Each built tree is kept, so that a rerun needs no rebuild. But a build may also write elsewhere, as
 `make install` does, and what is there belongs to whichever commit was built last. A kept tree that
-is put back is therefore only borrowed, and `_Outcomes` decides what a run in it can show.
+is put back is therefore only borrowed, and `Outcomes` decides what a run in it can show.
 
 The commands see the tree at the path of the user's clone, if there is one.
 """
@@ -25,8 +25,10 @@ from typing import Any
 from mgx_bisect.builders.build import Build, BuildError, BuildSpec
 from mgx_bisect.builders.build_cache import BuildCache, CachedBuild, any_folder, this_folder
 from mgx_bisect.builders.builder import OnDevice, ProbeSpec, machine
-from mgx_bisect.builders.isolation import Isolation, with_overlays
-from mgx_bisect.builders.outside import Outside
+from mgx_bisect.builders.built_tree import Outcomes, Tree
+from mgx_bisect.builders.isolation import Isolation
+from mgx_bisect.builders.outside import Outside, Record
+from mgx_bisect.builders.overlays import for_a_run, with_overlays
 from mgx_bisect.builders.shell_recipe import ShellRecipe
 from mgx_bisect.builders.steps import Steps, check
 from mgx_bisect.builders.tree_sync import remove, sync_tree
@@ -35,7 +37,7 @@ from mgx_bisect.forms.execution import execute
 from mgx_bisect.git import Checkout, Repository
 from mgx_bisect.git.clone_checkout import CloneCheckout, IncompleteCommitError, untracked_paths
 from mgx_bisect.home import Home, number_from_environment, remove_tree, write_atomically
-from mgx_bisect.observations import STALE_FILES, Observation
+from mgx_bisect.observations import ISOLATED, STALE_FILES, Observation
 from mgx_bisect.sandbox.commands import Command, Context, Execution, Sandbox
 from mgx_bisect.sandbox.mounts import View
 from mgx_bisect.text import digest, duration
@@ -49,43 +51,11 @@ _OVERLAYS = ".overlays"
 _MOST_NAMED = 5
 
 
-@dataclass(frozen=True)
-class Tree(Build):
-    borrowed: bool = False  # whether another build may have run since this one
-    view: View | None = None
-    key: str = ""  # of its build
-    latest: str = ""  # the key of the last build in its folder
+_OUTCOMES: dict[str, Outcomes] = defaultdict(Outcomes)
 
 
-@dataclass
-class _Outcomes:
-    """Whether one case failed in the trees of this process."""
-
-    # By a tree's key, while its own build was the last.
-    own: dict[str, set[bool]] = field(default_factory=lambda: defaultdict(set))
-    # By the key of the last build, and then by the tree's.
-    after: dict[str, dict[str, bool]] = field(default_factory=lambda: defaultdict(dict))
-
-    def add(self, tree: Tree, failed: bool) -> None:
-        self.after[tree.latest].setdefault(tree.key, failed)
-        if not tree.borrowed:
-            self.own[tree.key].add(failed)
-
-    def vouch_for(self, tree: Tree, failed: bool) -> bool:
-        """Whether the outcome is the tree's own, and not that of what was built last."""
-        if own := self.own[tree.key]:
-            return failed in own
-        steady = all(len(each) < 2 for each in list(self.own.values()))
-        # If two trees differ with no build between them, the case runs what is in the tree.
-        return steady and any(len({*each.values()}) > 1 for each in list(self.after.values()))
-
-
-_OUTCOMES: dict[str, _Outcomes] = defaultdict(_Outcomes)
-
-
-def _is_exact(build: CachedBuild) -> bool:
-    """An earlier process may have built with another script, or other files outside the tree."""
-    return bool(build.manifest["exact"] and build.manifest.get("process") == _THIS_PROCESS)
+def _named(paths: list[Path]) -> str:
+    return ", ".join(map(str, paths[:_MOST_NAMED])) + " and more" * (len(paths) > _MOST_NAMED)
 
 
 def _take_settled(build_folder: Path) -> str:
@@ -130,11 +100,19 @@ class ShellBuilder:
     def _outside(self) -> Outside:
         inside = filter(None, (self.repository.work_tree, self.home.data, self.home.cache))
         env = {**os.environ, **dict(self.recipe.env)}
-        return Outside(self.home.cache / "outside" / self._family, list(inside), env)
+        name = digest(self.repository.git_dir, self.spec.toolchain.builder.value)
+        return Outside(self.home.cache / "outside" / name, list(inside), env)
 
     def _key(self, clean: bool) -> str:
         how = astuple(self.recipe), [patch.diff for patch in self.spec.patches]
         return digest(self._family, how, self.spec.commit, clean)
+
+    def _is_exact(self, build: CachedBuild) -> bool:
+        """An earlier process may have built with another script, or other files outside the tree.
+        And what was then taken for a log may since have been read."""
+        manifest, logs = build.manifest, set(map(Path, build.manifest.get("logs", ())))
+        is_own = manifest["exact"] and manifest.get("process") == _THIS_PROCESS
+        return bool(is_own and not (logs and logs & self._outside.record().outputs))
 
     def command(self, argv: list[str], tree: Path, home: Path, view: View | None = None) -> Command:
         """A command that runs in the source tree. In a container, `home` is its home folder."""
@@ -161,8 +139,12 @@ class ShellBuilder:
                     tree = held.enter_context(self.tree(probe.exact, context, may_borrow))
                 scratch = held.enter_context(self.home.scratch())
                 command = self.command([], tree.folder, scratch, tree.view)
-                rest = (case, command, None, scratch, context)
-                seen = on_device(tree, lambda box: execute(self.home, box, *rest))
+                watched = tree.exact and not form.exclusive
+                with self._outside.running(read := Record(), watched) as log:
+                    rest = (case, replace(command, write_log=log), None, scratch, context)
+                    seen = on_device(tree, lambda box: execute(self.home, box, *rest))
+            if read:  # it is no log, then, and the next clean build starts it afresh
+                return run(False) if probe.exact else replace(seen, exact=False)
             expected = form.expect and re.search(form.expect, seen.output, re.M)
             outcomes.add(tree, failed := bool(seen.exit_code or expected))
             if not tree.borrowed or outcomes.vouch_for(tree, failed):
@@ -184,7 +166,7 @@ class ShellBuilder:
         cache = BuildCache(self.home)
 
         def serves(found: CachedBuild | None) -> bool:
-            return found is not None and (not clean or _is_exact(found))
+            return found is not None and (not clean or self._is_exact(found))
 
         # A build that was allowed to inherit may have found nothing to inherit.
         kept = next((k for k in map(self._key, (True, False)) if serves(cache.find(k))), None)
@@ -203,7 +185,7 @@ class ShellBuilder:
                 nonlocal last, borrowed
                 concurrent, work = context.sharers > 1, build_folder / _OVERLAYS
                 isolated = clean or key == self._key(True)
-                isolated |= concurrent and bool(self._outside.known().outputs)
+                isolated |= concurrent and bool(self._outside.record().outputs)
                 isolation = Isolation(self._outside, into / _OVERLAYS, work, isolated, concurrent)
                 # A tree that was built with overlays does not go with what is really outside.
                 anew = isolated or not last or work.exists()
@@ -223,9 +205,10 @@ class ShellBuilder:
             view = self._view(checkout, self._untracked().keys() - outputs)
             covered = list(map(Path, entry.manifest.get("covered", ())))
             places = entry.folder / _OVERLAYS, build_folder / _OVERLAYS
-            view = with_overlays(view, checkout.tree, self._outside.overlays(covered, *places))
+            view = with_overlays(view, checkout.tree, for_a_run(self._outside, covered, *places))
             latest, facts = last.partition(" ")[0], entry.manifest["facts"]
-            yield Tree(checkout.tree, None, _is_exact(entry), facts, borrowed, view, key, latest)
+            exact = self._is_exact(entry)
+            yield Tree(checkout.tree, None, exact, facts, borrowed, view, key, latest)
             # The next build must find the tree as the last one left it, times included.
             with cache.peek(latest) as last_build:
                 if last_build:
@@ -288,7 +271,7 @@ class ShellBuilder:
         known = record.exists()
         outputs = set(map(Path, json.loads(record.read_text()))) if known else set()
         hidden = outputs if known else ignored
-        clean, isolated = clean or hidden != outputs, isolation.wanted
+        clean = clean or hidden != outputs
         while True:
             given = untracked.keys() - hidden
             # With every source new, even a build folder somewhere else is brought up to date.
@@ -304,18 +287,20 @@ class ShellBuilder:
             outputs |= {path for path in copies if not is_copy(places[path])}
             if hidden == outputs and not isolation.must_repeat(execution):
                 break
-            hidden, clean = outputs, clean or hidden != outputs
-        exact = isolated or (clean and isolation.is_alone)
+            hidden, clean = outputs, clean or hidden != outputs or isolation.wanted
+        exact = isolation.wanted or (clean and isolation.is_alone)
         check(self.home, command, execution, exact=exact)
-        if isolated and isolation.exposed:
-            facts[STALE_FILES] = ", ".join(map(str, isolation.exposed[:_MOST_NAMED]))
+        if isolation.wanted and isolation.exposed:
+            facts[STALE_FILES] = _named(isolation.exposed)
+        if isolation.covered:
+            facts[ISOLATED] = _named(isolation.covered)
         if ignored or outputs:
             write_atomically(record, json.dumps(sorted(map(str, outputs))))
         sync_tree(checkout.tree, into / "source")
         about = {"commit": self.spec.commit, "what": self.recipe.command, "facts": facts}
         how = {"slot": build_folder, "exact": exact, "process": _THIS_PROCESS}
-        covered = [overlay.folder for overlay in isolation.overlays]
-        return about | how | {"outputs": sorted(outputs), "covered": covered}
+        outside = {"covered": isolation.covered, "logs": sorted(isolation.logs)}
+        return about | how | outside | {"outputs": sorted(outputs)}
 
     def _run_build(
         self, tree: Path, view: View | None, isolation: Isolation, context: Context

@@ -39,5 +39,5 @@ class ShellRecipe(BuildRecipe):
         return replace(self, fingerprint=lifetime())
 
     def parallel_advice(self) -> list[str]:
-        advice = "Builds run side by side, so each must write only in its own tree."
+        advice = "Builds run side by side, so each is from nothing if they write outside the tree."
         return [advice] if self.command else []

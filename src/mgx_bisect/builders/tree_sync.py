@@ -21,7 +21,7 @@ def sync_tree(source: Path, copy: Path) -> None:
     for name, entry in wanted.items():
         if entry.is_dir(follow_symlinks=False):
             sync_tree(Path(entry), copy / name)
-            if _is_opaque(entry):
+            if is_opaque(entry):
                 os.setxattr(copy / name, _OPAQUE, b"y")
         elif os.path.lexists(copy / name):
             continue
@@ -38,7 +38,7 @@ def remove(path: Path) -> None:
         path.unlink()
 
 
-def _is_opaque(folder: os.DirEntry[str]) -> bool:
+def is_opaque(folder: os.PathLike[str]) -> bool:
     try:
         return os.getxattr(folder, _OPAQUE) == b"y"
     except OSError:
@@ -47,6 +47,6 @@ def _is_opaque(folder: os.DirEntry[str]) -> bool:
 
 def _stamp(entry: os.DirEntry[str]) -> tuple[int, ...]:
     if entry.is_dir(follow_symlinks=False):
-        return (_is_opaque(entry),)
+        return (is_opaque(entry),)
     status = entry.stat(follow_symlinks=False)
     return status.st_mode, status.st_size, status.st_mtime_ns

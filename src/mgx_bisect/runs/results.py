@@ -13,7 +13,7 @@ from mgx_bisect.git import Repository
 from mgx_bisect.git.revisions import pull_request_of
 from mgx_bisect.gpu.choice import device_for
 from mgx_bisect.migraphx.build import light
-from mgx_bisect.observations import STALE_FILES, Observation, Tallies, Tally, Verdict
+from mgx_bisect.observations import ISOLATED, STALE_FILES, Observation, Tallies, Tally, Verdict
 from mgx_bisect.reasons import Reason, reason_of
 from mgx_bisect.result import (
     CommitInfo,
@@ -190,6 +190,9 @@ def _notes(
         for each in shown
         if each and STALE_FILES in each.facts
     ]
+    if not isinstance(conclusion, Found):
+        folders = (each.facts[ISOLATED] for each in shown if each and ISOLATED in each.facts)
+        notes += [Reason.ISOLATED(paths=paths) for paths in list(folders)[:1]]
     unused = history_notes.unapplied_patches(experiment, tallies)
     notes += [
         f"The patch {name} applies to none of the commits that were tested." for name in unused

@@ -37,7 +37,7 @@ class Command:
     keep: Sequence[str] = ()  # patterns whose matches survive when the output is cut
     view: View | None = None
     background: bool = False  # at the lowest priority
-    write_log: Path | None = None  # on the host, where to log the paths that it writes
+    write_log: Path | None = None  # on the host, the folder of its write log
 
 
 @dataclass(frozen=True)

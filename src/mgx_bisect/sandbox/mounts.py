@@ -30,7 +30,7 @@ class Overlay:
 
     folder: Path
     upper: Path
-    work: Path
+    work: Path | None  # None if `upper` takes its place whole, and then both may be files
     real: tuple[Path, ...] = ()  # paths below it that stay as they are
 
 
@@ -77,6 +77,8 @@ def in_namespace(view: View, mounts: Sequence[Mount], cwd: Path) -> list[str]:
 
 def _covering(overlay: Overlay) -> list[str]:
     """It is put together elsewhere, since it hides the sources of its real paths."""
+    if not overlay.work:
+        return [_mounting(Mount(overlay.upper, overlay.folder, writable=True), overlay.folder)]
     merged, work = overlay.work / "merged", overlay.work / "work"
     for folder in (merged, work):
         folder.mkdir(parents=True, exist_ok=True)
