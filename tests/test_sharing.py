@@ -94,6 +94,20 @@ def test_the_script_writes_the_reduced_case_as_it_is(store, tmp_path):
     assert {path.name: path.read_text() for path in (tmp_path / "small").iterdir()} == files
 
 
+@pytest.mark.parametrize(("builder", "trusts"), [("local", True), ("docker", False)])
+def test_the_script_can_run_a_reduced_case_that_came_from_a_report(store, builder, trusts):
+    more = past_the_commit()
+    more["reduced"].files = {"case.toml": "version = 1\nuntrusted = true\n"}
+    samples.found(store, settings=Settings(case="a", builder=builder), **more)
+    assert scripts(make_report())[0].endswith(" --trust\n") is trusts
+
+
+def test_a_path_straight_after_a_flag_is_hidden(home, store):
+    result = samples.found(store)
+    shown = sharing.share(result).censor.text(f"c++ -I{home.cache}/a -L{home.data}/b")
+    assert shown == "c++ -I<cache>/a -L<home>/b"
+
+
 @pytest.mark.parametrize("form", ["terminal", "markdown", "html"])
 def test_each_format_shows_what_was_found_past_the_commit(store, form):
     samples.found(store, **past_the_commit())

@@ -76,6 +76,7 @@ def _bisect(shared: dict[str, Any], as_json: bool) -> None:
             moved = shutil.move(home.cases / result.reduced.case, made.report.parent)
             result.reduced = result.reduced.model_copy(update={"case": moved})
             Store(home).save(result)
+            view.say(f"The demo keeps its reduced case apart from yours, in {moved}")
     page = run_page.write(result, Store(home))
     try:
         finish(result, as_json)

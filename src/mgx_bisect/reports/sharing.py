@@ -19,6 +19,7 @@ from mgx_bisect.runs.results import repeat_command
 
 _MOST_INLINE = 8_000  # bytes of a case's files
 _ABSOLUTE = re.compile(r"""(?<![^\s'"=:(<>;])/(?!/)[^\s'"=:()<>;&|]+""")
+_UNTRUSTED = re.compile(r"(?m)^untrusted = true")
 _EVERYWHERE = ("bin", "dev", "etc", "lib", "lib64", "opt", "proc", "sbin", "sys", "usr")
 # What a reduced case leaves to the command line.
 _BUILD_SETTINGS = {"repo", "builder", "base_image", "target", "rocm", "gpu", "gpu_arch", "patch"}
@@ -97,7 +98,10 @@ def _local_paths(result: Result, home: Home) -> list[tuple[re.Pattern[str], str]
     places[result.repository] = "."
     tree = re.compile(rf"{re.escape(str(home.cache))}/slots/[\w-]+/source/")
     return [(tree, "")] + [
-        (re.compile(rf"(?<![\w./-]){re.escape(path)}(?![\w-]|\.\w)"), label.replace("\\", r"\\"))
+        (
+            re.compile(rf"(?<![\w./-])(-[A-Za-z]+)?{re.escape(path)}(?![\w-]|\.\w)"),  # as in -I/a
+            r"\g<1>" + label.replace("\\", r"\\"),
+        )
         for path, label in sorted(places.items(), key=lambda place: -len(place[0]))
         if path.startswith("/") and path != "/"
     ]
@@ -188,6 +192,11 @@ def _of_reduced(result: Result) -> Instructions:
         (case, need), writing = _archive(name, settings), []
         needs.append(need)
     command = repeat_command(settings.changed(case=case), ends)
+    if writing and settings.builder == "local" and _UNTRUSTED.search(files.get("case.toml", "")):
+        command += " --trust"
+        needs.append(
+            "It came from a bug report and runs outside a container, so read it first."
+        )
     text = "This runs the reduced model at the culprit and at its parent."
     return Instructions(" ".join([text, *needs]), "\n".join([*writing, command]))
 
