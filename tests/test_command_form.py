@@ -10,6 +10,8 @@ import psutil
 import pytest
 from support import Repo, wait_for
 
+from mgx_bisect.cli import _Interrupt
+
 CHECK = """
 case $(cat state) in
     good) exit 0 ;;
@@ -309,6 +311,13 @@ def test_a_stopped_run_leaves_no_child_and_resumes(bisect, repo, tmp_path, numbe
     (notes / "ran").unlink()
     assert bisect(commits, script=script).json["culprit"] == commits[11]
     assert before & set((notes / "ran").read_text().split()) == {commits[12]}
+
+
+def test_ctrl_c_that_is_held_down_counts_once():
+    interrupt = _Interrupt()
+    with pytest.raises(KeyboardInterrupt):
+        interrupt()
+    assert interrupt() is None
 
 
 def test_two_runs_share_one_home(home, repo):

@@ -433,7 +433,7 @@ def test_the_summary_lists_whatever_may_be_private_and_promises_nothing_false(re
     assert str(tmp_path) not in json.dumps([found["summary"], found["files"]])
 
 
-@pytest.mark.parametrize(("jobs", "most"), [(2, 200), (4, 200), (3, 6)])
+@pytest.mark.parametrize(("jobs", "most"), [(2, 200), (4, 60), (3, 6)])
 def test_tries_that_run_early_leave_the_search_as_it_was(jobs, most, tmp_path, monkeypatch):
     monkeypatch.setattr(reduction_lookahead, "_MOST_REPLAYED", most)
     for seed in range(10):

@@ -5,6 +5,7 @@ import gc
 import os
 import signal
 import sys
+import time
 from collections.abc import Callable
 from typing import Annotated
 
@@ -26,6 +27,8 @@ from mgx_bisect.cli import (
 )
 from mgx_bisect.cli.output import reporting_errors
 from mgx_bisect.errors import BadInputError
+
+_SECONDS_TO_CLEAN_UP = 5
 
 app = typer.Typer(
     help="Find the commit that broke MIGraphX, or any other repository. To start, try "
@@ -64,14 +67,26 @@ def _root(
     pass
 
 
+class _Interrupt:
+    """Ctrl-C that is held down counts once, so that it does not cut the cleaning up short."""
+
+    _again = 0.0
+
+    def __call__(self, *_: object) -> None:
+        if time.monotonic() >= self._again:
+            self._again = time.monotonic() + _SECONDS_TO_CLEAN_UP
+            raise KeyboardInterrupt
+
+
 def main() -> None:
     # Imports make many objects that are never freed, and looking for garbage among them is slow.
     gc.set_threshold(50_000)
     atexit.register(gc.freeze)
     # Being told to stop cleans up as Ctrl-C does. Under nohup, a hang-up stays ignored.
+    interrupt = _Interrupt()
     for number in (signal.SIGINT, signal.SIGTERM, signal.SIGHUP):
         if number != signal.SIGHUP or signal.getsignal(number) != signal.SIG_IGN:
-            signal.signal(number, signal.default_int_handler)
+            signal.signal(number, interrupt)
     for stream in (sys.stdout, sys.stderr):
         stream.reconfigure(errors="replace")  # type: ignore[union-attr]
     if odd := [word for word in sys.argv[1:] if word.encode(errors="replace") != os.fsencode(word)]:

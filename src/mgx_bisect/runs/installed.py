@@ -54,6 +54,9 @@ class Installed:
         install, facts = find_install(home, Host(), [prefix.expanduser().resolve()], str(prefix))
         return cls(Store(home), Host(), install, {"prefix": str(install.prefix), **facts})
 
+    def __post_init__(self) -> None:
+        self.store.home.tidy()
+
     def using(self, settings: Settings) -> "Installed":
         return replace(self, settings=settings)
 

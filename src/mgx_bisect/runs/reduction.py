@@ -154,7 +154,7 @@ def _reduce(tries: Tries, small: SmallCase, request: Request, virtual_gpu: str |
         files=_texts(folder) if written.listing and not summary.local_paths(draft) else {},
     )
     sizes = len(original.format.graph.nodes), len(best.graph.nodes)
-    work = tries.made, tries.reused, finished, max(len(tries.begun) - tries.made, 0)
+    work = tries.made, tries.reused, finished, tries.wasted
     return Reduction(reduced, folder, sentences, remains, sizes, *work)
 
 
@@ -201,8 +201,8 @@ def _shrink(search: Search, tries: Tries, deadline: float | None) -> bool:
     """Whether it came to its end. Weights and names are replaced even if it did not."""
     tries.deadline = deadline
     with suppress(OutOfTimeError):
-        if (jobs := tries.bad.jobs(tries.original.case)) > 1:
-            Lookahead(search, jobs, tries.attempt, tries.accept).shrink()
+        if tries.jobs > 1:
+            Lookahead(search, tries.jobs, tries.attempt, tries.accept).shrink()
         else:
             search.shrink()
         tries.deadline = None

@@ -17,7 +17,7 @@ from mgx_bisect.observations import Verdict
 
 _Outcome = TypeVar("_Outcome")
 # After this many tries, playing the search again would cost more than guessing saves.
-_MOST_REPLAYED = 200
+_MOST_REPLAYED = 60
 
 
 @dataclass(frozen=True)
@@ -41,6 +41,7 @@ class Lookahead(Generic[_Outcome]):
     accept: Callable[[Candidate, str, _Outcome], Verdict]  # for each try that the search does make
     _verdicts: list[Verdict] = field(default_factory=list)
     _running: deque[_Early[_Outcome]] = field(default_factory=deque)
+    _cancels: list[threading.Event] = field(default_factory=list)
     _latest: dict[str, Verdict] = field(default_factory=dict)  # by the kind of change
 
     def shrink(self) -> None:
@@ -52,8 +53,8 @@ class Lookahead(Generic[_Outcome]):
                 while not self._play(start, pool):
                     pass
             finally:
-                for each in self._running:
-                    each.cancel.set()
+                for cancel in self._cancels:
+                    cancel.set()
 
     def _play(self, start: Candidate, pool: ThreadPoolExecutor) -> bool:
         known, earlier = iter(list(self._verdicts)), self._running
@@ -71,7 +72,7 @@ class Lookahead(Generic[_Outcome]):
             else:
                 while earlier:
                     earlier.pop().cancel.set()
-                cancel = threading.Event()
+                self._cancels.append(cancel := threading.Event())
                 future = pool.submit(self.attempt, candidate, change, cancel)
                 self._running.append(_Early(candidate, change, guess, future, cancel))
             while len(self._running) >= (self.jobs if len(self._verdicts) < _MOST_REPLAYED else 1):

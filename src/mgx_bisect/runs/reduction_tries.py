@@ -112,10 +112,12 @@ class Tries:
     deadline: float | None = None  # on the monotonic clock
     made: int = 0  # candidates that were run
     reused: int = 0  # candidates that an earlier command tried
-    begun: set[str] = field(default_factory=set)  # those that were run, even if too early
+    jobs: int = 1  # how many may run at once
     doing: str = "the original"
     failure: Failure = field(init=False)
     _runs: int = 0
+    _wasted: int = 0  # before it started again
+    _begun: set[str] = field(default_factory=set)  # those that were run, even if too early
     _cancel: threading.Event = field(default_factory=threading.Event)
     _verdicts: dict[str, Verdict] = field(default_factory=dict)
 
@@ -143,8 +145,21 @@ class Tries:
         self._calibrate(oracle, seen, 1 if self.exact or tally.passes else FAILURES_TO_LEARN)
         self.note_rate(oracle.tally([*map(without_remarks, seen["bad"])]))
         self.failure = Failure(oracle, tally.shown, self.original.format.graph)
+        # Tries slow one another, which must not make one reach the case's time limit.
+        room = min(self.bad.jobs(case), case.form.timeout / self._patience)
+        self.jobs, self._wasted = max(int(room), 1), self.wasted
         self._verdicts.clear()
+        self._begun.clear()
         return True
+
+    @property
+    def _patience(self) -> float:
+        return _PATIENCE + _PATIENCE_FACTOR * self.failure.shown.run_seconds
+
+    @property
+    def wasted(self) -> int:
+        """How many tries were begun early, and not needed."""
+        return self._wasted + len(self._begun - self._verdicts.keys())
 
     @property
     def flaky(self) -> bool:
@@ -198,13 +213,13 @@ class Tries:
             try:
                 verdict = self._verdicts.get(key) or own.judge(case, self.names(candidate)).verdict
             finally:
-                self.begun.update([key] * bool(own._runs))
+                self._begun.update([key] * bool(own._runs))
         return Outcome(verdict, key)
 
     def accept(self, candidate: Candidate, change: str, outcome: Outcome) -> Verdict:
         if outcome.key and outcome.key not in self._verdicts:
             self._verdicts[outcome.key] = outcome.verdict
-            is_new = outcome.key in self.begun
+            is_new = outcome.key in self._begun
             if outcome.verdict is Verdict.BAD and is_new:
                 nodes = count(len(candidate.graph.nodes), "node")
                 self.watcher.say(f"{nodes:>12}  after try {self._number}, {change}")
@@ -231,12 +246,12 @@ class Tries:
 
     def judge(self, case: SelectedCase, names: Collection[str], final: bool = False) -> Tally:
         """The `final` candidate gets no short cut, and the case's own time limit."""
-        oracle, shown, exact = self.failure.oracle, self.failure.shown, self.exact or final
+        oracle, exact = self.failure.oracle, self.exact or final
         baseline = None
         if self.good and isinstance(oracle, CheckJudge) and oracle.needs_good:
             baseline = self.runs(self.good, case, exact)[0]
         tally = partial(self.failure.tally, names=names, good=baseline)
-        patience = _PATIENCE + _PATIENCE_FACTOR * shown.run_seconds
+        patience = self._patience * self.jobs
         hurried = not final and patience < case.form.timeout
         timed = case.changed(timeout=patience) if hurried else case
         runs = self.runs(self.bad, timed, exact)

@@ -1,6 +1,7 @@
 """The case that is being reduced, and the case that each candidate makes of it."""
 
 import re
+import threading
 from collections.abc import Mapping, Sequence
 from functools import cached_property
 from pathlib import Path, PurePosixPath
@@ -31,7 +32,7 @@ _OPEN_DIMENSIONS = {"--dim-param", "--default-dyn-dim", "--dyn-input-dim"}
 class Original:
     def __init__(self, case: SelectedCase, home: Home) -> None:
         self.case, self.form, self._files = case, case.form, case.files(home)
-        self._model = read_model(self._files)
+        self._model, self._reading = read_model(self._files), threading.Lock()
         if self.form.measured():
             raise BadInputError(
                 f"{case.name} is a measurement, which a smaller model would change. "
@@ -47,8 +48,13 @@ class Original:
         self._flags = list(read_flags(args))
         self._passes = self.form.passes if isinstance(self.form, RunnerForm) else ()
 
-    @cached_property
+    @property
     def format(self) -> Format:
+        with self._reading:
+            return self._format
+
+    @cached_property
+    def _format(self) -> Format:
         if self._printed:
             return IrFormat(self._files[MODEL])
         return OnnxFormat(self._files[MODEL], self._shapes(), self._external_data)
