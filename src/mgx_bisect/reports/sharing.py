@@ -194,9 +194,7 @@ def _of_reduced(result: Result) -> Instructions:
     command = repeat_command(settings.changed(case=case), ends)
     if writing and settings.builder == "local" and _UNTRUSTED.search(files.get("case.toml", "")):
         command += " --trust"
-        needs.append(
-            "It came from a bug report and runs outside a container, so read it first."
-        )
+        needs.append("It came from a bug report and runs outside a container, so read it first.")
     text = "This runs the reduced model at the culprit and at its parent."
     return Instructions(" ".join([text, *needs]), "\n".join([*writing, command]))
 
