@@ -180,3 +180,19 @@ def test_the_log_of_a_build_that_was_killed_still_counts(tmp_path, out):
         shutil.copytree(outside.folder, tmp_path / "killed")
     with (later := Outside(tmp_path / "killed", [], {})).in_use():
         assert later.record().made == {out / "made"}
+
+
+def test_jobs_do_not_share_what_the_command_builds_beside_the_builds_outputs(repo, home, out):
+    commits = repo.states(["ok"] * 5 + ["bug"] * 5)
+    command = ["sh", "-c", f"cd {out}; cp object program; sleep 0.2; grep ok program"]
+    options = {"build": f"cp state {out}/object", "repo": repo.path, "good": commits[0], "jobs": 3}
+    assert find_culprit(command=command, **options).culprit == commits[5]
+    assert not (out / "program").exists()
+
+
+def test_bytecode_of_another_commits_module_is_not_used(repo, home, out, monkeypatch):
+    monkeypatch.delenv("PYTHONDONTWRITEBYTECODE", raising=False)
+    build = f"cp mod.py {out}; touch -d @1000000000 {out}/mod.py"
+    command = f"cd {out}; {sys.executable} -c 'import mod'"
+    commits = [repo.commit({"mod.py": f"print({n})"}) for n in range(3)]
+    assert [observe(home, repo, c, command, build).output for c in commits] == ["0\n", "1\n", "2\n"]

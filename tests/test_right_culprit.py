@@ -423,8 +423,9 @@ def test_a_patch_that_applies_nowhere_is_named(repo, bisect, tmp_path):
 def test_a_new_build_folder_beside_the_clone_is_emptied_for_the_pair(repo, bisect):
     commits = [repo.commit({f"parts/{'bug' if i == 5 else i}": ""}) for i in range(12)]
     build = "mkdir -p ../out && cp parts/* ../out"
-    assert bisect("test ! -e ../out/bug", commits[0], build=build).culprit == commits[5]
-    assert not (repo.path.parent / "out").exists()
+    result = bisect(f"test $PWD = {repo} && test ! -e ../out/bug", commits[0], build=build)
+    assert result.culprit == commits[5]
+    assert any(f"outputs in {repo.path.parent}/out." in note for note in result.notes)
 
 
 @pytest.mark.parametrize(

@@ -46,6 +46,14 @@ def test_a_stranger_repeats_the_search_in_another_clone_and_home(home, repo, tmp
     assert f"{culprit[:10]} is the commit that broke it." in out
 
 
+def test_the_folders_that_builds_wrote_to_are_hidden(home, repo, tmp_path):
+    good, _ = repo.states(["ok", "bug"])
+    build = "mkdir -p ../out; cp state ../out"
+    find_culprit(repo=repo, good=good, build=build, command=["grep", "ok", "../out/state"])
+    assert "outputs in `./out`" in (report := make_report())
+    assert str(tmp_path) not in report + make_report(format="html")
+
+
 def test_a_pattern_is_no_path_and_an_untracked_script_is_named(home, repo):
     good, _ = repo.states(["ok", "bug"])
     (repo.path / "my check.awk").write_text("/bug/ { exit 1 }")

@@ -70,6 +70,10 @@ class Isolation:
                 else:
                     overlays.restore(self.outside.original(path), place)
                     self._restored[path] = place
+            # Python takes bytecode for that of any source with the same size and second.
+            for cache in {p.with_name("__pycache__") for p in outputs if p.suffix == ".py"}:
+                if place := overlays.place_of(cache, covered, self.uppers):
+                    overlays.hide(cache, place, False)
         except (OSError, BrokenEnvironmentError):
             self._possible = False
         else:
@@ -93,9 +97,10 @@ class Isolation:
         untouched = set() if execution.exit_code else self._restored.keys() - self._written.keys()
         unused = {path for path in untouched if overlays.is_unread(self._restored[path])}
         self._unused |= unused
-        if self.concurrent and execution.exit_code and not self.wanted:
-            self.outside.take_running()  # since it may have failed on one of their files
-            return bool(self.outside.record().outputs)
+        if self.concurrent and not self.covered:
+            if execution.exit_code:
+                self.outside.take_running()  # since it may have failed on one of their files
+            return bool(self.outside.record().outputs and not (self.wanted and self.exposed))
         inherited = self.wanted and not self.logs.isdisjoint(self.outside.record().outputs)
         return bool(unused or inherited or (self.concurrent and self._shared))
 
@@ -107,5 +112,5 @@ class Isolation:
 
     @property
     def is_alone(self) -> bool:
-        """Whether no other build can have had a part in the last attempt, by way of the outside."""
-        return not (self.exposed or (self.concurrent and self._shared))
+        """Whether no other build can have had a part in it, by way of the outside."""
+        return not (self.exposed or self.concurrent)

@@ -28,7 +28,7 @@ from mgx_bisect.builders.builder import OnDevice, ProbeSpec, machine
 from mgx_bisect.builders.built_tree import Outcomes, Tree
 from mgx_bisect.builders.isolation import Isolation
 from mgx_bisect.builders.outside import Outside, Record
-from mgx_bisect.builders.overlays import for_a_run, with_overlays
+from mgx_bisect.builders.overlays import for_a_build, for_a_run, outermost, with_overlays
 from mgx_bisect.builders.shell_recipe import ShellRecipe
 from mgx_bisect.builders.steps import Steps, check
 from mgx_bisect.builders.tree_sync import remove, sync_tree
@@ -37,7 +37,7 @@ from mgx_bisect.forms.execution import execute
 from mgx_bisect.git import Checkout, Repository
 from mgx_bisect.git.clone_checkout import CloneCheckout, IncompleteCommitError, untracked_paths
 from mgx_bisect.home import Home, number_from_environment, remove_tree, write_atomically
-from mgx_bisect.observations import ISOLATED, STALE_FILES, Observation
+from mgx_bisect.observations import ISOLATED, LEFT_IN, STALE_FILES, Observation
 from mgx_bisect.sandbox.commands import Command, Context, Execution, Sandbox
 from mgx_bisect.sandbox.mounts import View
 from mgx_bisect.text import digest, duration
@@ -84,9 +84,10 @@ class ShellBuilder:
     failed: dict[str, BuildError] = field(default_factory=dict)  # unused: each failure is retried
 
     def __post_init__(self) -> None:
-        # A new folder beside the clone, such as ../build, would be shared by all jobs, and a
-        # container could not write it. Beside a plain copy, each job has its own.
-        clone = self.repository.work_tree
+        # A container could not keep a new folder beside the clone, such as ../build. Beside a plain
+        # copy, it can.
+        in_container = self.spec.toolchain.builder is SandboxKind.DOCKER
+        clone = self.repository.work_tree if in_container else None
         names = re.findall(r"(?<![\w./])\.\./([\w-][\w.-]*)", self.recipe.command or "")
         if clone and any(not ((clone / n).exists() or (clone.parent / n).exists()) for n in names):
             object.__setattr__(self, "repository", replace(self.repository, work_tree=None))
@@ -205,7 +206,9 @@ class ShellBuilder:
             view = self._view(checkout, self._untracked().keys() - outputs)
             covered = list(map(Path, entry.manifest.get("covered", ())))
             places = entry.folder / _OVERLAYS, build_folder / _OVERLAYS
-            view = with_overlays(view, checkout.tree, for_a_run(self._outside, covered, *places))
+            # The command may build too, and other jobs must not get what it makes.
+            layers = for_a_build if context.sharers > 1 else for_a_run
+            view = with_overlays(view, checkout.tree, layers(self._outside, covered, *places))
             latest, facts = last.partition(" ")[0], entry.manifest["facts"]
             exact = self._is_exact(entry)
             yield Tree(checkout.tree, None, exact, facts, borrowed, view, key, latest)
@@ -292,6 +295,8 @@ class ShellBuilder:
         check(self.home, command, execution, exact=exact)
         if isolation.wanted and isolation.exposed:
             facts[STALE_FILES] = _named(isolation.exposed)
+        if left := self._outside.record().outputs:
+            facts[LEFT_IN] = _named(outermost({p if p.is_dir() else p.parent for p in left}))
         if isolation.covered:
             facts[ISOLATED] = _named(isolation.covered)
         if ignored or outputs:

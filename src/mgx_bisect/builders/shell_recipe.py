@@ -39,5 +39,5 @@ class ShellRecipe(BuildRecipe):
         return replace(self, fingerprint=lifetime())
 
     def parallel_advice(self) -> list[str]:
-        advice = "Builds run side by side, so each is from nothing if they write outside the tree."
+        advice = "Builds run side by side, so only --build may write its outputs outside the tree."
         return [advice] if self.command else []

@@ -13,6 +13,7 @@ from mgx_bisect.cases import library
 from mgx_bisect.forms.github import ISSUE
 from mgx_bisect.git import UPSTREAM
 from mgx_bisect.home import Home, packaged
+from mgx_bisect.observations import ISOLATED, LEFT_IN, STALE_FILES
 from mgx_bisect.reports.privacy import Censor
 from mgx_bisect.result import Result, Revision, Settings
 from mgx_bisect.runs.results import repeat_command
@@ -93,6 +94,10 @@ def _local_paths(result: Result, home: Home) -> list[tuple[re.Pattern[str], str]
     settings = result.settings
     named = [*_outside(result), *settings.patch, settings.case or ""]
     named += [result.reduced.case] if result.reduced else []
+    for facts in (probe.facts for probe in result.probes):
+        lists = (facts.get(name, "") for name in (STALE_FILES, ISOLATED, LEFT_IN))
+        paths = (path for each in lists for path in each.removesuffix(" and more").split(", "))
+        named += [path for path in paths if path != str(Path.home()) and path.count("/") > 1]
     places = {str(Path.home()): "~", str(home.data): "<home>", str(home.cache): "<cache>"}
     places |= {path: f"./{PurePosixPath(path).name}" for path in named}
     places[result.repository] = "."

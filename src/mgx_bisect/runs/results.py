@@ -13,7 +13,15 @@ from mgx_bisect.git import Repository
 from mgx_bisect.git.revisions import pull_request_of
 from mgx_bisect.gpu.choice import device_for
 from mgx_bisect.migraphx.build import light
-from mgx_bisect.observations import ISOLATED, STALE_FILES, Observation, Tallies, Tally, Verdict
+from mgx_bisect.observations import (
+    ISOLATED,
+    LEFT_IN,
+    STALE_FILES,
+    Observation,
+    Tallies,
+    Tally,
+    Verdict,
+)
 from mgx_bisect.reasons import Reason, reason_of
 from mgx_bisect.result import (
     CommitInfo,
@@ -190,6 +198,8 @@ def _notes(
         for each in shown
         if each and STALE_FILES in each.facts
     ]
+    latest = bisection.planner.observations()[-1:]
+    notes += [Reason.LEFT_IN(paths=o.facts[LEFT_IN]) for o in latest if LEFT_IN in o.facts]
     if not isinstance(conclusion, Found):
         folders = (each.facts[ISOLATED] for each in shown if each and ISOLATED in each.facts)
         notes += [Reason.ISOLATED(paths=paths) for paths in list(folders)[:1]]

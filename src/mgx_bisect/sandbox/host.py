@@ -8,9 +8,12 @@ import subprocess
 import sys
 import sysconfig
 from collections.abc import Callable, Mapping
+from contextlib import suppress
 from dataclasses import replace
 from functools import cached_property
 from pathlib import Path
+
+import psutil
 
 from mgx_bisect.sandbox.commands import Command, GpuAccess, Process, Sandbox
 from mgx_bisect.sandbox.mounts import in_namespace
@@ -82,7 +85,7 @@ class _Child:
             argv, cwd = [*in_namespace(view, mounts, cwd), *argv], view.tree
         if command.background:
             argv = ["/bin/sh", "-c", _IN_BACKGROUND, "sh", *argv]
-        self._output = output
+        self._output, self._is_logged = output, bool(command.write_log)
         self._watchdog = Watchdog()
         # Through a shell, a program that is missing or not executable gives the usual 127 or 126.
         self._process = subprocess.Popen(
@@ -119,6 +122,12 @@ class _Child:
         return code if code >= 0 else 128 - code
 
     def stop(self) -> None:
+        if self._is_logged and self._process.poll() is None:
+            # The command goes before the program that logs it, which is then there to reap it.
+            with suppress(psutil.Error, subprocess.TimeoutExpired):
+                for command in psutil.Process(self._process.pid).children():
+                    command.kill()
+                self._process.wait(1)
         self._watchdog.end_all()
         self._process.wait()
         while self._read(0):

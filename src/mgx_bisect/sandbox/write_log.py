@@ -21,7 +21,7 @@ APPENDED = ("n", "c")  # new or changed, but only appended to and never read, as
 # and also the folders to leave out, the one for the copies, and what is to be logged.
 IGNORED, ORIGINALS, LOGGED = "I", "O", "L"
 READS, WRITES = "reads", "writes"  # the first only of files that are appended to
-# These and Python check what they keep against its source, so another commit's entries do no harm.
+# These check what they keep against its source, so another commit's entries do no harm.
 _CACHES = ("ccache", ".ccache", "sccache")
 _LARGEST_COPY = 16 * 2**20  # a larger file holds no settings, and counts as new
 
