@@ -42,6 +42,11 @@ _FORMAT_FLAGS = ("--onnx", "--tf", "--migraphx", "--migraphx-json")
 _SHAPE_FLAGS = {"--input-dim", "--dyn-input-dim", "--default-dyn-dim", "--dim-param", "--batch"}
 # Reports call this a pass, but it runs only as a step of these.
 _RUN_BY = {"rewrite_reshapes": ("fuse_pointwise", "fuse_reduce")}
+_IN_PARSER = (
+    r"\b(?:fail\w*|errors?|crash\w*) (?:(?:while|when|in|on|to) )?(?:read|pars)(?:e|ing)? "
+    r"(?:\S+ ){0,2}?\S*(?:onnx|model)"
+)
+_CALLS_LIBRARY = re.compile(r"\bmigraphx(?:::|\.)\w+\(")
 _TEST_HEADERS = ("instruction", "make_op", "module", "pass_manager", "program", "register_target")
 
 
@@ -57,6 +62,7 @@ class Drafter:
     def draft(self, repro: Repro) -> Draft:
         if repro.listing and repro.listing.problem:
             raise BadInputError(f"The {repro.kind} cannot be run: {repro.listing.problem}.")
+        self._require_same_steps(repro)
         if repro.kind in (Kind.COMMAND, Kind.MODEL, Kind.IR):
             draft = self._with_model(repro)
         elif repro.kind is Kind.TEST:
@@ -72,6 +78,24 @@ class Drafter:
             if isinstance(content, Path) and content.is_relative_to(self.folder):
                 draft.own[name] = content.read_bytes()
         return draft
+
+    def _require_same_steps(self, repro: Repro) -> None:
+        """A case that would do something else than the reporter did is made only when asked for."""
+        given, reading = self.flags.values, self.reading
+        if repro.kind is Kind.IR and not self.flags.model and (line := reading.says(_IN_PARSER)):
+            problem = f"The failure is in reading a model, which printed IR never does.\n  {line}"
+            raise MissingFlagError(problem, "--model", "PATH|URL")
+        is_told = reading.quotes_an_error or self.flags.check or "expect" in given
+        if repro.kind is Kind.MODEL and not is_told and _CALLS_LIBRARY.search(repro.line.text):
+            problem = (
+                "The report has only a part of its program, and no error. The model alone may fail "
+                f"in another way than the reporter saw.\n  {repro.line}"
+            )
+            raise MissingFlagError(problem, "--expect", "REGEX")
+        is_script = repro.kind in (Kind.SCRIPT, Kind.FILE)
+        if is_script and "args" not in given and any(w.startswith("<") for w in repro.words):
+            problem = f"The script's arguments have a placeholder or a redirection.\n  {repro.line}"
+            raise MissingFlagError(problem, "--arg", "WORD")
 
     def _write(self, name: str, text: str) -> Path:
         (path := self.folder / name).write_text(text, encoding="utf-8", errors="replace")
