@@ -43,7 +43,7 @@ def test_each_way_to_write_is_logged_and_reading_is_not(out, tmp_path):
 
 def test_without_libseccomp_the_command_runs_as_it_is(tmp_path):
     program = Path(write_log.__file__).read_text().replace("libseccomp.so", "libmissing.so")
-    argv = [sys.executable, "-I", "-c", program, tmp_path, shutil.which("env")]
+    argv = [sys.executable, "-I", "-c", program, tmp_path, shutil.which("env"), "-u", "PWD"]
     assert subprocess.check_output(argv, env={"A": "1"}) == b"A=1\n"
 
 
@@ -196,3 +196,12 @@ def test_bytecode_of_another_commits_module_is_not_used(repo, home, out, monkeyp
     command = f"cd {out}; {sys.executable} -c 'import mod'"
     commits = [repo.commit({"mod.py": f"print({n})"}) for n in range(3)]
     assert [observe(home, repo, c, command, build).output for c in commits] == ["0\n", "1\n", "2\n"]
+
+
+@pytest.mark.parametrize(("program", "code"), [("missing", 127), ("text", 126), ("script", 0)])
+def test_a_command_that_is_logged_starts_as_any_other(program, code, out, tmp_path):
+    write(out, {"text": "", "script": "exit 0\n"})
+    (out / "script").chmod(0o755)
+    with Outside(tmp_path / "record", [], {}).logging(Record(), write_log.READS) as log:
+        done = run(Host(), Command([f"./{program}"], out, write_log=log), Context())
+    assert done.exit_code == code

@@ -203,7 +203,9 @@ def _main(folder: str, *command: str) -> None:
         _watch(folder)
     except (OSError, AttributeError):  # libseccomp is missing or too old
         pass
-    child = os.posix_spawnp(command[0], command, env, setsigdef=(_SIGPIPE, _SIGXFSZ))
+    # Through a shell, a program that is missing or not executable gives the usual 127 or 126.
+    argv = ("/bin/sh", "-c", 'exec "$@"', "sh", *command)
+    child = os.posix_spawn(argv[0], argv, env, setsigdef=(_SIGPIPE, _SIGXFSZ))
     code = os.waitstatus_to_exitcode(os.waitpid(child, 0)[1])
     os._exit(code if code >= 0 else 128 - code)
 
