@@ -326,3 +326,9 @@ def test_two_runs_share_one_home(home, repo):
     run += ["--build", "cp state built", "--", "sh", "-c", CHECK.replace("cat state", "cat built")]
     both = [subprocess.Popen(run, stdout=subprocess.PIPE, text=True) for _ in range(2)]
     assert all(commits[6] in each.communicate()[0] for each in both)
+
+
+def test_the_store_is_one_whole_file_once_a_command_has_ended(cli, home, repo):
+    good, _ = repo.states(["ok", "bug"])
+    cli("run", "--repo", repo, "--good", good, "--", "grep", "ok", "state", env={}, code=0)
+    assert [path.name for path in home.data.glob("store.sqlite*")] == ["store.sqlite"]

@@ -1,6 +1,5 @@
 """The command line: parses, calls, prints. Commands import what they need only when they run."""
 
-import atexit
 import gc
 import os
 import signal
@@ -81,7 +80,6 @@ class _Interrupt:
 def main() -> None:
     # Imports make many objects that are never freed, and looking for garbage among them is slow.
     gc.set_threshold(50_000)
-    atexit.register(gc.freeze)
     # Being told to stop cleans up as Ctrl-C does. Under nohup, a hang-up stays ignored.
     interrupt = _Interrupt()
     for number in (signal.SIGINT, signal.SIGTERM, signal.SIGHUP):
