@@ -29,8 +29,16 @@ CONTEXT = r"""
 int main(int, char** argv) {
     migraphx::gpu::context ctx;
     auto& device = ctx.get_current_device();
-    ctx.get_stream().get_miopen();
-    ctx.get_stream().get_rocblas();
+    // Newer commits move the libraries to the caller's stream for an asynchronous run, and back.
+    hipStream_t own = ctx.get_stream().get(), callers = nullptr;
+    if(hipStreamCreate(&callers) != hipSuccess or callers == own)
+        return 1;
+    for(hipStream_t stream : {callers, own})
+        if(miopenSetStream(ctx.get_stream().get_miopen(), stream) != 0 or
+           rocblas_set_stream(ctx.get_stream().get_rocblas(), stream) != 0)
+            return 1;
+    ctx.wait_for(callers);
+    ctx.finish_on(callers);
     std::cout << device.get_gfx_name() << " " << device.get_cu_count() << " "
               << device.get_wavefront_size() << std::endl;
     const std::string what = argv[1];

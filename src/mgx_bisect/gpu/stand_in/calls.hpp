@@ -5,6 +5,7 @@
 #include "report.hpp"
 
 #include <atomic>
+#include <cstdint>
 
 #define MGX_DEFINE(symbol, parameters)                        \
     extern "C" int mgx_##symbol parameters __asm__(#symbol); \
@@ -41,11 +42,12 @@ inline void launch()
         read_results();
 }
 
-// A handle is never null and never read, so all can be the same.
+// Nothing reads through a handle, but MIGraphX compares streams, so each is new. Small numbers are
+// left out, since HIP gives them to its default streams.
 inline void* handle()
 {
-    static long any[64];
-    return any;
+    static std::atomic<std::uintptr_t> made{0};
+    return reinterpret_cast<void*>(++made * 256);
 }
 
 // One of the virtual GPU's properties, which mgx-bisect puts in the environment.

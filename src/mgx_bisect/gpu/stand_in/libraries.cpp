@@ -203,6 +203,7 @@ MGX_SUCCEEDS(miopenSetOpArgsActivForward)
 MGX_SUCCEEDS(miopenSetOpArgsBiasForward)
 MGX_SUCCEEDS(miopenSetOpArgsConvForward)
 MGX_SUCCEEDS(miopenSetProblemTensorDescriptor)
+MGX_SUCCEEDS(miopenSetStream)
 MGX_SUCCEEDS(miopenSetTensorDescriptor)
 
 MGX_LAUNCHES(miopenActivationForward)
