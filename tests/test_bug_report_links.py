@@ -1,16 +1,24 @@
 """A bug report on GitHub, and the files that a report links to. The servers are local."""
 
+import gzip
 import io
+import tarfile
 import time
 import zipfile
+from pathlib import Path
 
 import pytest
-from bug_report_support import REPORT, added, invoke, refused, serving
+from bug_report_support import REPORT, THROWN, added, invoke, refused, serving
 from case_support import negated_sum, with_weights
 
 URL = "https://github.com/ROCm/AMDMIGraphX/issues/7"
 ISSUE = "/repos/ROCm/AMDMIGraphX/issues/7"
 COMMENTS = f"{ISSUE}/comments?per_page=100"
+PRINTED = """```
+x = @param:x -> float_type, {4}, {1}
+@1 = neg(x) -> float_type, {4}, {1}
+```
+"""
 
 
 @pytest.fixture
@@ -109,30 +117,112 @@ def zipped(files):
     return 200, {}, content.getvalue()
 
 
-@pytest.mark.parametrize("name", ["models/sum.onnx", "models\\sum.onnx"])
-def test_a_model_is_found_in_a_zip_which_cannot_write_outside_its_folder(server, tmp_path, name):
+def tarred(files, *others):
+    with tarfile.open(fileobj=(content := io.BytesIO()), mode="w:gz") as archive:
+        for member in others:
+            archive.addfile(member)
+        for name, data in files.items():
+            archive.addfile(entry(name, size=len(data)), io.BytesIO(data))
+    return 200, {}, content.getvalue()
+
+
+def entry(name, **fields):
+    member = tarfile.TarInfo(name)
+    for key, value in fields.items():
+        setattr(member, key, value)
+    return member
+
+
+def gzipped(data):
+    return 200, {}, gzip.compress(data)
+
+
+def linking(server, pages, text=REPORT):
+    server.pages |= {f"/{name}": page for name, page in pages.items()}
+    links = "".join(f"[{name}]({server.url}/{name})\n" for name in pages)
+    Path("report.md").write_text(links + text)
+    return "report.md"
+
+
+@pytest.mark.parametrize(
+    ("archive", "pack", "name"),
+    [
+        ("a.zip", zipped, "models/sum.onnx"),
+        ("a.zip", zipped, "models\\sum.onnx"),
+        ("a.tgz", tarred, "./models/sum.onnx"),
+        ("a.TAR.GZ", tarred, "sum.onnx"),
+        ("a.gz", tarred, "sum.onnx"),
+    ],
+)
+def test_a_model_is_found_in_an_archive_which_cannot_write_outside_its_folder(
+    server, tmp_path, archive, pack, name
+):
     outside = ["../../../escaped", "a/../../escaped", "a\\..\\..\\escaped", f"{tmp_path}/escaped"]
-    server.pages["/a.zip"] = zipped({name: server.model} | dict.fromkeys(outside, b""))
-    (tmp_path / "report.md").write_text(f"[a.zip]({server.url}/a.zip)\n{REPORT}")
-    assert added("report.md")["files"] == ["sum.onnx"]
+    page = pack({name: server.model} | dict.fromkeys(outside, b""))
+    assert added(linking(server, {archive: page}))["files"] == ["sum.onnx"]
     assert not list(tmp_path.rglob("escaped"))
 
 
-def test_a_zip_that_cannot_be_unpacked_gets_its_cause(server, tmp_path):
-    server.pages["/a.zip"] = zipped({"a": b"", "a/sum.onnx": server.model})
-    (tmp_path / "report.md").write_text(f"{server.url}/a.zip\n{REPORT}")
-    assert "Cannot unpack a.zip" in refused("report.md")
+def test_only_the_plain_files_of_a_tar_are_unpacked(server, tmp_path, home):
+    others = (
+        entry("out", type=tarfile.SYMTYPE, linkname=str(tmp_path / "elsewhere")),
+        entry("hard", type=tarfile.LNKTYPE, linkname=str(tmp_path / "elsewhere/sum.onnx")),
+        entry("pipe", type=tarfile.FIFOTYPE),
+    )
+    added(linking(server, {"a.tgz": tarred({"sum.onnx": server.model, "out/new": b""}, *others)}))
+    names = {path.name for path in (home.data / "attachments").glob("*/**/*")}
+    assert names == {"a.tgz", "sum.onnx", "out", "new"}
+    assert not (tmp_path / "elsewhere/new").exists()
 
 
-@pytest.mark.parametrize("name", ["sum.onnx", "a.zip"])
-def test_a_file_past_the_limit_is_refused_whatever_its_header_says(
-    server, tmp_path, monkeypatch, name
-):
+@pytest.mark.parametrize("text", [REPORT, THROWN, f"sum.onnx fails:\n{PRINTED}{THROWN}"])
+def test_a_gzipped_model_is_taken_and_no_gzipped_log_is_downloaded(server, home, text):
+    logs = {f"trace{n}.log.gz": gzipped(b"") for n in range(4)}
+    case = added(linking(server, logs | {"sum.onnx.gz": gzipped(server.model)}, text))
+    assert case["files"] == ["sum.onnx"]
+    assert [path.read_bytes() for path in home.data.glob("attachments/*/sum.onnx")] == [
+        server.model
+    ]
+    assert [path for path, _ in server.requests] == ["/sum.onnx.gz"]
+
+
+def test_an_archive_of_something_else_does_not_hide_the_model(server):
+    sources = tarred({f"{n}.c": b"" for n in range(201)})
+    report = linking(server, {"library.tgz": sources, "a.tgz": tarred({"sum.onnx": server.model})})
+    said = invoke("case", "add", "new", report).stderr
+    assert "library.tgz is left out. library.tgz has more than 200 files." in said
+
+
+@pytest.mark.parametrize(
+    ("name", "page", "cause"),
+    [
+        ("a.zip", zipped({"a": b"", "a/sum.onnx": b""}), "File exists"),
+        ("a.tgz", (200, {}, b"<html>"), "Not a gzipped file"),
+        ("sum.onnx.gz", (200, {}, gzip.compress(bytes(99))[:-9]), "ended before"),
+        ("a.tgz", tarred({"a" * 20_000: b""}), "its list of files is too long"),
+        ("a.tgz", tarred({}, *[entry("a", type=tarfile.DIRTYPE)] * 2100), "too long"),
+    ],
+    ids=["clash", "page", "cut off", "long header", "many headers"],
+)
+def test_an_archive_that_cannot_be_unpacked_gets_its_cause(server, home, name, page, cause):
+    said = refused(linking(server, {name: page}))
+    assert f"Cannot unpack {name}" in said and cause in said
+    assert [path.name for path in home.data.glob("attachments/*/*")] == [name]
+
+
+@pytest.mark.parametrize("name", ["sum.onnx", "a.zip", "a.tgz", "sparse.tgz", "sum.onnx.gz"])
+def test_a_file_past_the_limit_is_refused_whatever_its_header_says(server, monkeypatch, name):
     monkeypatch.setenv("MGX_BISECT_DOWNLOAD_GB", "0.0001")
     large = bytes(200_000)
-    server.pages |= {"/sum.onnx": (200, {}, large), "/a.zip": zipped({"sum.onnx": large})}
-    (tmp_path / "report.md").write_text(f"{server.url}/{name}\n{REPORT}")
-    assert "larger than 0.0001 GB" in refused("report.md")
+    hole = {"GNU.sparse.map": "0,0", "GNU.sparse.size": str(len(large))}
+    pages = {
+        "sum.onnx": (200, {}, large),
+        "a.zip": zipped({"sum.onnx": large}),
+        "a.tgz": tarred({"sum.onnx": large}),
+        "sparse.tgz": tarred({}, entry("sum.onnx", pax_headers=hole)),
+        "sum.onnx.gz": gzipped(large),
+    }
+    assert "larger than 0.0001 GB" in refused(linking(server, {name: pages[name]}))
 
 
 @pytest.mark.parametrize("page", ["blob", "tree"])

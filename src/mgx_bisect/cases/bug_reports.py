@@ -34,6 +34,7 @@ _WRONG = (
     r"answers?)|\b(?:results?|outputs?|values) +(?:\w+ +)?(?:wrong|incorrect|differs?)|\baccuracy|"
     r"\bNaNs?\b|mismatch|tolerance"
 )
+_REPRO_FILE = re.compile(r".*\.(?:py|cpp|diff|patch|onnx)")
 _TOTAL_TIME = r"Total time: ([\d.]+)"
 _DEFAULTS = {
     "good": "the search steps back to find one",
@@ -75,7 +76,7 @@ class _Case:
 
         def is_here(each: Repro) -> bool:
             name = each.model or (each.text if each.kind is Kind.FILE else "")
-            finders = (self.reading.maker_of, attachments.beside, attachments.link_to)
+            finders = (self.reading.maker_of, attachments.beside, attachments.is_linked)
             return not name or bare_name(name) in given or any(find(name) for find in finders)
 
         best = self.reading.likeliest(repros)
@@ -101,8 +102,8 @@ class _Case:
             return Repro(Kind.MODEL, self.reading.report.lines[0], [], bare_name(self.flags.model))
         files = [
             Repro(Kind.MODEL if MODEL.fullmatch(name) else Kind.FILE, each.line, [], name)
-            for each in attachments.zipped()
-            if each.line and re.search(r"\.(?:py|cpp|diff|patch|onnx)$", name := each.path.name)
+            for each in attachments.packed(_REPRO_FILE)
+            if each.line and (name := each.path.name)
         ]
         if len(files := [each for each in files if each.kind is Kind.FILE] or files) == 1:
             return files[0]

@@ -174,7 +174,7 @@ class Drafter:
         name = repro.model or ""
         if self.flags.model:
             return self.flags.model.endswith(".mxr")
-        return bool(self.attachments.beside(name) or self.attachments.link_to(name))
+        return bool(self.attachments.beside(name) or self.attachments.is_linked(name))
 
     def _from_the_source(self, repro: Repro) -> Repro:
         if not (found := self.reading.with_compilation(repro)):
