@@ -1,4 +1,4 @@
-"""Reading printed IR. printed_ir/fused.ir is what MIGraphX 7.1.1 printed for a small model."""
+"""Reading printed IR. printed_ir/ has what MIGraphX 7.1.1 printed for two small models."""
 
 import random
 import re
@@ -15,6 +15,7 @@ from mgx_bisect.migraphx.ir.encoding import encode
 from mgx_bisect.migraphx.ir.unfusing import unfused
 
 FUSED = (Path(__file__).parent / "printed_ir/fused.ir").read_text()
+LOOP = (Path(__file__).parent / "printed_ir/loop.ir").read_text()
 F4 = "float_type, {4}, {1}"
 X = f"x = @param:x -> {F4}\n"
 SMALL = f"{X}@1 = relu(x) -> {F4}\n@2 = neg(@1) -> {F4}\n@3 = @return(@2)\n"
@@ -160,6 +161,44 @@ def test_dynamic_shapes_of_every_age(printed, optimals):
     assert ("became plain ranges: batch" in "".join(program.notes)) == ("batch" in printed)
 
 
+@pytest.mark.parametrize(
+    ("printed", "sizes", "guessed"),
+    [
+        ("float_type, {n, 3}, {3, 1}", [(4, 4), (3, 3)], "n"),
+        ("float_type, {3, in}, {in, 1}", [(3, 3), (4, 4)], "in"),
+        ("float_type, {m[1..2], 2*n + 1}, {2*n + 1, 1}", [(1, 2), (9, 9)], "2*n + 1"),
+        ("float_type, {(n**2 - 1)/2}, {1}", [(7, 7)], "(n**2 - 1)/2"),
+        ("dynamic, float_type, {[1..2], n}", [(1, 2), (4, 4)], "n"),
+        ("float_type, {n[8..8], 3}, {3, 1}", [(8, 8), (3, 3)], None),
+        ("float_type, {2, 3}, {n, 1}", [(2, 2), (3, 3)], None),
+    ],
+)
+def test_a_symbol_that_is_printed_without_its_value_is_guessed(printed, sizes, guessed):
+    program = ir.parse(SMALL.replace(F4, printed))
+    assert program.parameters["x"].ranges == tuple(Range(*size) for size in sizes)
+    said = re.search(r"guessed to be 4: (.*?)\. If", " ".join(program.notes))
+    assert (said and said[1]) == guessed
+
+
+@pytest.mark.parametrize(
+    ("attribute", "values"),
+    [
+        ("out_dyn_dims={[ 1, 4, {} ], [ 3, 3, {} ]}", [Range(1, 4), Range(3, 3)]),
+        ("out_dyn_dims={[1..4], 3}", [Range(1, 4), Range(3, 3)]),
+        ("out_dyn_dims={2, 3}", [Range(2, 2), Range(3, 3)]),
+        ("out_dyn_dims={2*m[2..8], n, 3}", [Range(2, 8), Range(4, 4), Range(3, 3)]),
+        ("out_dyn_dims={}", []),
+        ("out_lens={2, 3}", [2, 3]),
+        ("dims={m[1..4], n, 3, -1}", [Range(1, 4), Range(4, 4), 3, -1]),
+    ],
+)
+def test_a_fixed_dynamic_dimension_in_an_attribute_is_a_range(attribute, values):
+    program = ir.parse(f"{X}@1 = some_operator[{attribute}](x) -> {F4}")
+    assert list(attributes.typed(program.main.instructions[1]).values()) == [values]
+    assert ("guessed to be 4: n." in " ".join(program.notes)) == (" n," in attribute)
+    assert ir.parse(ir.render(program)) == program
+
+
 def test_attributes_get_their_types():
     line = f"@1 = pooling[mode=max,a={{-1, 2}},b=-3.40282e+38,c=nullopt,d={F4},to_type=2,e=word](x)"
     assert attributes.typed(
@@ -233,6 +272,16 @@ def test_fused_modules_that_are_not_printed_are_invented():
     assert "main:pointwise2" in program.notes[0] and "line 2" in program.notes[1]
 
 
+def made_parameters(program):
+    return re.findall(r'(?m)^parameter \d+ \d+ "(\w+)"', encode(program))
+
+
+def test_parameters_are_made_oldest_first():
+    assert made_parameters(ir.parse(LOOP)) == ["a", "b", "i", "c", "u", "v"]
+    invented = ir.parse(f"{X}@1 = pointwise(x,x), [main:pointwise0] -> {F4}")
+    assert made_parameters(invented) == ["x", "x0", "x1"]
+
+
 def test_fusion_can_be_undone():
     program = unfused(ir.parse(FUSED))
     assert [each.name for each in program.modules] == ["main", "If_25_if", "If_25_else"]
@@ -266,7 +315,11 @@ def test_invented_indices_are_in_range():
     [
         ("@1 = relu(x) -> float_type, {4}", "expected ',' and the strides, but found the end"),
         ("@1 = relu(x) -> float_type, {4, 1}, {1}", "one stride for each length"),
-        ("@1 = relu(x) -> float_type, {four}, {1}", "expected a whole number, but found 'four"),
+        ("@1 = relu(x) -> float_type, {4k}, {1}", "expected ',' or '}', but found 'k"),
+        ("@1 = relu(x) -> float_type, {-4}, {1}", "expected a whole number, but found '-4"),
+        ("@1 = relu(x) -> float_type, {a lot}, {1}", "expected a dimension, but found 'a lot'"),
+        ("@1 = relu(x) -> float_type, {n/0}, {1}", "expected a dimension, but found 'n/0'"),
+        ("@1 = relu(x) -> float_type, {n**n**n**n}, {1}", "expected a dimension"),
         (f"@1 = relu(x) -&gt; {F4}", "expected '->', but found '-&gt;"),
         (f"@1 = relu(x -> {F4}", "expected inputs that end with ')'"),
         (f"@1 = concat[axis=0](x,...) -> {F4}", "an input is left out"),

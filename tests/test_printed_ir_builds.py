@@ -7,9 +7,21 @@ import pytest
 from case_support import embedding
 from support import write_case
 
+from mgx_bisect.migraphx import ir
+from mgx_bisect.migraphx.reduce import cpp_program
+
 pytestmark = pytest.mark.slow
 
 FUSED = (Path(__file__).parent / "printed_ir/fused.ir").read_text()
+LOOP = (Path(__file__).parent / "printed_ir/loop.ir").read_text()
+# As newer commits print it, with a fixed dimension bare.
+BROADCAST = """\
+module: "main"
+y = @param:y -> float_type, {3}, {1}
+x = @param:x -> dynamic, float_type, {[1..4], 3}
+@2 = multibroadcast[out_lens={},out_dyn_dims={[1..4], 3}](y,x) -> dynamic, float_type, {[1..4], 3}
+"""
+BROADCAST_ON_7_1 = BROADCAST.replace("[1..4], 3", "[ 1, 4, {} ], [ 3, 3, {} ]")
 BIAS = """\
 y = @param:y -> float_type, {2, 1}, {1, 1}
 @2 = multibroadcast[out_lens={2, 3},out_dyn_dims={}](y) -> float_type, {2, 3}, {1, 0}
@@ -52,6 +64,7 @@ def test_real_migraphx_reads_compiles_and_refuses_ir(cli, migraphx_image, tmp_pa
     again = {
         "driver": printed,
         "fused": FUSED,
+        "broadcast": BROADCAST,
         "dynamic": f'module: "main"\nx = @param:x -> {dynamic}\n@1 = neg(x) -> {dynamic}\n',
     }
     compiled = {
@@ -72,7 +85,7 @@ def test_real_migraphx_reads_compiles_and_refuses_ir(cli, migraphx_image, tmp_pa
     ]
     done = cli("replay", *cases, "--image", migraphx_image, "--gpu", "virtual", "--json")
     rows = {row["case"]: row for row in done.json["results"]}
-    for name, text in again.items():
+    for name, text in (again | {"broadcast": BROADCAST_ON_7_1}).items():
         assert instructions(rows[name]["output"]) == instructions(text)
     seen = {name: f"{row['verdict']}: {row['reason']}" for name, row in rows.items()}
     assert seen["healthy"] == "good: "
@@ -80,3 +93,34 @@ def test_real_migraphx_reads_compiles_and_refuses_ir(cli, migraphx_image, tmp_pa
     lacks = {"operator": "new_add", "attribute": "new_key of multibroadcast", "type": "new_type"}
     for name, what in lacks.items():
         assert seen[name].startswith("untestable") and what in seen[name]
+
+
+WRITTEN = """\
+#include <migraphx/literal.hpp>
+#include <migraphx/make_op.hpp>
+#include <migraphx/program.hpp>
+#include <migraphx/register_target.hpp>
+#include <migraphx/serialize.hpp>
+#include <iostream>
+void broadcast() {{ migraphx::program p; {broadcast} std::cout << p; }}
+int main() {{
+    broadcast();
+    migraphx::program p;
+    {loop}
+    std::cout << p;
+    p.compile(migraphx::make_target("ref"));
+    float a = 7, b = 2;
+    const auto one = p.get_parameter_shape("a");
+    for(const auto& result : p.eval({{{{"a", {{one, &a}}}}, {{"b", {{one, &b}}}}}}))
+        std::cout << "value " << result << std::endl;
+}}
+"""
+
+
+def test_the_cpp_that_is_written_builds_the_program_that_was_printed(cli, migraphx_image, tmp_path):
+    broadcast, loop = ("\n".join(cpp_program.statements(ir.parse(x))) for x in (BROADCAST, LOOP))
+    source = WRITTEN.format(broadcast=broadcast, loop=loop)
+    case = write_case(tmp_path / "c", "[host]\nkind = 'cpp'\nprogram = 'a.cpp'", a_cpp=source)
+    [row] = cli("replay", case, "--image", migraphx_image, "--json", code=0).json["results"]
+    assert instructions(row["output"]) == instructions(BROADCAST_ON_7_1 + LOOP)
+    assert row["output"].endswith("value 5\nvalue -2\n")  # a - b and -b

@@ -2,6 +2,8 @@
 
 import json
 import random
+import re
+from pathlib import Path
 
 import numpy as np
 import onnx
@@ -201,6 +203,13 @@ def test_printed_ir_becomes_the_statements_that_build_it(tmp_path):
     text = "\n".join(cpp_program.statements(smallest_ir(tmp_path, "multibroadcast", "add")))
     assert 'make_op("multibroadcast", {{"out_lens", {2, 2}}}), x0)' in text
     assert 'make_op("add"), x1, multibroadcast0)' in text and "secret" not in text
+
+
+def test_a_loop_is_written_with_its_parameters_in_the_order_that_binds_them():
+    format = IrFormat(Path(__file__).parent / "printed_ir/loop.ir")
+    written = ir.parse(format.write(format.graph, {}).listing)
+    made = re.findall(r'add_parameter\("(\w+)"', "\n".join(cpp_program.statements(written)))
+    assert made == ["a", "b", "i", "c", "u", "v"]
 
 
 def test_flags_follow_the_inputs_that_they_name():

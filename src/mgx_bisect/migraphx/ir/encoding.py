@@ -35,8 +35,7 @@ class _Encoder:
         self._invented = literals.invented(program)
 
     def module(self, module: Module) -> Iterator[str]:
-        # MIGraphX prints the parameter that it made last first, and a loop goes by that order.
-        for each in reversed(module.instructions):
+        for each in module.sources:
             if each.parameter and each.shape:
                 shape = _shape(self._inputs.get(each.name, each.shape))
                 yield f"parameter {self._head(each)} {_quoted(each.parameter)} {shape}"

@@ -1,11 +1,11 @@
 """Makes a whole program of part of one, and says what it had to invent."""
 
 import re
-from collections.abc import Iterable, Sequence
+from collections.abc import Iterable, Iterator, Sequence
 from dataclasses import replace
 from itertools import count
 
-from mgx_bisect.migraphx.ir import submodules
+from mgx_bisect.migraphx.ir import submodules, symbols
 from mgx_bisect.migraphx.ir.input_shapes import Inferred, input_shape
 from mgx_bisect.migraphx.ir.program import (
     LITERAL,
@@ -15,7 +15,9 @@ from mgx_bisect.migraphx.ir.program import (
     Module,
     Operator,
     Program,
+    Range,
     Shape,
+    Value,
     parameter,
 )
 from mgx_bisect.migraphx.ir.syntax import UnreadableError
@@ -25,9 +27,9 @@ _MOST_LISTED = 6
 
 
 def complete(program: Program) -> Program:
-    for step in (_with_inputs, _without_unused_modules, _with_modules, _with_return, _with_notes):
+    for step in (_with_inputs, _without_unused_modules, _with_modules, _with_return):
         program = step(program)
-    return program
+    return _with_note_of_literals(_with_notes_of_symbols(program))
 
 
 def _noted(program: Program, sentence: str, items: Sequence[str]) -> Program:
@@ -211,10 +213,40 @@ def _with_return(program: Program) -> Program:
     )
 
 
-def _with_notes(program: Program) -> Program:
-    ranges = (size for shape in program.parameters.values() for size in shape.ranges)
-    symbols = sorted({size.symbol for size in ranges if size.symbol})
-    program = _noted(program, "These symbolic dimensions became plain ranges: {}.", symbols)
+def _ranges(value: Value) -> Iterator[Range]:
+    match value:
+        case Range():
+            yield value
+        case Shape():
+            yield from _ranges((*value.ranges, *value.parts))
+        case Operator():
+            yield from _ranges(tuple(each for _, each in value.attributes))
+        case tuple():
+            for each in value:
+                yield from _ranges(each)
+
+
+def _with_notes_of_symbols(program: Program) -> Program:
+    """MIGraphX works out the shapes of results, so only parameters and attributes count."""
+    given = tuple(
+        each.shape if each.parameter and each.shape else each.operator
+        for each in program.instructions
+    )
+    named = [size for size in _ranges(given) if size.symbol]
+    program = _noted(
+        program,
+        "These symbolic dimensions became plain ranges: {}.",
+        sorted({size.symbol for size in named if not size.guessed}),
+    )
+    return _noted(
+        program,
+        "These symbolic dimensions are printed without their values, so each symbol is guessed "
+        f"to be {symbols.GUESS}: {{}}. If you know a value, write it as in n[8..8].",
+        sorted({size.symbol for size in named if size.guessed}),
+    )
+
+
+def _with_note_of_literals(program: Program) -> Program:
     sizes = [
         each.shape.elements
         for each in program.instructions

@@ -20,6 +20,7 @@ class Range:
     most: int
     optimals: tuple[int, ...] = ()
     symbol: str = field(default="", compare=False)  # what a symbolic dimension was printed as
+    guessed: bool = field(default=False, compare=False)  # it was printed without its value
 
     def __str__(self) -> str:
         return f"[ {self.least}, {self.most}, {_braced(self.optimals)} ]"
@@ -77,6 +78,10 @@ class Instruction:
     values: tuple[str, ...] | None = None  # a literal's, unless they were left out
     line: int = field(default=0, compare=False)
 
+    @property
+    def is_source(self) -> bool:
+        return self.operator.name in (PARAMETER, LITERAL)
+
     def __str__(self) -> str:
         text = f"{self.name} = {self.operator}"
         if self.operator.name == PARAMETER:
@@ -96,6 +101,14 @@ def parameter(name: str, shape: Shape, line: int = 0, prefix: str = "") -> Instr
 class Module:
     name: str
     instructions: tuple[Instruction, ...]
+
+    @property
+    def sources(self) -> list[Instruction]:
+        """Its parameters and literals, oldest first.
+
+        MIGraphX puts each new one at the top, and a loop binds parameters by their age.
+        """
+        return [each for each in reversed(self.instructions) if each.is_source]
 
 
 @dataclass(frozen=True)

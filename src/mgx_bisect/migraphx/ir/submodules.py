@@ -56,7 +56,8 @@ def pointwise(name: str, result: Shape, inputs: Sequence[Shape], line: int) -> M
     for term in terms[1:] or terms:
         total = add(Operator("add"), total, term)
     add(Operator(RETURN), total)
-    return Module(name, tuple(body))
+    newest_first = reversed(body[: len(inputs)])
+    return Module(name, (*newest_first, *body[len(inputs) :]))
 
 
 def reduction(

@@ -5,6 +5,7 @@ from collections.abc import Callable
 from functools import cache
 from typing import TypeVar
 
+from mgx_bisect.migraphx.ir import symbols
 from mgx_bisect.migraphx.ir.program import (
     LITERAL,
     RETURN,
@@ -24,6 +25,12 @@ NUMBER = re.compile(r"[-+]?(?:(?:\d++\.?\d*+|\.\d++)(?:e[-+]?\d++)?|inf|nan)", r
 _SHAPE = r"dynamic\s*,|\w+_type\s*,\s*\{|\[\s*(?:dynamic|\w+_type|\[)"
 _SYMBOL = r"[\w*+/() -]*+"
 _RANGE = rf"\[\s*\d|{_SYMBOL}\[\s*\d+\s*\.\."
+_SYMBOL_ALONE = rf"(?=[\w*+/() -]*?{symbols.NAME})({_SYMBOL})(?=[,}}])"
+# A symbolic shape is printed as a static one is. It has a range, or a name among its sizes.
+_SYMBOLIC_SHAPE = (
+    r"\{[^{}]*?\[\s*\d+\s*\.\.|"
+    rf"(?:\{{[\d,\s]*+\}}\s*,\s*)?\{{(?=[^{{}}]*?{symbols.NAME})[\w*+/(), -]*+\}}"
+)
 # The name of a parameter may hold brackets, so the inputs end only at what can follow them.
 _INPUTS = r"\((.*?)\)(?=\s*(?:->|,\s*\[))"
 _LAST_INPUTS = r"\(((?:[^()]|\([^()]*+\))*+)\)"
@@ -135,9 +142,11 @@ def _sizes(cursor: _Cursor) -> tuple[int, ...]:
 
 
 def _range(cursor: _Cursor) -> Range:
-    """`[ 1, 4, {2} ]`, the older `[1, 4, 2]`, or the newer `[1..4]`, `n[1..4]` and `4`."""
+    """`[ 1, 4, {2} ]`, the older `[1, 4, 2]`, or the newer `[1..4]`, `n[1..4]`, `4` and `n`."""
     if cursor.sees(r"\d+\s*[,}]"):
         return Range(size := _size(cursor), size)
+    if alone := cursor.take(_SYMBOL_ALONE):
+        return _guessed_range(alone[1].strip())
     symbol = cursor.need(rf"({_SYMBOL})\[", "a dynamic dimension such as [ 1, 4, {} ]")[1]
     least = _size(cursor)
     cursor.need(r",|\.\.", "','")
@@ -151,12 +160,18 @@ def _range(cursor: _Cursor) -> Range:
     return Range(least, most, tuple(filter(None, optimals)), symbol.strip())
 
 
+def _guessed_range(symbol: str) -> Range:
+    if (size := symbols.guessed_size(symbol)) is None:
+        raise UnreadableError(f"expected a dimension, but found '{symbol[:30]}'")
+    return Range(size, size, symbol=symbol, guessed=True)
+
+
 def _shape(cursor: _Cursor) -> Shape:
     if cursor.sees(r"\["):
         return Shape(TUPLE, parts=cursor.items("[]", _shape))
     dynamic = cursor.take(r"dynamic\s*,")
     name = cursor.need(r"(\w+_type)\s*,", "a shape such as float_type, {2, 3}, {3, 1}")[1]
-    if dynamic or cursor.sees(r"\{[^{}]*?\[\s*\d+\s*\.\."):
+    if dynamic or cursor.sees(_SYMBOLIC_SHAPE):
         shape = Shape(name, ranges=cursor.items("{}", _range))
         cursor.take(r"" if dynamic else r",\s*\{[^{}]*\}")  # the strides of a symbolic shape
     else:
@@ -178,14 +193,28 @@ def _operator(cursor: _Cursor) -> Operator:
 
 
 def _attribute(cursor: _Cursor) -> tuple[str, Value]:
-    return cursor.need(r"(\w+)\s*=", "an attribute, as NAME=VALUE")[1], _value(cursor)
+    key = cursor.need(r"(\w+)\s*=", "an attribute, as NAME=VALUE")[1]
+    # A fixed dynamic dimension looks like a number or a word, so only the key tells what it is.
+    if key.endswith("dyn_dims") and cursor.sees(r"\{"):
+        return key, cursor.items("{}", _range)
+    if key == "dims" and cursor.sees(r"\{"):
+        return key, _list(cursor, _number_or_range)
+    return key, _value(cursor)
+
+
+def _number_or_range(cursor: _Cursor) -> Value:
+    return _range(cursor) if cursor.sees(_SYMBOL_ALONE) else _value(cursor)
+
+
+def _list(cursor: _Cursor, item: Callable[[_Cursor], Value]) -> tuple[Value, ...]:
+    if "" in (items := cursor.items("{}", item)):
+        raise UnreadableError("an item of a list is left out")
+    return items
 
 
 def _value(cursor: _Cursor) -> Value:
     if cursor.sees(r"\{"):
-        if "" in (items := cursor.items("{}", _value)):
-            raise UnreadableError("an item of a list is left out")
-        return items
+        return _list(cursor, _value)
     if cursor.sees(_SHAPE):
         return _shape(cursor)
     if cursor.sees(_RANGE):

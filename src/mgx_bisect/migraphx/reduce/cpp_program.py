@@ -9,6 +9,7 @@ from itertools import chain, count
 from mgx_bisect.migraphx import ir
 from mgx_bisect.migraphx.ir.attributes import Choice, Typed, TypeName, number, of_operator
 from mgx_bisect.migraphx.ir.literals import index_limits, is_integer
+from mgx_bisect.migraphx.ir.program import CONTROL_FLOW
 
 _ENUMERATIONS = {"mode": "pooling_mode", "direction": "rnn_direction"}
 
@@ -90,11 +91,12 @@ class _Writer:
         return self._names.setdefault(key, next(name for name in names if name not in taken))
 
     def module(self, module: ir.Module, variable: str) -> Iterator[str]:
-        for each in module.instructions:
+        computed = (each for each in module.instructions if not each.is_source)
+        for each in (*module.sources, *computed):
             for name in (name for name in each.modules if f"module {name}" not in self._names):
                 inner = self._name(f"module {name}", "sub")
                 yield f"auto* {inner} = p.create_module({quoted(name)});"
-                if each.operator.name in ("pointwise", "fused_reduce"):
+                if each.operator.name not in CONTROL_FLOW:
                     yield f"{inner}->set_bypass();"
                 yield from self.module(self._modules[name], inner)
             if each.name in self._read:

@@ -27,7 +27,7 @@ class IrFormat:
         values = {each.name: _value(each) for each in body}
         nodes = []
         for each in body:
-            if each.operator.name not in (ir.PARAMETER, ir.LITERAL):
+            if not each.is_source:
                 modules = tuple({m.name: m for m in _modules(program, each.modules)}.values())
                 read = (name for m in modules for inner in m.instructions for name in inner.inputs)
                 captured = tuple(dict.fromkeys(name for name in read if name in values))
@@ -79,7 +79,8 @@ class IrFormat:
 
     def program(self, graph: Graph, names: Mapping[str, str], final: bool) -> ir.Program:
         """MIGraphX checks the shapes of a try. The `final` one has none that may be out of date."""
-        labels = {name: f"@{i}" for i, name in enumerate([*graph.sources, *graph.producers])}
+        sources = self._newest_first(graph)
+        labels = {name: f"@{i}" for i, name in enumerate([*sources, *graph.producers])}
         for name in graph.inputs:
             labels[name] = names.get(name) or re.sub(r"^@", "input", name)
         modules = {each.name: each for node in graph.nodes for each in node.source.modules}
@@ -97,7 +98,7 @@ class IrFormat:
                 modules=tuple(titles[name] for name in each.modules),
             )
 
-        body = [_source(name, labels[name], graph.values[name]) for name in graph.sources]
+        body = [_source(name, labels[name], graph.values[name]) for name in sources]
         stale = self._changed(graph) if final else set()
         for node in graph.nodes:
             value, source = graph.values[node.name], node.source
@@ -113,6 +114,12 @@ class IrFormat:
             ir.Module(titles[n], (*map(relabelled, m.instructions),)) for n, m in modules.items()
         )
         return ir.Program((ir.Module("main", main), *inner))
+
+    def _newest_first(self, graph: Graph) -> list[str]:
+        """The original's sources keep their order, below those that a cut has made."""
+        used, original = set(graph.sources), set(self.graph.sources)
+        made = [name for name in reversed(graph.sources) if name not in original]
+        return made + [name for name in self.graph.values if name in used and name in original]
 
     def _changed(self, graph: Graph) -> set[str]:
         """The values that no longer follow from what they did in the original."""
