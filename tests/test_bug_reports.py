@@ -184,6 +184,18 @@ def test_flags_override():
             None,
             "def5678a",
         ),
+        ("```\nOS: Debian GNU/Linux 13\nROCm version: 10.0.0\n```", None, "10.0.0"),
+        ("It works on 7.14 but fails on 10.0.", "7.14", "10.0"),
+        (
+            "It broke when I upgraded from 2.16.0+rocm7.14.0 to 2.17.0+rocm10.0.0.",
+            "7.14.0",
+            "10.0.0",
+        ),
+        ("It works with 2.16.0+rocm7.14.1, and fails on ROCm 10.0.", "7.14.1", "10.0"),
+        ("It broke when I upgraded from ROCm 7.14 to ROCm 10.0 (ROCm 10.0.0).", "7.14", "10.0"),
+        ("It fails on ROCm 7.14 and 7.14.1.", None, "7.14.1"),
+        ("It works on therock-7.14, but fails with /opt/rocm/core-10.1.", "7.14", "10.1"),
+        ("Good: MIGraphX 2.16.1\nBad: MIGraphX 2.18.0", "7.14.1", "10.1"),
         ("Good: MIGraphX 2.12\nBad: MIGraphX 2.14.0", "6.4", "7.1"),
         ("| ROCm | Result |\n|--|--|\n| 6.4.0 | works |\n| 7.0.0 | crash |", "6.4.0", "7.0.0"),
         (

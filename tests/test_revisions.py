@@ -1,11 +1,13 @@
 """What people paste, against real repositories."""
 
 import pytest
+from support import write_case
 
 from mgx_bisect.errors import BadInputError
 from mgx_bisect.git import Repository
-from mgx_bisect.migraphx.releases import unsupported
+from mgx_bisect.migraphx.releases import find_releases, rocm_of, unsupported
 from mgx_bisect.migraphx.revisions import Resolver
+from mgx_bisect.toolchains.rocm import release
 
 SITE = "https://github.com/ROCm/AMDMIGraphX"
 
@@ -194,3 +196,80 @@ def test_the_releases_of_migraphx_and_its_supported_range(repo, home):
     assert [unsupported(repository, commit) for commit in (branched, new)] == [None, None]
     assert refusal(Resolver(repository), "2.15.0").endswith(": rocm-7.2.0, rocm-7.2.1.")
     assert "with ROCm 6.4" in refusal(Resolver(repository), "2.12")
+
+
+@pytest.fixture
+def two_part_tags(repo):
+    """Each release's branch has moved on from its tag, and that of 10.1 has no tag."""
+    made = {}
+    for series, version in (("7.14", "2.16.0"), ("10.0", "2.17.0"), ("10.1", "2.18.0")):
+        files = {"CMakeLists.txt": f"rocm_setup_version(VERSION {version})\n"}
+        repo.commit(files | {"Dockerfile": "ARG ROCM_VERSION=7.13\n"})
+        repo.git("checkout", "-qb", f"release/rocm-rel-{series}")
+        made[series] = repo.commit()
+        if series != "10.1":
+            repo.git("tag", "-am", "tag", f"rocm-{series}")
+            repo.commit()
+        repo.git("checkout", "-q", "develop")
+    return made
+
+
+def test_a_tag_of_two_parts_is_the_first_release_of_its_series(repo, home, two_part_tags):
+    candidate = f"rocm10.0.0rc4.{two_part_tags['10.0']:.7}"
+    meanings = {
+        "10.0": [
+            *("10.0.0", "10.0", "ROCm 10.0.0", "ROCm 10.0", "rocm-10.0.0", "therock-10.0", "2.17"),
+            "/opt/rocm/core-10.0",
+            "2.17.0+rocm10.0.0",
+            "migraphx==2.17.0+rocm10.0.0",
+            "MIGraphX Version: 2.17.0+rocm10.0.0",
+            "MIGraphX Version: 2.17.0\n2.17.0+rocm10.0.0",
+            "migraphx-2.17.0%2Brocm10.0.0.tar.gz",
+            "amdrocm-migraphx-2.17.0.rocm10.0.0-1.el8.x86_64.rpm",
+            f"amdrocm-migraphx_2.17.0%2B{candidate}_amd64.deb",
+            f"amdrocm-migraphx-2.17.0.{candidate}-1.el8.x86_64.rpm",
+            "amdrocm10-migraphx_2.17.0-1_amd64.deb",
+            "amdrocm10-migraphx-2.17.0.tar.gz",
+            "rocm/dev-ubuntu-24.04:10.0.0-full",
+            "10.0.0-full",
+        ],
+        "7.14": [
+            *("7.14.0", "7.14", "ROCm 7.14.0", "2.16.0+rocm7.14.0"),
+            "amdrocm-migraphx_2.16.0-3.py312_amd64.deb",
+        ],
+        "10.1": ["10.1"],
+    }
+    resolver = Resolver(Repository.open(str(repo), home))
+    wanted = {text: two_part_tags[name] for name, texts in meanings.items() for text in texts}
+    assert {text: resolver.resolve(text)[0] for text in wanted} == wanted
+    assert resolver.resolve("10.0.0")[1] == "tag rocm-10.0"
+
+
+def test_a_release_with_no_tag_is_not_taken_for_its_neighbour(repo, home, two_part_tags):
+    resolver = Resolver(Repository.open(str(repo), home))
+    assert refusal(resolver, "7.14.1").endswith("another commit, is release/rocm-rel-7.14.")
+    assert refusal(resolver, "2.18.0+rocm10.1.0").endswith("is release/rocm-rel-10.1.")
+    assert "before ROCm 10.0.0" in refusal(resolver, "2.17.0+rocm10.0.0rc4")
+
+
+def test_tags_of_two_parts_are_listed_and_name_their_rocm(repo, home, two_part_tags):
+    repository = Repository.open(str(repo), home)
+    listed = [(each.tag, rocm_of(repository, each.commit)) for each in find_releases(repository)]
+    assert listed == [("rocm-7.14", "7.14"), ("rocm-10.0", "10.0")]
+    typed = ["10.0.0", "ROCm 10.0.0", "rocm-10.0", "2.17.0+rocm10.0.0", "/opt/rocm/core-10.0"]
+    assert set(map(release, typed)) == {"10.0"}
+
+
+def test_a_search_and_a_sweep_take_releases_with_tags_of_two_parts(cli, repo, tmp_path):
+    commits = repo.states(["good", "bad", "bad"])
+    repo.git("tag", "rocm-7.14", commits[0])
+    repo.git("tag", "rocm-10.0", commits[2])
+    toml = '[host]\nkind = "shell"\ncommand = "! grep bad state"\nexpect = "bad"\n'
+    case, where = write_case(tmp_path / "case", toml), ("--repo", repo, "--builder", "local")
+    ends = ("--good", "7.14.0", "--bad", "2.17.0+rocm10.0.0", "--confidence", 0.5)
+    result = cli("run", case, *ends, *where, "--json", code=0).json
+    assert result["culprit"] == commits[1]
+    assert [each["name"] for each in result["releases"] if each["affected"]] == ["rocm-10.0"]
+    past = ("--since", "ROCm 7.14.0", "--releases")
+    [branch] = cli("sweep", "--cases", case, *past, *where, "--json").json["branches"]
+    assert branch["cases"][0]["releases"] == {"rocm-7.14": "passing", "rocm-10.0": "failing"}

@@ -7,7 +7,7 @@ from mgx_bisect.errors import BadInputError
 from mgx_bisect.git.repository import Repository
 from mgx_bisect.sweep_status import Release, timestamp
 from mgx_bisect.text import short
-from mgx_bisect.toolchains.rocm import numbers, release, stream_of
+from mgx_bisect.toolchains.rocm import in_full, numbers, release, stream_of
 
 # Older commits need a dependency that the build image lacks.
 OLDEST_SUPPORTED = "rocm-6.1.0"
@@ -26,12 +26,33 @@ SERIES = {
     "2.14": "7.1",
     "2.15": "7.2",
     "2.16": "7.14",
+    "2.16.1": "7.14.1",
     "2.17": "10.0",
+    "2.18": "10.1",
+    "2.19": "10.2",
 }
 RELEASE_TAG = re.compile(r"(?:rocm|therock)-(\d+\.\d+(?:\.\d+)?)")
 _ANY_RELEASE = re.compile(r".*\d.*")
 # The first is how a Dockerfile names AMD's packages up to 7.2, and the second TheRock's.
 _NAMED = re.compile(r"""rocm/apt/(\d[\d.]*)|^ARG +ROCM_VERSION=["']?(\d[\d.]*)""", re.M)
+
+
+def series_of(version: str) -> str | None:
+    """The ROCm that a version of MIGraphX came with."""
+    return SERIES.get(version.removesuffix(".0"))
+
+
+def tags_for(version: str) -> list[str]:
+    """What a release's tag may be called. After 7.2, the first of a series has only two parts."""
+    spellings = [in_full(version)]
+    if spellings[0].endswith(".0"):
+        spellings.append(spellings[0].removesuffix(".0"))
+    return [f"{family}-{each}" for family in ("rocm", "therock") for each in spellings]
+
+
+def branch_for(version: str) -> str:
+    major, minor, *_ = version.split(".")
+    return f"release/rocm-rel-{major}.{minor}"
 
 
 def find_releases(repository: Repository) -> list[Release]:

@@ -5,24 +5,26 @@ from urllib.parse import unquote
 
 from mgx_bisect.errors import BadInputError
 from mgx_bisect.git.revisions import RevisionResolver
-from mgx_bisect.migraphx.releases import RELEASE_TAG, SERIES, is_migraphx
-from mgx_bisect.toolchains.rocm import numbers
+from mgx_bisect.migraphx.releases import RELEASE_TAG, branch_for, is_migraphx, series_of, tags_for
+from mgx_bisect.toolchains.rocm import RELEASE_LABEL, RELEASE_PREFIX, in_full, numbers
 
 _OWNERS = ("rocm", "rocmsoftwareplatform", "radeonopencompute")
 _NUMBER = r"\d+\.\d+(?:\.\d+)?"
-_RELEASE = re.compile(r"(?:(?:/opt/)?rocm[ -]?|v)?(\d+\.\d+)(\.\d+)?", re.I)
+_RELEASE = re.compile(rf"(?:{RELEASE_PREFIX})?v?({_NUMBER})", re.I)
 _BANNER = re.compile(rf"MIGraphX Version: *({_NUMBER})\.?([\w.+-]*)", re.I)
 _BARE_BANNER = re.compile(r"(\d+\.\d+\.\d+)\.([\w.+-]*)")
 # AMD's packages have the ROCm release as a fourth number: 70101 is 7.1.1.
 _STAMP = re.compile(r"\d\.\d+\.\d+\.([1-9]\d?)(\d\d)(\d\d)(?![^\W_])")
 _IMAGE = re.compile(r"(?:([\w.:/-]+):)?([\w.-]+)(?:@sha256:\w+)?")
-# A wheel's local version, or the folder of AMD's wheels.
-_LABEL = re.compile(rf"\+rocm({_NUMBER})|/rocm-rel-({_NUMBER})/\S+\.whl$")
+# The end of a wheel's or a package's version, or the folder of AMD's wheels.
+_LABEL = re.compile(rf"{RELEASE_LABEL}({_NUMBER})|/rocm-rel-({_NUMBER})/\S+\.whl$")
+_CANDIDATE = re.compile(rf"{RELEASE_LABEL}({_NUMBER}rc\d+)\.([0-9a-f]{{7,40}})(?![^\W_])")
 _PRERELEASE = re.compile(r"(?<![a-z])(?:alpha|beta|rc\d*|preview|nightly)(?![a-z])|\da\d{8}", re.I)
 # A package with one version, which is ROCm's in a distribution and otherwise MIGraphX's.
 _PACKAGE = re.compile(
-    rf"(?:(?:\S*/)?(?:amdrocm-|python3-|lib)?migraphx\d?(?:-dev(?:el)?)?(?:[-_ ]|==?))?"
-    rf"v?({_NUMBER})(?:\+(?:dfsg|ds)\d*)?(?:-\d[\w.+~]*)?(?:-(?:cp|py)\d[\w.-]*\.whl)?",
+    rf"(?:(?:\S*/)?(?:amdrocm\d*-|python3-|lib)?migraphx\d?(?:-dev(?:el)?)?(?:[-_ ]|==?))?"
+    rf"v?({_NUMBER})(?:\+(?:dfsg|ds)\d*)?(?:-\d[\w.+~]*)?"
+    r"(?:-(?:cp|py)\d[\w.-]*\.whl|\.tar\.gz)?",
     re.I,
 )
 
@@ -45,13 +47,15 @@ class Resolver(RevisionResolver):
         return super()._ancestor(text, steps)
 
     def _version(self, text: str) -> tuple[str, str] | None:
-        banners = {each for each in _BANNER.findall(text) if not _STAMP.search(".".join(each))}
+        banners = {each for each in _BANNER.findall(text) if not _names_release(*each)}
         if len(banners) > 1:
             raise BadInputError("The text has several versions of MIGraphX. Give one of them.")
         if banners and (all(*banners) or not _rocm_releases(text)):
             return self._banner(*banners.pop())
         if _RELEASE.fullmatch(text) or self._find(text):
             return None
+        if candidate := _CANDIDATE.search(unquote(text)):
+            return self._name(candidate[2])[0], f"the commit of the package for ROCm {candidate[1]}"
         if releases := _rocm_releases(text):
             return self._release(text, releases)
         if bare := _BARE_BANNER.fullmatch(text):
@@ -81,11 +85,18 @@ class Resolver(RevisionResolver):
     def _aliases(self, text: str) -> list[str]:
         if not (release := _RELEASE.fullmatch(text)):
             return []
-        series, patch = release[1], release[2] or ".0"
-        names = [f"rocm-{series}{patch}", f"therock-{series}{patch}"]
-        names += [f"therock-{series}"] if patch == ".0" else []
-        branch = f"release/rocm-rel-{series}"
-        return names if release[2] else [*names, branch, f"origin/{branch}"]
+        version = release[1]
+        tags, branch = tags_for(version), branch_for(version)
+        return tags if version == in_full(version) else [*tags, branch, f"origin/{branch}"]
+
+    def _hint(self, text: str) -> str:
+        hint, release = super()._hint(text), _RELEASE.fullmatch(text)
+        if release and (branch := self._find(branch_for(release[1]))):
+            return (
+                f"{hint} ROCm {release[1]} has no tag here. The tip of its branch, which may be "
+                f"another commit, is {branch[1]}."
+            )
+        return hint
 
     def _last_resort(self, text: str) -> tuple[str, str] | None:
         if not (found := re.fullmatch(rf"v?({_NUMBER})", text)):
@@ -113,7 +124,7 @@ class Resolver(RevisionResolver):
         )
 
     def _series(self, version: str) -> str | None:
-        series = SERIES.get(version.removesuffix(".0"))
+        series = series_of(version)
         return series if series and is_migraphx(self._repository) else None
 
     def _releases(self, version: str) -> dict[str, str]:
@@ -124,7 +135,7 @@ class Resolver(RevisionResolver):
             if tag := RELEASE_TAG.fullmatch(ref.removeprefix("refs/tags/")):
                 cmake = self._repository.read(commit, "CMakeLists.txt") or ""
                 if declared := re.search(rf"setup_version\(VERSION ({_NUMBER})", cmake):
-                    has_it = _in_full(declared[1]) == _in_full(version)
+                    has_it = in_full(declared[1]) == in_full(version)
                 else:
                     has_it = series is not None and numbers(tag[1])[:2] == numbers(series)[:2]
                 if has_it:
@@ -132,8 +143,9 @@ class Resolver(RevisionResolver):
         return releases
 
 
-def _in_full(version: str) -> str:
-    return version if version.count(".") == 2 else f"{version}.0"
+def _names_release(version: str, tweak: str) -> bool:
+    """Whether a banner has a package's version, which ends in a release and not in a commit."""
+    return bool(_STAMP.search(f"{version}.{tweak}") or tweak.startswith(("+rocm", "rocm")))
 
 
 def _rocm_releases(text: str) -> set[str]:
@@ -146,7 +158,7 @@ def _rocm_releases(text: str) -> set[str]:
         labelled = rf"(?<![a-z])rocm-?({_NUMBER})" if name else rf"^rocm({_NUMBER})[_-](?:ub|py)"
         found += re.findall(labelled, tag)
         if re.search(r"(?:^|/)rocm/(?:dev-|rocm-)", name) or (
-            not name and tag.endswith("-complete")
+            not name and tag.endswith(("-complete", "-full"))
         ):
             found += re.findall(rf"^{_NUMBER}", tag)
-    return set(map(_in_full, found))
+    return set(map(in_full, found))

@@ -1,7 +1,7 @@
 """ROCm's releases: how they are named, where each is published, and which a sandbox has."""
 
 import re
-from collections.abc import Mapping
+from collections.abc import Mapping, Sequence
 from dataclasses import dataclass
 from pathlib import Path
 
@@ -11,7 +11,28 @@ from mgx_bisect.sandbox.commands import Command, Context, Sandbox, run
 
 DEBIAN = "debian"  # in the place of a version: whichever Debian unstable has
 DEBIAN_ROOT = "/usr"
+AMD_ROOT = Path("/opt/rocm")
 _FIRST_THEROCK = (7, 9)
+# What may stand before the number of a release: a tag's or a folder's name, or the product's.
+RELEASE_PREFIX = r"(?:(?:/opt/)?rocm|therock)[ -]?|(?:/opt/rocm/)?core-"
+# Packages and wheels end their own version with the release that they were built for.
+RELEASE_LABEL = r"(?<=\d)[+.]rocm"
+# TheRock has each ROCm in a core-X.Y folder, and `core` is a link to the default one.
+LIST_ROCMS = r"""
+list_rocms() {
+    for root in "$1" "$1"/core "$1"/core-[0-9]*; do
+        [ -f "$root/.info/version" ] && echo "rocm $(head -n 1 "$root/.info/version") $root"
+    done
+}
+"""
+
+
+@dataclass(frozen=True)
+class Rocm:
+    """One that is installed."""
+
+    version: str
+    root: Path
 
 
 @dataclass(frozen=True)
@@ -24,6 +45,7 @@ class Stream:
     wheels: str
     source: str  # for apt
     key: str
+    provider_wheels: str = ""  # the index of ONNX Runtime's provider, if it is not among `wheels`
 
     @property
     def therock(self) -> bool:
@@ -47,6 +69,7 @@ _STREAMS = (
         "https://repo.amd.com/rocm/whl-multi-arch/",
         "https://repo.amd.com/rocm/packages-multi-arch",
         "https://repo.amd.com/rocm/packages/gpg/rocm.gpg",
+        "https://rocm.frameworks.amd.com/whl-multi-arch/",
     ),
     Stream(
         (10, 0),
@@ -55,12 +78,21 @@ _STREAMS = (
         "https://stable.repo.amd.com/rocm/whl-next/",
         "https://stable.repo.amd.com/rocm/core/packages",
         "https://stable.repo.amd.com/rocm/gpg/packages.gpg",
+        "https://stable.repo.amd.com/rocm/onnxruntime/whl-next/",
     ),
 )
 
 
 def numbers(version: str) -> tuple[int, ...]:
     return tuple(map(int, version.split(".")))
+
+
+def is_therock(version: str) -> bool:
+    return numbers(version) >= _FIRST_THEROCK
+
+
+def in_full(version: str) -> str:
+    return version if version.count(".") == 2 else f"{version}.0"
 
 
 def stream_of(version: str) -> Stream:
@@ -78,10 +110,11 @@ def release(text: str) -> str:
     """A version as AMD's package sources spell it: 6.4 for 6.4.0, and no third part for TheRock."""
     if text.strip().lower() == DEBIAN:
         return DEBIAN
-    found = re.fullmatch(r"(?:rocm|therock)?[ -]?v?(\d+\.\d+)(\.\d+)?(?:-\w+)?", text.strip(), re.I)
+    before = rf"(?:{RELEASE_PREFIX}|[\d.]+{RELEASE_LABEL})?v?"
+    found = re.fullmatch(rf"{before}(\d+\.\d+)(\.\d+)?(?:-\w+)?", text.strip(), re.I)
     if not found:
         raise BadInputError(f"'{text}' is not a ROCm version such as 6.4.2 or 7.14, nor 'debian'.")
-    short_form = found[2] in (None, ".0") or numbers(found[1]) >= _FIRST_THEROCK
+    short_form = found[2] in (None, ".0") or is_therock(found[1])
     return found[1] if short_form else found[1] + found[2]
 
 
@@ -103,8 +136,26 @@ def ask(home: Home, sandbox: Sandbox, script: str, *arguments: Path) -> str:
         return run(sandbox, command, Context()).output
 
 
-def installed_rocm(home: Home, sandbox: Sandbox, root: Path = Path("/opt/rocm")) -> str | None:
+def read_rocms(report: str) -> list[Rocm]:
+    """What `list_rocms` printed. Of a version's folders the last is kept, which is not a link."""
+    lines = re.findall(r"(?m)^rocm (\d+\.\d+(?:\.\d+)?)\S* (.+)$", report)
+    roots = {release(version): Path(root) for version, root in lines}
+    return [Rocm(version, root) for version, root in roots.items()]
+
+
+def rocm_in_use(
+    rocms: Sequence[Rocm], env: Mapping[str, str], likely: str | None = None
+) -> Rocm | None:
+    """The one that the environment names, or else the likely version, or else the default."""
+    named = [each for each in rocms if each.root == Path(root_in(env))]
+    return next(iter([*named, *(each for each in rocms if each.version == likely), *rocms]), None)
+
+
+def rocms_in(home: Home, sandbox: Sandbox, root: Path = AMD_ROOT) -> list[Rocm]:
+    return read_rocms(ask(home, sandbox, f'{LIST_ROCMS}list_rocms "$1"', root))
+
+
+def installed_rocm(home: Home, sandbox: Sandbox, root: Path = AMD_ROOT) -> str | None:
     """The version of the ROCm under a folder."""
-    stamps = ask(home, sandbox, 'cat "$1"/.info/version "$1"/core-*/.info/version', root)
-    found = re.search(r"(?m)^\d+\.\d+(\.\d+)?", stamps)
-    return release(found[0]) if found else None
+    rocm = rocm_in_use(rocms_in(home, sandbox, root), sandbox.env)
+    return rocm.version if rocm else None

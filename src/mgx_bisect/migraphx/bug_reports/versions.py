@@ -7,8 +7,8 @@ from itertools import islice
 
 from mgx_bisect.forms.posts import Finding, Line
 from mgx_bisect.migraphx.bug_reports.claims import Claim, Outcome
-from mgx_bisect.migraphx.releases import SERIES
-from mgx_bisect.toolchains.rocm import numbers
+from mgx_bisect.migraphx.releases import SERIES, series_of
+from mgx_bisect.toolchains.rocm import RELEASE_LABEL, in_full, numbers
 
 _SHA = r"(?=[a-f\d]*[a-f])(?=[a-f\d]*\d)[a-f\d]{7,40}"
 _NUMBER = r"\d{1,2}\.\d{1,2}(?:\.\d{1,2})?"
@@ -21,7 +21,8 @@ _PATTERNS = (
     (_BANNER, rf"(?i:MIGraphX(?: Version)?)[ :`]*\d+\.\d+\.\d+\.(?:[\w.+-]*-g)?({_SHA})\b"),
     (
         _RELEASE,
-        r"(?i)\b(?:rocm/dev-[\w.-]{1,30}:|rocm|hip sdk)(?:[ _-]?(?:version|release|rel))?"
+        rf"(?i)\b(?:{_NUMBER}{RELEASE_LABEL}|rocm/dev-[\w.-]{{1,30}}:|rocm(?:/core| core sdk)?|"
+        r"therock|hip sdk)(?:[ _-]?(?:version|release|rel))?"
         rf"[ :_=v`-]*({_NUMBER})(?:\.\d{{5}}|(?!\d))",
     ),
     (_RELEASE, r"(?i)(?<![\w.])2\.\d+\.\d+\.([1-9]\d?\d{4})\b"),
@@ -98,7 +99,7 @@ def _revisions(claim: Claim) -> Iterator[tuple[str, int, bool]]:
             revision = f"{revision[:-4]}.{int(revision[-4:-2])}.{int(revision[-2:])}"
         if index == 5:
             written = revision
-            revision = SERIES.get(revision.removesuffix(".0"), SERIES.get(revision, revision))
+            revision = series_of(revision) or revision
             known = revision.count(".") == 2 or revision in SERIES.values()
             sure = sure and known and bool(_BEFORE_NUMBER.search(before))
             if not (sure or (claim.sentence and written.rpartition(".")[0] in SERIES.values())):
@@ -107,12 +108,17 @@ def _revisions(claim: Claim) -> Iterator[tuple[str, int, bool]]:
             yield revision, exactness, sure
 
 
+def _key(revision: str) -> str:
+    """The same for both spellings of a release, such as 10.0 and 10.0.0."""
+    return in_full(revision) if "." in revision else revision
+
+
 def _pair(claim: Claim) -> dict[str, Outcome]:
     """The two versions between which a sentence says that it broke, in whichever order."""
     whole = replace(claim, text=claim.sentence)
     if not _CHANGE.search(whole.text) or _NO_CHANGE.search(whole.text):
         return {}
-    found = list(dict.fromkeys(revision for revision, _, sure in _revisions(whole) if sure))
+    found = list(dict.fromkeys(_key(revision) for revision, _, sure in _revisions(whole) if sure))
     if not _CHANGE.search(claim.text) and len(list(_revisions(claim))) < 2:
         return {}  # as in "it fails on 6.4, so I upgraded to 7.1"
     if all("." in each for each in found):
@@ -135,7 +141,7 @@ def _outcomes(claim: Claim, found: Sequence[str], explicit: bool) -> list[Outcom
     if claim.guess:
         return None
     if not explicit and (pair := _pair(claim)):
-        return [pair.get(each) for each in found]
+        return [pair.get(_key(each)) for each in found]
     if outcome is Outcome.FIXED and _DOWNGRADE.search(text):
         return [*[Outcome.FAILS] * (len(found) - 1), Outcome.WORKS]
     if re.match(r"(?i)\W*until\b", text) and _UPGRADE.search(text):
@@ -168,7 +174,7 @@ def _mentions(claims: Sequence[Claim]) -> Iterator[_Mention]:
 
 def _same(one: str, other: str) -> bool:
     if "." in one and "." in other:
-        return (*numbers(one), 0)[:3] == (*numbers(other), 0)[:3]
+        return _key(one) == _key(other)
     return one.startswith(other) or other.startswith(one)
 
 
@@ -179,7 +185,7 @@ def _from_menu(mention: _Mention) -> bool:
 def _rank(mention: _Mention) -> tuple[object, ...]:
     """The reporter's word before a commenter's. Of releases the newest, since an older one that
     is named with a failure may be only what it is compared with."""
-    version = numbers(mention.revision) if "." in mention.revision else ()
+    version = numbers(_key(mention.revision)) if "." in mention.revision else ()
     newest = [-n for n in version]
     stated = mention.outcome is not None or mention.exactness < _RELEASE
     order = (mention.exactness == _BRANCH, not stated, mention.exactness, not mention.outcome)
@@ -257,5 +263,5 @@ def _is_rival(stated: _Mention, bad: _Mention) -> bool:
 
 def _is_later(mention: _Mention, bad: str) -> bool:
     if "." in mention.revision and "." in bad:
-        return numbers(mention.revision) > numbers(bad) and not _same(mention.revision, bad)
+        return numbers(_key(mention.revision)) > numbers(_key(bad))
     return mention.exactness == _BRANCH and bad != mention.revision
