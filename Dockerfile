@@ -85,16 +85,16 @@ RUN sed -i 's|;/usr/lib/x86_64-linux-gnu/librt.so||g' /opt/rocm/lib/cmake/miopen
 FROM ${BASE_IMAGE} AS rocm-therock
 ARG ROCM_VERSION
 ARG GPU_ARCH
+ARG HEADERS
 ARG ROCM_SOURCE
 ARG ROCM_KEY
 RUN . /etc/os-release && mkdir -p /etc/apt/keyrings \
     && curl -fsSL -o /tmp/key "$ROCM_KEY" && gpg --dearmor < /tmp/key > /etc/apt/keyrings/rocm.gpg \
     && echo "deb [arch=amd64 signed-by=/etc/apt/keyrings/rocm.gpg] $ROCM_SOURCE/$ID$(echo "$VERSION_ID" | tr -d .) stable main" \
         > /etc/apt/sources.list.d/rocm.list \
-    && apt-get update && DEBIAN_FRONTEND=noninteractive apt-get install -y \
-        "amdrocm-runtime-dev$ROCM_VERSION" "amdrocm-hipblas-common-dev$ROCM_VERSION" \
+    && apt-get update && DEBIAN_FRONTEND=noninteractive apt-get install -y $HEADERS \
         $(for part in blas dnn; do \
-            echo "amdrocm-$part-dev$ROCM_VERSION amdrocm-$part-host$ROCM_VERSION amdrocm-$part$ROCM_VERSION-$GPU_ARCH"; \
+            echo "amdrocm-$part-host$ROCM_VERSION amdrocm-$part$ROCM_VERSION-$GPU_ARCH"; \
         done) \
     && rm -rf /var/lib/apt/lists/* \
     && for part in amdgcn bin include lib libexec llvm share; do \
@@ -127,23 +127,28 @@ RUN clang=$(hipconfig --hipclangpath) && ln -s "$clang" /opt/hip-clang \
 ENV MGX_ROCM=debian CC=/opt/hip-clang/clang CXX=/opt/hip-clang/clang++ \
     HIPRTC_COMPILE_OPTIONS_APPEND=-Wno-everything
 
-# What an image of an installed MIGraphX needs to compile the virtual GPU, or a program for the GPU.
+# For an image of an installed MIGraphX whose ROCm is not where programs would look for it.
+FROM ${BASE_IMAGE} AS rocm-path
+ARG ROCM_ROOT
+ENV ROCM_PATH=${ROCM_ROOT}
+
+# What an image of an installed MIGraphX needs to compile the virtual GPU, or a case's program.
 FROM ${BASE_IMAGE} AS headers
 USER root
-RUN if [ -e /opt/rocm ]; then names='hip-dev hipblas-dev hipblaslt-dev miopen-hip-dev rocblas-dev'; \
-    else names='libamdhip64-dev libhipblas-dev libhipblaslt-dev libmiopen-dev librocblas-dev'; fi \
-    && apt-get -o Acquire::Check-Valid-Until=false update \
+ARG PACKAGES
+RUN apt-get -o Acquire::Check-Valid-Until=false update \
     && DEBIAN_FRONTEND=noninteractive apt-get install -y --no-install-recommends --no-upgrade \
-        binutils g++ $names
+        binutils g++ $PACKAGES
 
-# Makes the ROCm under /opt/rocm the toolchain, however it got there.
+# Makes the ROCm under ROCM_ROOT the toolchain, however it got there.
 FROM ${BASE_IMAGE} AS rocm
 ARG ROCM_VERSION
-RUN { [ -e /opt/rocm/llvm/bin ] || ln -sfn lib/llvm /opt/rocm/llvm; } \
-    && printf '/opt/rocm/lib\n/opt/rocm/llvm/lib\n' > /etc/ld.so.conf.d/rocm.conf && ldconfig \
-    && /opt/rocm/llvm/bin/clang++ --version
-ENV MGX_ROCM=${ROCM_VERSION} ROCM_PATH=/opt/rocm PATH=${PATH}:/opt/rocm/bin \
-    CC=/opt/rocm/llvm/bin/clang CXX=/opt/rocm/llvm/bin/clang++
+ARG ROCM_ROOT
+RUN { [ -e "$ROCM_ROOT/llvm/bin" ] || ln -sfn lib/llvm "$ROCM_ROOT/llvm"; } \
+    && printf '%s\n' "$ROCM_ROOT/lib" "$ROCM_ROOT/llvm/lib" > /etc/ld.so.conf.d/rocm.conf && ldconfig \
+    && "$ROCM_ROOT/llvm/bin/clang++" --version
+ENV MGX_ROCM=${ROCM_VERSION} ROCM_PATH=${ROCM_ROOT} PATH=${PATH}:${ROCM_ROOT}/bin \
+    CC=${ROCM_ROOT}/llvm/bin/clang CXX=${ROCM_ROOT}/llvm/bin/clang++
 
 # The Python packages that a case asks for. Those in amd.txt must be AMD's builds for this ROCm, which
 # the default index would outbid. Up to 7.2 AMD lists plain files, and the lighter builds of torch
@@ -168,3 +173,8 @@ RUN cd /tmp && pip="python3 -m pip" \
             && DEBIAN_FRONTEND=noninteractive apt-get install -y rocm-libs && ldconfig; }; } \
         && python3 -c 'import torch; assert torch.version.hip, "this torch is not a build for ROCm"'; \
     fi
+
+# From ROCm 7.14, ONNX Runtime's MIGraphX provider has an index of its own.
+FROM ${BASE_IMAGE} AS provider
+COPY install_provider.py provider.json /tmp/
+RUN python3 /tmp/install_provider.py < /tmp/provider.json

@@ -19,6 +19,7 @@ from mgx_bisect.result import Settings
 from mgx_bisect.runs.culprit_search import run
 from mgx_bisect.store import Store
 from mgx_bisect.toolchains.images import amd_wheels
+from mgx_bisect.toolchains.onnx_runtime import renamed
 from mgx_bisect.toolchains.rocm import release
 from mgx_bisect.toolchains.toolchain import SandboxKind
 
@@ -255,10 +256,13 @@ def test_a_release_has_its_own_rocm_whatever_its_dockerfile_says(repo, home):
     assert [rocm_of(repository, commit) for commit in (released, later)] == ["7.2", "7.1"]
 
 
-@pytest.mark.parametrize(("version", "name"), [("7.0.2", "rocm"), ("7.1", "migraphx")])
-def test_onnx_runtime_has_the_name_of_its_release(version, name):
-    wanted = amd_wheels(["onnxruntime-migraphx>=1", "onnxruntime_rocm"], version, "gfx942")[1]
-    assert wanted == [f"onnxruntime-{name}>=1", f"onnxruntime-{name}"]
+@pytest.mark.parametrize(
+    ("version", "ending"),
+    [("7.0.2", "-rocm"), ("7.1", "-migraphx"), ("7.14", "-migraphx"), ("10.0", "")],
+)
+def test_onnx_runtime_has_the_name_of_its_release(version, ending):
+    assert renamed("onnxruntime-migraphx>=1", version) == [f"onnxruntime{ending}>=1"]
+    assert renamed("onnxruntime_rocm", version) == [f"onnxruntime{ending}"]
 
 
 def test_versions_and_wheels_are_spelled_as_amd_publishes_them():

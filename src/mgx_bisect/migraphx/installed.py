@@ -2,65 +2,136 @@
 
 import re
 from collections.abc import Sequence
+from dataclasses import dataclass
 from pathlib import Path
 
 from mgx_bisect.builders.build import Install
 from mgx_bisect.errors import BadInputError
 from mgx_bisect.home import Home
+from mgx_bisect.migraphx.releases import series_of
 from mgx_bisect.sandbox.commands import Sandbox
-from mgx_bisect.toolchains.rocm import ask
+from mgx_bisect.toolchains.rocm import LIST_ROCMS, Rocm, ask, read_rocms, release, rocm_in_use
 
 IMAGE_PREFIXES = (Path("/opt/rocm"), Path("/usr/local"), Path("/usr"))
 # AMD's packages keep the C++ library under lib/migraphx, and Debian's under lib/<triplet>/migraphx.
+# From ROCm 10.1 the prefix is extras-N, inside the folder that holds ROCm. A runtime package has
+# each library only under its versioned name.
 _DESCRIBE_INSTALL = r"""
-for prefix; do
-    for lib in "$prefix"/lib/migraphx/lib "$prefix"/lib/*/migraphx/lib "$prefix"/lib64 "$prefix"/lib
-    do
-        [ -e "$lib/libmigraphx.so" ] || continue
-        echo "prefix $prefix"
-        echo "lib $(cd "$lib" && pwd -P)"
-        echo "lib $(cd "$lib/../.." && pwd -P)"
-        echo "lib $(cd "$prefix/lib" && pwd -P)"
-        echo "stamp $(stat -Lc '%s %y' "$lib/libmigraphx.so")"
-        grep -qa __assert_fail "$lib/libmigraphx.so" && echo "has assertions"
-        [ -e "$lib/libmigraphx_gpu.so" ] && echo "has gpu"
-        for include in "$lib/../include" "$prefix/include"; do
-            echo "include $include"
-            sed -n 's/^#define MIGRAPHX_VERSION_[A-Z]* /version /p' "$include/migraphx/version.h"
-        done 2>/dev/null
-        cat "$prefix"/lib*/cmake/migraphx/*.cmake "$prefix"/lib/*/cmake/migraphx/*.cmake \
-            2>/dev/null | grep INTERFACE_COMPILE_DEFINITIONS
-        for cxx in "$prefix/llvm/bin/clang++" "${CXX:-c++}" g++ clang++; do
-            command -v "$cxx" >/dev/null && echo "compiler $cxx"
+library() {
+    for file in "$lib/$1.so" "$lib/$1".so.[0-9]*; do
+        [ -e "$file" ] && echo "$file" && return
+    done
+}
+describe() {
+    echo "prefix $prefix"
+    for folder in "$lib" "$lib/../.." "$prefix/lib"; do
+        (cd "$folder" && echo "lib $(pwd -P)")
+    done
+    echo "stamp $(stat -Lc '%s %y' "$core")"
+    echo "file $(readlink -f "$core")"
+    grep -qa __assert_fail "$core" && echo "has assertions"
+    [ -n "$(library libmigraphx_gpu)" ] && echo "has gpu"
+    if [ -e "$lib/libmigraphx.so" ]; then
+        echo "has development files"
+    elif owner=$(dpkg-query --search "$(readlink -f "$core")"); then
+        dpkg-query --show --showformat 'package ${Package}=${Version}\n' "${owner%%: *}"
+    fi
+    for include in "$lib/../include" "$prefix/include"; do
+        echo "include $include"
+        sed -n 's/^#define MIGRAPHX_VERSION_[A-Z]* /version /p' "$include/migraphx/version.h"
+    done
+    cat "$prefix"/lib*/cmake/migraphx/*.cmake "$prefix"/lib/*/cmake/migraphx/*.cmake |
+        grep INTERFACE_COMPILE_DEFINITIONS
+    case ${prefix##*/} in extras-*) around=${prefix%/*} ;; *) around=$prefix ;; esac
+    list_rocms "$around"
+    for root in "$around" "$around"/core*; do
+        for cxx in "$root/llvm/bin/clang++" "$root/lib/llvm/bin/clang++"; do
+            [ -x "$cxx" ] && echo "clang $cxx"
         done
-        exit 0
+    done
+    for cxx in "${CXX:-c++}" g++ clang++; do
+        command -v "$cxx" > /dev/null && echo "compiler $cxx"
+    done
+}
+for top; do
+    for prefix in "$top" "$top"/extras-[0-9]* "$top"/core-[0-9]*; do
+        for lib in "$prefix"/lib/migraphx/lib "$prefix"/lib/*/migraphx/lib "$prefix"/lib64 \
+            "$prefix"/lib
+        do
+            core=$(library libmigraphx) || continue
+            describe 2> /dev/null
+            exit 0
+        done
     done
 done
 """
+# The number after .so has three digits each for the minor and the patch: 2017000 is 2.17.0.
+_FILE_VERSION = re.compile(r"libmigraphx\.so\.(\d+)(\d{3})(\d{3})\b")
+
+
+@dataclass(frozen=True, kw_only=True)
+class FoundInstall(Install):
+    rocm: Rocm | None  # the one that it came with
+    linkable: bool  # whether it has the files that a program is compiled with
+    development_package: str | None  # the one with those files, as apt takes it
+
+
+@dataclass(frozen=True)
+class _Report:
+    text: str
+
+    def values(self, name: str) -> list[str]:
+        return re.findall(rf"(?m)^{name} (.+)$", self.text)
 
 
 def find_install(
     home: Home, sandbox: Sandbox, prefixes: Sequence[Path], where: str
-) -> tuple[Install, dict[str, str]]:
+) -> tuple[FoundInstall, dict[str, str]]:
     """The first MIGraphX under these prefixes, and facts that tell it from any other."""
-    report = ask(home, sandbox, _DESCRIBE_INSTALL, *prefixes)
-
-    def values(name: str) -> list[str]:
-        return re.findall(rf"(?m)^{name} (.+)$", report)
-
-    if not values("prefix"):
+    report = _Report(ask(home, sandbox, LIST_ROCMS + _DESCRIBE_INSTALL, *prefixes))
+    if not report.values("prefix"):
         searched = ", ".join(map(str, prefixes))
         raise BadInputError(f"No MIGraphX in {where}: there is no libmigraphx.so under {searched}.")
-    prefix = Path(values("prefix")[0])
-    core, above, top = map(Path, values("lib"))
+    prefix, has, version = Path(report.values("prefix")[0]), report.values("has"), _version(report)
+    series = series_of(version)
+    rocm = rocm_in_use(read_rocms(report.text), sandbox.env, series and release(series))
+    install = FoundInstall(
+        prefix,
+        _libraries(report),
+        _compiler(report, rocm.root if rocm else prefix),
+        runtime=(rocm.root / "lib",) if rocm and rocm.root != prefix else (),
+        gpu="gpu" in has,
+        assertions="assertions" in has,
+        rocm=rocm,
+        linkable="development files" in has,
+        development_package=next(map(_development_package, report.values("package")), None),
+    )
+    return install, {"migraphx": version, "library": report.values("stamp")[0]}
+
+
+def _version(report: _Report) -> str:
+    in_header = report.values("version")[:3]
+    if not in_header and (in_name := _FILE_VERSION.search(report.values("file")[0])):
+        return ".".join(str(int(part)) for part in in_name.groups())
+    return ".".join(in_header)
+
+
+def _libraries(report: _Report) -> tuple[Path, ...]:
+    core, above, *top = map(Path, report.values("lib"))
     nested = core.parent.name == "migraphx" and above.name.startswith(("lib", "x86", "aarch"))
-    libraries = tuple(dict.fromkeys([core, *([above] if nested else []), top]))
+    return tuple(dict.fromkeys([core, *([above] if nested else []), *top]))
+
+
+def _compiler(report: _Report, rocm: Path) -> tuple[str, ...]:
+    own = [f"{rocm}/llvm/bin/clang++", f"{rocm}/lib/llvm/bin/clang++"]
+    clangs = [path for path in own if path in report.values("clang")]
+    compiler = [*clangs, *report.values("compiler"), "c++"][0]
     # The compiler searches /usr/include by itself, and naming it would upset its own order.
-    includes = [f"-I{path}" for path in values("include") if path != "/usr/include"]
-    defines = dict.fromkeys(re.findall(r'[";]((?:MIGRAPHX|HAS)_\w+(?:=\w+)?)(?=[";])', report))
-    compiler = [*values("compiler"), "c++"][0]
-    flags = (compiler, "-std=c++17", "-DNDEBUG", *(f"-D{name}" for name in defines), *includes)
-    version = ".".join(values("version")[:3])
-    has = values("has")
-    install = Install(prefix, libraries, flags, gpu="gpu" in has, assertions="assertions" in has)
-    return install, {"migraphx": version, "library": values("stamp")[0]}
+    includes = [f"-I{path}" for path in report.values("include") if path != "/usr/include"]
+    defines = dict.fromkeys(re.findall(r'[";]((?:MIGRAPHX|HAS)_\w+(?:=\w+)?)(?=[";])', report.text))
+    return compiler, "-std=c++17", "-DNDEBUG", *(f"-D{name}" for name in defines), *includes
+
+
+def _development_package(runtime: str) -> str:
+    """Of the same version. Debian has the libraries in migraphx-tools."""
+    return re.sub(r"migraphx(?:-tools)?", "migraphx-dev", runtime, count=1)

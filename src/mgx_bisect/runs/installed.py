@@ -6,7 +6,7 @@ from functools import cached_property, partial
 from pathlib import Path
 
 from mgx_bisect.builders.build import BuildError, Install
-from mgx_bisect.errors import BadInputError
+from mgx_bisect.errors import BadInputError, BrokenEnvironmentError
 from mgx_bisect.forms.execution import patterns_key
 from mgx_bisect.forms.selected import SelectedCase
 from mgx_bisect.gpu.device import Site
@@ -14,7 +14,7 @@ from mgx_bisect.gpu.topology import local_architectures
 from mgx_bisect.home import Home
 from mgx_bisect.migraphx.build.program import compiled
 from mgx_bisect.migraphx.build.recipe import MigraphxRecipe
-from mgx_bisect.migraphx.installed import IMAGE_PREFIXES, find_install
+from mgx_bisect.migraphx.installed import IMAGE_PREFIXES, FoundInstall, find_install
 from mgx_bisect.migraphx.replay import replay
 from mgx_bisect.observations import KILLED, VIRTUAL_GPU, Observation, Stage
 from mgx_bisect.result import Settings
@@ -23,12 +23,19 @@ from mgx_bisect.runs.experiment import suggesting_host_form
 from mgx_bisect.runs.trust import require_trust
 from mgx_bisect.sandbox.commands import Context, Sandbox
 from mgx_bisect.sandbox.container import Engine, Image
-from mgx_bisect.sandbox.host import Host
+from mgx_bisect.sandbox.host import ConfiguredHost, Host
 from mgx_bisect.store import Store
 from mgx_bisect.text import digest
 from mgx_bisect.toolchains import hosts, images
-from mgx_bisect.toolchains.rocm import installed_rocm
-from mgx_bisect.toolchains.toolchain import Target
+from mgx_bisect.toolchains.rocm import root_in
+from mgx_bisect.toolchains.toolchain import Target, Toolchain
+
+
+def _unnamed_rocm(install: FoundInstall, sandbox: Sandbox) -> Path | None:
+    """The folder of its ROCm, if the sandbox's environment leads elsewhere."""
+    if install.rocm and install.rocm.root != Path(root_in(sandbox.env)):
+        return install.rocm.root
+    return None
 
 
 @dataclass(frozen=True)
@@ -36,23 +43,31 @@ class Installed:
     """A MIGraphX that needs no build."""
 
     store: Store
-    sandbox: Sandbox
-    install: Install
+    sandbox: Image | Host
+    install: FoundInstall
     facts: dict[str, str]
     settings: Settings = field(default_factory=Settings)  # for the choice of GPU
-    image: Image | None = None  # the sandbox, if it is one to which packages can be added
 
     @classmethod
     def in_image(cls, name: str, home: Home, context: Context) -> "Installed":
         image = Engine(home).image(name, context)
         image.tidy()
         install, facts = find_install(home, image, IMAGE_PREFIXES, f"the image {name}")
-        return cls(Store(home), image, install, {"image": name, **facts}, image=image)
+        if root := _unnamed_rocm(install, image):
+            image = images.naming_rocm(image, root, context)
+        return cls(Store(home), image, install, {"image": name, **facts})
 
     @classmethod
     def under(cls, prefix: Path, home: Home) -> "Installed":
-        install, facts = find_install(home, Host(), [prefix.expanduser().resolve()], str(prefix))
-        return cls(Store(home), Host(), install, {"prefix": str(install.prefix), **facts})
+        host = Host()
+        install, facts = find_install(home, host, [prefix.expanduser().resolve()], str(prefix))
+        if root := _unnamed_rocm(install, host):
+            host = ConfiguredHost(host, {"ROCM_PATH": str(root)}, root)
+        return cls(Store(home), host, install, {"prefix": str(install.prefix), **facts})
+
+    @property
+    def image(self) -> Image | None:
+        return self.sandbox if isinstance(self.sandbox, Image) else None
 
     def __post_init__(self) -> None:
         self.store.home.tidy()
@@ -72,9 +87,26 @@ class Installed:
     def _with_headers(self) -> list[Image]:
         return []
 
-    @cached_property
-    def _rocm(self) -> str | None:
-        return installed_rocm(self.store.home, self.sandbox, self.install.prefix)
+    def _to_link(self, case: SelectedCase, context: Context) -> tuple[Sandbox, Install]:
+        """Where the case's program is compiled, and the MIGraphX that is there."""
+        compiler, package = self._compiler(case, context), self.install.development_package
+        if self.install.linkable:
+            return compiler, self.install
+        if not (package and isinstance(compiler, Image)):
+            named = package or "its development package, such as migraphx-dev"
+            raise BrokenEnvironmentError(
+                f"The MIGraphX under {self.install.prefix} has only its runtime files, and "
+                f"{case.name} must be compiled against it. Install {named}."
+            )
+        compiler = images.with_compiler(compiler, package, context)
+        install, _ = find_install(self.store.home, compiler, [self.install.prefix], compiler.name)
+        return compiler, install
+
+    def _with_packages(self, toolchain: Toolchain, context: Context) -> Sandbox:
+        requirements, arch = toolchain.requirements, toolchain.arch
+        if isinstance(self.sandbox, Image):
+            return images.with_packages(self.sandbox, requirements, arch, context)
+        return hosts.with_packages(self.sandbox, requirements, bool(arch))
 
     def _replay(
         self, case: SelectedCase, program: Path | None, context: Context, exact: bool
@@ -90,20 +122,14 @@ class Installed:
         )
         with suggesting_host_form(case):
             setup.device.find(self.sandbox.grants_groups)
-            if self.image:
-                sandbox: Sandbox = images.with_packages(
-                    self.image, toolchain.requirements, toolchain.arch, context
-                )
-            else:
-                sandbox = hosts.with_packages(Host(), toolchain.requirements, bool(toolchain.arch))
-            rocm = toolchain.arch and self._rocm
+            sandbox = self._with_packages(toolchain, context)
             compiler = partial(self._compiler, case, context)
-            how = case.form.exclusive, not exact, str(prefix) if rocm else None
-            site = Site(home, sandbox, compiler, *how)
+            site = Site(home, sandbox, compiler, case.form.exclusive, not exact)
             seen = setup.device.open(site).observe(
                 lambda box: replay(home, box, case, *rest), case.form.expect, context
             )
-        facts = {"rocm": rocm or "unknown"} if setup.device.needs_gpu else {}
+        rocm = self.install.rocm.version if self.install.rocm else "unknown"
+        facts = {"rocm": rocm} if setup.device.needs_gpu else {}
         return replace(seen, facts={**seen.facts, **facts})
 
     def _subject(self, case: SelectedCase) -> str:
@@ -136,17 +162,9 @@ class Installed:
             with ExitStack() as held:
                 program = None
                 if source := case.form.source(case.base):
-                    what = (
-                        self.install,
-                        self._identity,
-                        source,
-                        recipe.targets,
-                        context,
-                        recipe.assertions,
-                    )
-                    program = held.enter_context(
-                        compiled(home, self._compiler(case, context), *what)
-                    )
+                    sandbox, install = self._to_link(case, context)
+                    what = self._identity, source, recipe.targets, context, recipe.assertions
+                    program = held.enter_context(compiled(home, sandbox, install, *what))
                 observation = self._replay(case, program, context, exact)
         except BuildError as error:
             observation = error.observation("")

@@ -12,12 +12,13 @@ from importlib import metadata
 from pathlib import Path
 
 from packaging.requirements import Requirement
+from packaging.utils import canonicalize_name
 
 from mgx_bisect.errors import BrokenEnvironmentError
 from mgx_bisect.sandbox.host import ConfiguredHost, Host
+from mgx_bisect.toolchains import onnx_runtime
 from mgx_bisect.toolchains.rocm import DEBIAN, DEBIAN_ROOT, release
 
-_ONNX_RUNTIMES = ("onnxruntime-migraphx", "onnxruntime-rocm")  # AMD renamed its wheel
 _SYSTEM_PYBIND11 = ("/usr/include/pybind11", "/usr/local/include/pybind11")
 
 
@@ -57,7 +58,9 @@ def installed_rocms() -> dict[str, Path]:
     """By version. The default one comes first, and then those installed beside it."""
     default = Path(os.environ.get("ROCM_PATH") or "/opt/rocm")
     found: dict[str, Path] = {}
-    for root in [default, *sorted(default.glob("core-*")), *sorted(default.parent.glob("rocm-*"))]:
+    inside = sorted(default.glob("core-[0-9]*"))
+    beside = sorted([*default.parent.glob("rocm-*"), *default.parent.glob("core-[0-9]*")])
+    for root in [default, (default / "core").resolve(), *inside, *beside]:
         if (stamp := root / ".info/version").is_file():
             found.setdefault(release(stamp.read_text()), root)
     return found
@@ -121,10 +124,12 @@ def _version(text: str) -> str:
     requirement = Requirement(text)
     if requirement.marker and not requirement.marker.evaluate():
         return "not needed"
-    for name in _ONNX_RUNTIMES if requirement.name in _ONNX_RUNTIMES else [requirement.name]:
+    name = canonicalize_name(requirement.name)
+    for packages in onnx_runtime.PACKAGINGS if name in onnx_runtime.WHOLE else [(name,)]:
         with suppress(metadata.PackageNotFoundError):
-            if requirement.specifier.contains(version := metadata.version(name), prereleases=True):
-                return version
+            versions = list(map(metadata.version, packages))
+            if requirement.specifier.contains(versions[0], prereleases=True):
+                return " ".join(versions)
     return ""
 
 

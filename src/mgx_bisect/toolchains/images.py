@@ -2,7 +2,7 @@
 
 import os
 import re
-from collections.abc import Sequence
+from collections.abc import Mapping, Sequence
 from pathlib import Path
 
 from packaging.requirements import Requirement
@@ -12,12 +12,24 @@ from mgx_bisect.errors import BadInputError
 from mgx_bisect.home import Home
 from mgx_bisect.sandbox.commands import Context
 from mgx_bisect.sandbox.container import Engine, Image
-from mgx_bisect.toolchains.rocm import DEBIAN, ask, installed_rocm, numbers, stream_of
+from mgx_bisect.toolchains import onnx_runtime
+from mgx_bisect.toolchains.rocm import (
+    AMD_ROOT,
+    DEBIAN,
+    Rocm,
+    ask,
+    installed_rocm,
+    is_therock,
+    rocm_in_use,
+    rocms_in,
+    stream_of,
+)
 
 DEFAULT_BASE_IMAGE = "debian:13"
 _TOOLS = "/opt/tools/path"
-_AMD_BUILDS = ("torch", "torchaudio", "torchvision", "onnxruntime-migraphx", "onnxruntime-rocm")
-_FIRST_MIGRAPHX_WHEEL = (7, 1)
+_AMD_BUILDS = ("torch", "torchaudio", "torchvision", *onnx_runtime.NAMES)
+_AMD_HEADERS = "hip-dev hipblas-dev hipblaslt-dev miopen-hip-dev rocblas-dev"
+_DEBIAN_HEADERS = "libamdhip64-dev libhipblas-dev libhipblaslt-dev libmiopen-dev librocblas-dev"
 # Whether there is a compiler, and the headers of each ROCm library that is installed.
 _HEADERS = r"""
 root=${ROCM_PATH:-/opt/rocm}
@@ -67,10 +79,36 @@ def debian_rocm_image(
     return _with_python(image, context) if python else image
 
 
+def _rocm_of(image: Image, wanted: str | None) -> Rocm | None:
+    rocms = rocms_in(image.engine.home, image)
+    return rocm_in_use([each for each in rocms if each.version == wanted] or rocms, image.env)
+
+
+def _header_packages(rocm: str | None) -> str:
+    if not rocm:
+        return _DEBIAN_HEADERS
+    if not is_therock(rocm):
+        return _AMD_HEADERS
+    # Without the version in its name, a package belongs to the newest ROCm.
+    parts = ("runtime", "hipblas-common", "blas", "dnn")
+    return " ".join(f"amdrocm-{part}-dev{rocm}" for part in parts)
+
+
+def naming_rocm(image: Image, root: Path, context: Context) -> Image:
+    """With the same files, and a ROCM_PATH."""
+    return image.layer("rocm-path", {"ROCM_ROOT": str(root)}, context)
+
+
+def with_compiler(image: Image, packages: str, context: Context) -> Image:
+    """With a compiler, and these development packages."""
+    return image.layer("headers", {"PACKAGES": packages}, context)
+
+
 def with_headers(image: Image, context: Context) -> Image:
     """With a compiler and ROCm's headers, which an image that only runs MIGraphX may lack."""
-    complete = ask(image.engine.home, image, _HEADERS).endswith("complete\n")
-    return image if complete else image.layer("headers", {}, context)
+    if ask(image.engine.home, image, _HEADERS).endswith("complete\n"):
+        return image
+    return with_compiler(image, _header_packages(installed_rocm(image.engine.home, image)), context)
 
 
 def with_tools(image: Image, context: Context) -> Image:
@@ -84,23 +122,29 @@ def rocm_image(
     home: Home, base: str | None, wanted: str | None, arch: str | None, context: Context
 ) -> Image:
     image = _base_image(home, base or stream_of(str(wanted)).base_image, context)
-    present = installed_rocm(home, image) if base else None
-    if present and wanted and present != wanted:
-        raise BadInputError(f"The image {base} has ROCm {present}, so it cannot take {wanted}.")
-    if not (version := present or wanted):
+    rocm = _rocm_of(image, wanted) if base else None
+    if rocm and wanted and rocm.version != wanted:
+        raise BadInputError(
+            f"The image {base} has ROCm {rocm.version}, so it cannot take {wanted}."
+        )
+    if not (rocm or wanted):
         raise BadInputError(
             f"The image {base} has no ROCm under /opt/rocm. Give --rocm, such as --rocm debian."
         )
     image = with_tools(image, context)
-    arguments = {"ROCM_VERSION": version}
-    if not present:
-        stream = stream_of(version)
-        source = {"ROCM_SOURCE": stream.source, "ROCM_KEY": stream.key}
-        if stream.therock:
-            source["GPU_ARCH"] = str(arch).partition(":")[0]
-        stage = "rocm-therock" if stream.therock else "rocm-packages"
-        image = image.layer(stage, arguments | source, context)
-    return image.layer("rocm", arguments, context)
+    if not rocm:
+        rocm = Rocm(str(wanted), AMD_ROOT)
+        image = _with_rocm_packages(image, rocm.version, str(arch).partition(":")[0], context)
+    return image.layer("rocm", {"ROCM_VERSION": rocm.version, "ROCM_ROOT": str(rocm.root)}, context)
+
+
+def _with_rocm_packages(image: Image, version: str, arch: str, context: Context) -> Image:
+    stream = stream_of(version)
+    arguments = {"ROCM_VERSION": version, "ROCM_SOURCE": stream.source, "ROCM_KEY": stream.key}
+    if not stream.therock:
+        return image.layer("rocm-packages", arguments, context)
+    arguments |= {"GPU_ARCH": arch, "HEADERS": _header_packages(version)}
+    return image.layer("rocm-therock", arguments, context)
 
 
 def with_packages(
@@ -109,31 +153,57 @@ def with_packages(
     """With these Python packages. Given a GPU's architecture, those that use it are AMD's."""
     if not requirements:
         return image
-    names = {text: canonicalize_name(Requirement(text).name) for text in requirements if arch}
-    amd = [text for text in requirements if names.get(text) in _AMD_BUILDS]
-    arguments: dict[str, str] = {}
-    if amd:
-        version = image.env.get("MGX_ROCM") or installed_rocm(image.engine.home, image)
-        if not version or version == DEBIAN:
-            raise BadInputError(
-                f"The case needs AMD's {amd[0]}, and {image.name} has no /opt/rocm to match it to."
-            )
-        requirements = [_as_amd_names_it(text, version) for text in requirements]
-        arguments, amd = amd_wheels(amd, version, str(arch).partition(":")[0])
-    lists = {"amd.txt": amd, "requirements.txt": requirements}
-    files = {name: "".join(f"{text}\n" for text in lines).encode() for name, lines in lists.items()}
-    return _with_certificates(image, context).layer("packages", arguments, context, files)
+    image = _with_certificates(image, context)
+    amd = [text for text in requirements if arch and _name(text) in _AMD_BUILDS]
+    others = [text for text in requirements if text not in amd]
+    if not amd:
+        return _packages_layer(image, {}, [], others, context)
+    version = _version_to_match(image, amd[0])
+    torch = [text for text in amd if _name(text) not in onnx_runtime.NAMES]
+    onnx = [new for text in amd if text not in torch for new in onnx_runtime.renamed(text, version)]
+    # Up to 7.2, ONNX Runtime lies among torch's wheels.
+    together, apart = (torch, onnx) if is_therock(version) else ([*torch, *onnx], [])
+    source, named = amd_wheels(together, version, str(arch).partition(":")[0])
+    image = _packages_layer(image, source, named, [*others, *together], context)
+    return _with_provider(image, apart, version, context) if apart else image
 
 
-def _as_amd_names_it(requirement: str, version: str) -> str:
-    """ONNX Runtime's wheel has MIGraphX's provider under either name."""
-    provider = "rocm" if numbers(version) < _FIRST_MIGRAPHX_WHEEL else "migraphx"
-    return re.sub(r"(?i)^onnxruntime[-_](rocm|migraphx)\b", f"onnxruntime-{provider}", requirement)
+def _name(requirement: str) -> str:
+    return canonicalize_name(Requirement(requirement).name)
+
+
+def _version_to_match(image: Image, requirement: str) -> str:
+    version = image.env.get("MGX_ROCM") or installed_rocm(image.engine.home, image)
+    if not version or version == DEBIAN:
+        raise BadInputError(
+            f"The case needs AMD's {requirement}, and the image has no /opt/rocm to match it to."
+        )
+    return version
+
+
+def _lines(texts: Sequence[str]) -> bytes:
+    return "".join(f"{text}\n" for text in texts).encode()
+
+
+def _packages_layer(
+    image: Image, source: Mapping[str, str], amd: list[str], every: list[str], context: Context
+) -> Image:
+    files = {"amd.txt": _lines(amd), "requirements.txt": _lines(every)}
+    return image.layer("packages", source, context, files)
+
+
+def _with_provider(image: Image, wanted: list[str], version: str, context: Context) -> Image:
+    installer = Path(__file__).with_name("install_provider.py")
+    order = onnx_runtime.provider_order(wanted, version).encode()
+    files = {installer.name: installer.read_bytes(), "provider.json": order}
+    return image.layer("provider", {}, context, files)
 
 
 def amd_wheels(wanted: list[str], version: str, arch: str) -> tuple[dict[str, str], list[str]]:
     """Where AMD's Python packages for a ROCm are, and how to ask for these."""
-    stream, wanted = stream_of(version), [_as_amd_names_it(text, version) for text in wanted]
+    if not wanted:
+        return {}, []
+    stream = stream_of(version)
     if not stream.therock:
         return {"AMD_FILES": f"{stream.wheels}/rocm-rel-{version}/"}, wanted
     # One index has every version of ROCm, and torch depends on the one that it was built for.
