@@ -25,6 +25,14 @@ class Stage(StrEnum):
     RUN = "run"
 
 
+class BuildKind(StrEnum):
+    """How much of MIGraphX a probe's build has."""
+
+    SLICE = "slice"  # the sources that the case needs
+    TRIMMED = "trimmed"  # all but the registrations of operators that it does not use
+    FULL = "full"
+
+
 @dataclass(frozen=True)
 class Observation:
     """One replay of a case at a commit. It holds no verdict: that is derived from it."""
@@ -43,6 +51,9 @@ class Observation:
     sieve: str = ""  # if the output was cut, a key for the patterns whose matches were kept
     # The hashes of outside files that a command names. Empty for one that the probe itself changed.
     inputs: Mapping[str, str] = field(default_factory=dict)
+    build: str = ""  # a `BuildKind`, if MIGraphX's own builder made it
+    compiled: int | None = None  # how many of its sources were compiled for this replay
+    fallback: str = ""  # why the build is a full one, where a smaller one was tried
     id: int = 0  # given by the store
 
     @property

@@ -25,6 +25,7 @@ class ProbeSpec:
     rebuild: bool = False  # whether to try again a build that is known to fail
     build: Build | None = None  # one that was made elsewhere
     kernels: bool = False  # whether the virtual GPU compiles them even if the probe is not exact
+    trimmed: bool = False  # whether an exact probe's build may lack the case's unused operators
     coverage: bool = False  # whether to record the lines that run, which takes a slice
     line_tables: bool = True  # False if no later probe will record lines on this slice
     changing: frozenset[str] = frozenset()  # the files that change in what is left of the range
@@ -56,6 +57,10 @@ class Builder(Protocol):
 
     def whole(self, context: Context) -> AbstractContextManager[Build]:
         """A build that takes no short cut."""
+
+    def ahead_of(self, probe: ProbeSpec, context: Context) -> AbstractContextManager[Build]:
+        """The build that an exact probe is likely to ask for."""
+        return self.whole(context)
 
     def observe(self, probe: ProbeSpec, on_device: OnDevice, context: Context) -> Observation:
         """Build and replay. If a short cut turns out not to serve, do both again without it."""

@@ -31,6 +31,7 @@ class Profile(BaseModel):
     seconds: dict[str, float] = {}
     slice: list[str] = []
     operators: list[str] = []  # and other names that the slice's case looks up
+    loaded: list[str] = []  # the operators that its replays were seen to make by name
     bundles: dict[str, list[str]] = {}  # the objects that were compiled as one, by their inputs
     unbundled: list[str] = []  # those that broke a bundle
     largest_bundle: int = 20

@@ -24,7 +24,7 @@ from typing import Any
 
 from mgx_bisect.builders.build import Build, BuildError, BuildSpec
 from mgx_bisect.builders.build_cache import BuildCache, CachedBuild, any_folder, this_folder
-from mgx_bisect.builders.builder import OnDevice, ProbeSpec, machine
+from mgx_bisect.builders.builder import Builder, OnDevice, ProbeSpec, machine
 from mgx_bisect.builders.built_tree import Outcomes, Tree
 from mgx_bisect.builders.isolation import Isolation
 from mgx_bisect.builders.outside import Outside, Record
@@ -75,7 +75,7 @@ def _beside(build_folder: Path) -> list[Path]:
 
 
 @dataclass(frozen=True)
-class ShellBuilder:
+class ShellBuilder(Builder):
     home: Home
     repository: Repository
     sandbox: Sandbox

@@ -6,8 +6,8 @@ from mgx_bisect.errors import BrokenEnvironmentError
 
 _VARIABLE = "MGX_BISECT_WITHOUT"
 NAMES = (
-    *("slices", "bundles", "precompiled-headers", "kept-configuration", "fast-linker"),
-    *("coverage", "late-good-end", "early-build"),
+    *("slices", "bundles", "trimming", "precompiled-headers", "common-headers", "huge-pages"),
+    *("kept-configuration", "fast-linker", "coverage", "late-good-end", "early-build"),
 )
 
 

@@ -9,7 +9,7 @@ from pathlib import Path
 
 import psutil
 
-from mgx_bisect.builders import launcher
+from mgx_bisect.builders import launcher, speedups
 from mgx_bisect.builders.build import BuildError
 from mgx_bisect.errors import BrokenEnvironmentError
 from mgx_bisect.forms.execution import NO_SPACE, require_space
@@ -127,8 +127,10 @@ class Steps:
             "CCACHE_SLOPPINESS": "include_file_mtime,include_file_ctime",
             # With no sha to find, the version header stays the same from commit to commit.
             "GIT_CEILING_DIRECTORIES": str(self.folder),
-            **self.env,
         }
+        if speedups.enabled("huge-pages"):
+            env["GLIBC_TUNABLES"] = "glibc.malloc.hugetlb=1"  # a compiler then takes fewer faults
+        env |= self.env
         readable = [*self.readable, launcher.installed(self.home)]
         return Command([*map(str, argv)], self.folder, env, readable, [self.folder, ccache])
 

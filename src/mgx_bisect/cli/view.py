@@ -9,7 +9,7 @@ from rich.text import Text
 from mgx_bisect.cli.plan import describe
 from mgx_bisect.observations import Observation, Tally, Verdict
 from mgx_bisect.reports.terminal import text, verdict_text
-from mgx_bisect.reports.wording import short_cut
+from mgx_bisect.runs.build_words import build_words
 from mgx_bisect.runs.watcher import Estimate, Progress, Watcher
 from mgx_bisect.text import count, duration, short
 
@@ -49,11 +49,11 @@ class View(Watcher):
         """One line for a commit, and another only if a rerun changes its verdict."""
         key = (observation.commit, observation.exact)
         measuring = tally.verdict is Verdict.UNSETTLED and tally.value is not None
-        if measuring or self._verdicts.get(key) is tally.verdict:
+        if measuring or (self._verdicts.get(key) is tally.verdict and not observation.fallback):
             return
         self._verdicts[key] = tally.verdict
         took = duration(observation.seconds)
-        how = purpose if observation.exact else f"{purpose}, {short_cut(observation.facts)}"
+        how = ", ".join([purpose, *build_words(observation)])
         reason = f"  {tally.reason[:160]}" if tally.reason and not tally.verdict.testable else ""
         verdict = verdict_text(tally.verdict)
         verdict.pad_right(18 - len(verdict))

@@ -20,7 +20,6 @@ class Site:
     compiler: Callable[[], Sandbox]  # the sandbox, or an image of it that has ROCm's headers too
     measuring: bool = False
     short_cut: bool = False  # whether the device may take its own
-    rocm: str | None = None  # its folder, if the sandbox does not name it
 
 
 class Session(Protocol):

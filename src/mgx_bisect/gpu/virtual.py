@@ -131,7 +131,7 @@ class VirtualSession:
 
     @contextmanager
     def _stand_in(self, context: Context) -> Iterator[Path]:
-        root = self.site.rocm or root_in(self.compiler.env)
+        root = root_in(self.compiler.env)
 
         def make(into: Path) -> dict[str, Any]:
             context.progress("compiling the virtual GPU")

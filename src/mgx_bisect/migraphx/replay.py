@@ -43,7 +43,7 @@ def replay(
     program: Path | None,
     commit: str,
     context: Context,
-    slice_log: Path | None = None,
+    lookup_log: Path | None = None,
 ) -> Observation:
     with home.scratch() as scratch:
         for name in ("home", "loader"):
@@ -53,8 +53,8 @@ def replay(
         env |= {"LD_DEBUG": "libs", "LD_DEBUG_OUTPUT": str(scratch / "loader" / "log")}
         env["MGX_COMMIT"] = commit
         readable = [*install.readable, *([program.parent] if program else [])]
-        env |= {"MGX_SLICE_LOG": str(slice_log)} if slice_log else {}
-        writable = [slice_log.parent] if slice_log else []
+        env |= {"MGX_LOOKUP_LOG": str(lookup_log)} if lookup_log else {}
+        writable = [lookup_log.parent] if lookup_log else []
         base = Command([], scratch / "work", env, readable, writable)
         observation = execute(home, sandbox, case, base, program, scratch, context)
         loaded = _loaded(scratch / "loader")

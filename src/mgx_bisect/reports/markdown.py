@@ -11,6 +11,7 @@ from dataclasses import dataclass
 from mgx_bisect.reports import findings, wording
 from mgx_bisect.reports.sharing import Instructions, Shared, share
 from mgx_bisect.result import Result, Section
+from mgx_bisect.runs.build_words import build_words
 from mgx_bisect.text import duration, short
 
 # GitHub takes 65,536 characters. The rest is for what the reporter writes around the report.
@@ -210,10 +211,7 @@ class _Writer:
         rows = []
         for probe in self.result.probes:
             how = [wording.runs_of(probe), duration(probe.build_seconds + probe.run_seconds)]
-            how += [
-                self._prose(probe.purpose),
-                "" if probe.exact else wording.short_cut(probe.facts),
-            ]
+            how += map(self._prose, [probe.purpose, *build_words(probe)])
             reason = "" if probe.verdict.testable else f" {self._value(probe.reason)}"
             did = wording.verdict(self.result, probe)
             verdict = f"**{did}** ({', '.join(filter(None, how))})"

@@ -8,6 +8,7 @@ from jinja2 import Environment, PackageLoader, StrictUndefined
 from markupsafe import Markup
 
 from mgx_bisect.reports import wording
+from mgx_bisect.runs.build_words import build_words
 from mgx_bisect.text import count, duration, short
 
 _LOADER = PackageLoader(__package__)
@@ -31,6 +32,7 @@ def _environment() -> Environment:
     made.filters |= {"clip": wording.clip, "moment": wording.moment}
     made.tests["web_address"] = lambda value: str(value).startswith("https://")
     made.globals |= {"wording": wording, "asset": _asset, "fingerprint": _fingerprint}
+    made.globals["build_words"] = build_words
     return made
 
 

@@ -1,11 +1,10 @@
 """What every format of a report says, in the same words."""
 
-from collections.abc import Mapping
 from dataclasses import dataclass
 from datetime import UTC, datetime
 
 from mgx_bisect.bisect.answers import Direction, Sought, Status
-from mgx_bisect.observations import KERNELS, Verdict
+from mgx_bisect.observations import Verdict
 from mgx_bisect.result import Evidence, Probe, Result
 from mgx_bisect.text import count, duration, short
 
@@ -89,11 +88,6 @@ def confidence(share: float) -> str:
     return f"{int(share * 1000) / 10}%"
 
 
-def short_cut(facts: Mapping[str, str]) -> str:
-    """What a probe that was not exact left out."""
-    return "kernels skipped" if KERNELS in facts.items() else "partial build"
-
-
 def basis(result: Result) -> list[tuple[str, str]]:
     """What the answer rests on, as labels and values."""
     runs = count(sum(probe.runs for probe in result.probes), "run")
@@ -104,6 +98,9 @@ def basis(result: Result) -> list[tuple[str, str]]:
         ("Failure", result.signature),
         ("Probed", probes),
     ]
+    if counts := [probe.compiled for probe in result.probes if probe.compiled is not None]:
+        most = f", at most {max(counts):,} for one commit" if len(counts) > 1 else ""
+        rows.append(("Compiled", count(sum(counts), "source") + most))
     if is_flaky(result):
         rows.append(("Flaky", f"fails in {result.failure_rate:.0%} of runs where the bug is"))
     if result.confidence is not None:

@@ -5,7 +5,7 @@ from contextlib import contextmanager
 from dataclasses import dataclass, field, replace
 from enum import Enum, auto
 
-from mgx_bisect.bisect.answers import Conclusion, Found, Question
+from mgx_bisect.bisect.answers import Conclusion, Found, NotReproduced, Question
 from mgx_bisect.bisect.estimate import Forecast
 from mgx_bisect.bisect.graph import Line
 from mgx_bisect.bisect.loop import Request, drive
@@ -57,6 +57,10 @@ class _EndInDoubtError(Exception):
     pass
 
 
+def _skipped_kernels(observation: Observation) -> bool:
+    return KERNELS in observation.facts.items()
+
+
 class Bisection:
     def __init__(
         self,
@@ -77,28 +81,30 @@ class Bisection:
         stored = experiment.stored(list(question.graph.parents))
         # Runs without kernels wait until the bad end has shown that they can be trusted.
         self._kernels = _Kernels.UNDECIDED if self._has_kernels else _Kernels.NONE
-        self._without_kernels = [each for each in stored if KERNELS in each.facts.items()]
+        self._without_kernels = [each for each in stored if _skipped_kernels(each)]
         probe = experiment.probe(question.bad, exact=False)
         # What is known of MIGraphX's files says nothing of a dependency's commits.
         self._slices = probe.sliceable and not (probe.exact or experiment.outer_probe)
         self._wants_lines = self._slices and speedups.enabled("coverage")
         if self._slices:
             covered = question.bad if self._wants_lines else None
-            self.experiment = replace(experiment, changing=self._changing, covered=covered)
-        self._confirms = not settings.quick or self._has_kernels
+            self.experiment = replace(
+                experiment, changing=self._changing, covered=covered, trimmed=True
+            )
+        self._confirms = not settings.quick
         # Spare jobs test the good end for nothing, and a user's command is run as git would run it.
         late = settings.jobs == 1 and experiment.case.recipe.relocatable
         self.planner = Planner(
             question,
             oracle or experiment.case.form.oracle(settings.any_failure),
-            [each for each in stored if KERNELS not in each.facts.items()],
+            [each for each in stored if not _skipped_kernels(each)],
             guide=self.guide_source.guide,
             confirm=self._confirms,
             earlier=experiment.began,
             late_good_end=late and speedups.enabled("late-good-end"),
         )
         self._estimator = Estimator(experiment, self.line, settings.jobs)
-        self._early_build = EarlyBuild(experiment, self.line)
+        self._early_build = EarlyBuild(self.experiment, self.line)
         self._jobs = settings.jobs
         self._watcher = watcher
         self._unshown: list[tuple[Observation, str]] = []
@@ -166,7 +172,33 @@ class Bisection:
             )
         finally:
             self._early_build.stop()
+        if self.skips_kernels and not self._holds_with_kernels(conclusion):
+            return self._drive()
         return weigh_changes(conclusion, self.planner, self.experiment.repository)
+
+    def _holds_with_kernels(self, conclusion: Conclusion) -> bool:
+        """Even --quick compiles them for the answer. If that matters, so do all later probes."""
+        tally, seen = self.planner.oracle.tally, self.planner.seen
+        for commit in conclusion.rests_on:
+            if commit not in seen or not all(map(_skipped_kernels, seen[commit])):
+                continue
+            before = tally(seen[commit]).verdict
+            now = self._observe(Request(commit, False, Purpose.CONFIRM), kernels=True)
+            self._unshown.append((now, Purpose.CONFIRM))
+            self.planner.record(now)
+            if tally([now]).verdict is not before:
+                self._kernels = _Kernels.COMPILED
+                self._forget_runs_without_kernels()
+                return False
+        self._show_observations()
+        return True
+
+    def _forget_runs_without_kernels(self) -> None:
+        observations = self.planner.observations()
+        self.planner.forget({each.commit for each in observations})
+        for observation in observations:
+            if not _skipped_kernels(observation):
+                self.planner.record(observation)
 
     def refresh_priors(self) -> None:
         if self._wants_lines and (
@@ -252,6 +284,25 @@ class Bisection:
             self.experiment.store.start_afresh(self.experiment.subject)
             self._watcher.say(Reason.EARLIER_CONTRADICTED(commit=self.planner.contradicted))
         self._bracket = self.positions(step) or self._bracket
+        self._show_observations()
+        if isinstance(step.conclusion, NotReproduced):
+            # What a trimmed build leaves out may be why, so only a full one can confirm this.
+            self.experiment = replace(self.experiment, trimmed=False)
+        if self.experiment.case.virtual and (bad := self.planner.seen.get(self.question.bad)):
+            require_judgeable(self.experiment.case, self.planner.oracle.tally(bad))
+        if self._stops_at_ends and step.need and step.need.purpose in _END_IN_DOUBT:
+            raise _EndInDoubtError
+        self._decide_on_kernels(step)
+        estimate = self.estimate(step)
+        self._watcher.estimated(estimate)
+        self._watcher.narrowed(
+            Progress(len(self.line.commits) - 1, self._bracket, estimate.seconds)
+        )
+        if step.need and step.conclusion and not self.planner.is_exact(step.need.commits):
+            self._announce(step.conclusion)
+        self._build_early(step)
+
+    def _show_observations(self) -> None:
         for observation, purpose in list(self._unshown):
             seen = self.planner.seen.get(observation.commit, [])
             if not self.planner.knows(observation):
@@ -267,19 +318,6 @@ class Bisection:
             if passed and self.experiment.toolchain.light and not self._warned:
                 self._warned = True
                 self._watcher.say(f"The bad end passed. {MLIR_MAY_BE_NEEDED}")
-        if self.experiment.case.virtual and (bad := self.planner.seen.get(self.question.bad)):
-            require_judgeable(self.experiment.case, self.planner.oracle.tally(bad))
-        if self._stops_at_ends and step.need and step.need.purpose in _END_IN_DOUBT:
-            raise _EndInDoubtError
-        self._decide_on_kernels(step)
-        estimate = self.estimate(step)
-        self._watcher.estimated(estimate)
-        self._watcher.narrowed(
-            Progress(len(self.line.commits) - 1, self._bracket, estimate.seconds)
-        )
-        if step.need and step.conclusion and not self.planner.is_exact(step.need.commits):
-            self._announce(step.conclusion)
-        self._build_early(step)
 
     def _announce(self, conclusion: Conclusion) -> None:
         answer = f"result: {conclusion.status}"
@@ -288,11 +326,9 @@ class Bisection:
             answer = f"culprit: {short(commit.sha)} {commit.subject}"
         if answer != self._announced and self._confirms:
             self._announced = answer
-            how = (
-                "on full builds"
-                if self._slices or not self._has_kernels
-                else "with kernels compiled"
-            )
+            how = "with kernels compiled"
+            if self._slices or not self._has_kernels:
+                how = "on trimmed builds" if self.experiment.trimmed else "on full builds"
             self._watcher.say(f"Provisional {answer}. Confirming it {how}.")
 
     def positions(self, step: NextStep) -> tuple[int, int] | None:

@@ -1,6 +1,6 @@
-"""Starts the whole build that will confirm an answer, on cores that the probes leave idle.
+"""Starts the build that will confirm an answer, on cores that the probes leave idle.
 
-It takes no short cut, so the confirming probe can use whatever is the same at its own commit.
+The confirming probe can use whatever is the same at its own commit.
 """
 
 import os
@@ -66,8 +66,8 @@ class EarlyBuild:
     def _build(self, lab: LocalLab, at: int, context: Context) -> None:
         # If it matters, the confirming probe meets the same error, and reports it.
         with suppress(Exception):
-            spec = self._experiment.probe(self._line.commits[at]).spec
-            with lab.build(spec, context):
+            probe = self._experiment.probe(self._line.commits[at])
+            with lab.builder(probe.spec, context).ahead_of(probe, context):
                 pass
         self._may_stop.set()
 

@@ -67,6 +67,7 @@ class Experiment:
     began: int = -1  # the last observation that was made before this command
     after: int = 0  # observations up to this number are too old to count
     exact: bool = False  # whether no probe may take a short cut
+    trimmed: bool = False  # whether exact probes may do without the case's unused operators
     stores: bool = True  # False where the toolchain is not ready, and so has no key
     # For commits that are a dependency's: the probe of the project that has one of them built in.
     outer_probe: Callable[[str, bool], ProbeSpec] | None = None
@@ -121,7 +122,7 @@ class Experiment:
         if self.outer_probe:
             return self.outer_probe(commit, exact)
         spec = BuildSpec(commit, self._recipe, self.toolchain_at(commit), self.patches, self.pins)
-        probe = ProbeSpec(self.case, spec, exact or self.exact, self.gpu)
+        probe = ProbeSpec(self.case, spec, exact or self.exact, self.gpu, trimmed=self.trimmed)
         return replace(probe, changing=self.changing(), line_tables=commit == self.covered)
 
     @cached_property

@@ -2,7 +2,7 @@
 
 from dataclasses import dataclass, replace
 
-from mgx_bisect.bisect.answers import Concluded, Direction, Need, Question
+from mgx_bisect.bisect.answers import Concluded, Direction, Need, Question, Sought
 from mgx_bisect.bisect.graph import Graph
 from mgx_bisect.bisect.planner import Oracle
 from mgx_bisect.bisect.sampling import Standard, sample
@@ -23,6 +23,8 @@ from mgx_bisect.toolchains.toolchain import Target
 def reopen(result: Result, home: Home, watcher: Watcher, lab: LabFactory = LocalLab) -> Experiment:
     """The experiment that a result rests on: its form, its ROCm and its architecture."""
     experiment = reopen_on_any_rocm(result, home, watcher, lab)
+    # An operator that a trimmed build leaves out may be what does not build.
+    experiment = replace(experiment, trimmed=result.sought is Sought.FAILURE)
     rocm = result.environment.get("rocm")
     return experiment.with_rocm(rocm) if experiment.own_rocms and rocm else experiment
 

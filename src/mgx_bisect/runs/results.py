@@ -4,6 +4,7 @@ import os
 import re
 import shlex
 import time
+from collections import defaultdict
 from pathlib import Path
 
 from mgx_bisect.bisect import belief
@@ -35,6 +36,7 @@ from mgx_bisect.result import (
 from mgx_bisect.runs import history_notes
 from mgx_bisect.runs.affected import list_affected
 from mgx_bisect.runs.bisection import Bisection, CommitLog
+from mgx_bisect.runs.build_words import build_words
 from mgx_bisect.runs.experiment import Experiment
 from mgx_bisect.text import count, plain, short
 
@@ -88,6 +90,7 @@ def make_result(
             *conclusion.notes,
             *history_notes.of_conclusion(conclusion, repository, settings.first_parent),
             *_notes(bisection, conclusion, tallies, provisional),
+            *_fallback_notes(probes),
         ],
         revisions=revisions,
         span=len(bisection.line.commits) - 1,
@@ -106,6 +109,7 @@ def make_result(
         settings=settings,
     )
     _write_logs(Path(result.logs), probes, tallies)
+    _write_run_log(Path(result.logs), bisection)
     try:
         list_affected(result, experiment, planner.oracle)
     except Exception as error:  # the answer stands without this
@@ -179,7 +183,7 @@ def _notes(
     if isinstance(conclusion, NotReproduced) and bad and bad.verdict in _RAN_WITHOUT_THE_BUG:
         notes += _may_be_needed(experiment)
     if bisection.skips_kernels and isinstance(conclusion, Found):
-        notes.append("The search skipped kernels, and then compiled them to confirm its answer.")
+        notes.append("The search skipped kernels, and then compiled them to check its answer.")
     if provisional:
         notes.append("This rests on partial builds. Run it again without --quick to confirm it.")
     untried = set(conclusion.candidates) - set(tallies) - bisection.question.skipped
@@ -210,6 +214,17 @@ def _notes(
     return list(filter(None, notes))
 
 
+def _fallback_notes(probes: list[Probe]) -> list[str]:
+    commits = defaultdict(list)
+    for probe in probes:
+        if probe.fallback:
+            commits[probe.fallback].append(short(probe.commit))
+    return [
+        f"{', '.join(shas)} got a full build, which is slower, since {why.rstrip('.')}."
+        for why, shas in commits.items()
+    ]
+
+
 def _may_be_needed(experiment: Experiment) -> list[str]:
     """What the build or the device lacks, for when the bad end does not fail."""
     toolchain, case = experiment.toolchain, experiment.case
@@ -231,6 +246,7 @@ def _probes(bisection: Bisection, conclusion: Conclusion, tallies: Tallies) -> l
     for commit in [*earlier, *(commit for commit in bisection.logs if commit in tallies)]:
         tally, log = tallies[commit], bisection.logs.get(commit, CommitLog("earlier run"))
         assert tally.shown
+        counts = [each.compiled for each in log.observations if each.compiled is not None]
         probe = Probe(
             commit=commit,
             verdict=tally.verdict,
@@ -243,6 +259,9 @@ def _probes(bisection: Bisection, conclusion: Conclusion, tallies: Tallies) -> l
             reused=not log.observations,
             build_seconds=sum(each.build_seconds for each in log.observations),
             run_seconds=sum(each.run_seconds for each in log.observations),
+            build=tally.shown.build,
+            compiled=sum(counts) if counts else None,
+            fallback=next((o.fallback for o in log.observations if o.fallback), ""),
             position=bisection.line.index.get(commit),
             bracket=log.bracket,
             observation=tally.shown.id,
@@ -342,6 +361,17 @@ def _write_logs(folder: Path, probes: list[Probe], tallies: Tallies) -> None:
         if shown := tallies[probe.commit].shown:
             path = folder / f"{short(probe.commit)}-{probe.verdict}.log"
             path.write_text(log_text(shown), encoding="utf-8")
+
+
+def _write_run_log(folder: Path, bisection: Bisection) -> None:
+    """A line for each replay of this run, in their order."""
+    replays = [each for log in bisection.logs.values() for each in log.observations]
+    lines = []
+    for each in sorted(replays, key=lambda each: each.id):
+        spent = f"built in {each.build_seconds:.1f} s, ran for {each.run_seconds:.1f} s"
+        words = [f"{short(each.commit)} {each.stage}: {each.ending}", spent, *build_words(each)]
+        lines.append(", ".join(words) + "\n")
+    (folder / "probes.log").write_text("".join(lines), encoding="utf-8")
 
 
 def repeat_command(settings: Settings, revisions: dict[str, Revision]) -> str:

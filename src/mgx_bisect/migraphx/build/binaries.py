@@ -2,12 +2,13 @@
 
 import re
 import shlex
-from collections.abc import Iterator, Mapping
+from collections.abc import Iterable, Iterator, Mapping
 from dataclasses import dataclass
 from pathlib import Path, PurePosixPath
 
 from mgx_bisect.migraphx.build import light
 from mgx_bisect.migraphx.build.cmake import FAST_LINKER, Object, Project
+from mgx_bisect.migraphx.build.ninja_graph import escaped
 from mgx_bisect.migraphx.build.recipe import CORE
 from mgx_bisect.text import digest
 from mgx_bisect.toolchains.rocm import compile_flags, root_in
@@ -53,14 +54,23 @@ def read(project: Project, targets: tuple[str, ...]) -> dict[str, Binary]:
         if owners := [found[1] for found in map(_TARGET.search, words) if found]:
             stem = PurePosixPath(path).name.removeprefix("lib").partition(".so")[0]
             target = stem if stem in owners else owners[-1]
-            commands = project.compile_commands(target).items()
-            compilers = {each: command[: command.index("-o")] for each, command in commands}
             # A slice keeps its line tables, chooses its linker, and has traps of its own.
             link = [
                 w for w in words if w not in ("-s", FAST_LINKER) and not w.endswith(light.LIBRARY)
             ]
-            binaries[target] = Binary(target, path, compilers, link)
+            binaries[target] = Binary(target, path, project.compilers(target), link)
     return binaries
+
+
+def library_objects(binaries: Mapping[str, Binary]) -> list[str]:
+    """As Ninja spells them."""
+    libraries = (binary for binary in binaries.values() if binary.path.startswith("lib/"))
+    return [escaped(each.name) for library in libraries for each in library.compilers]
+
+
+def other_inputs(binaries: Iterable[Binary]) -> list[str]:
+    """As Ninja spells them."""
+    return sorted({escaped(path) for binary in binaries for path in binary.other_inputs})
 
 
 def of_program(

@@ -1,35 +1,39 @@
-"""Makes and caches builds of MIGraphX: the whole of some targets, or a slice for one case."""
+"""Makes and caches builds of MIGraphX, and replays a case on the smallest one that will do."""
 
 from collections.abc import Collection, Iterator
-from contextlib import ExitStack, contextmanager, nullcontext
-from dataclasses import dataclass, field
+from contextlib import AbstractContextManager, ExitStack, contextmanager, nullcontext
+from dataclasses import dataclass, field, replace
 from functools import partial
 from pathlib import Path
 from typing import Any
 
+from mgx_bisect.builders import launcher, speedups
 from mgx_bisect.builders.build import Build, BuildError, BuildSpec, Install
 from mgx_bisect.builders.build_cache import BuildCache, CachedBuild, any_folder
 from mgx_bisect.builders.builder import OnDevice, ProbeSpec, machine
-from mgx_bisect.builders.profile import Profile, profile_key, slice_key
+from mgx_bisect.builders.profile import Profile, probe_key, profile_key
 from mgx_bisect.builders.steps import Steps
 from mgx_bisect.git import Checkout, Repository
 from mgx_bisect.home import Home
-from mgx_bisect.migraphx.build import coverage, gpu_target, hooks, light, slice_hints
+from mgx_bisect.migraphx.build import coverage, gpu_target, hooks, light, slice_hints, trimmed
 from mgx_bisect.migraphx.build.binaries import PROGRAM
 from mgx_bisect.migraphx.build.cmake import Project, cmake_options
 from mgx_bisect.migraphx.build.dependencies import Dependencies
 from mgx_bisect.migraphx.build.pins import read_pins
 from mgx_bisect.migraphx.build.program import compiled
 from mgx_bisect.migraphx.build.recipe import MigraphxRecipe
-from mgx_bisect.migraphx.build.slices import ABSENT, NoSliceError, Slicer
+from mgx_bisect.migraphx.build.short_cuts import NoShortCutError
+from mgx_bisect.migraphx.build.slices import Slicer
 from mgx_bisect.migraphx.build.symbols import is_function, qualified_name
 from mgx_bisect.migraphx.replay import replay
-from mgx_bisect.observations import Observation
+from mgx_bisect.observations import CANNOT_TEST, BuildKind, Observation
 from mgx_bisect.sandbox.commands import Context, Sandbox
 from mgx_bisect.text import digest
 from mgx_bisect.toolchains.toolchain import Target
 
+_ABSENT = "absent-names"  # a file in a build, of the names that only left-out sources register
 _MOST_WASTED_SECONDS = 300
+_MOST_TRIMMED_BUILDS = 5  # for one probe
 
 
 def open_build(entry: CachedBuild) -> Build:
@@ -49,6 +53,7 @@ class MigraphxBuilder:
     spec: BuildSpec
     recipe: MigraphxRecipe
     failed: dict[str, BuildError] = field(default_factory=dict)  # by key; cases share it
+    _compiled: set[Path] = field(default_factory=set)  # the sources, in all its builds so far
 
     @property
     def _on_gpu(self) -> bool:
@@ -76,12 +81,44 @@ class MigraphxBuilder:
     def observe(self, probe: ProbeSpec, on_device: OnDevice, context: Context) -> Observation:
         if probe.rebuild:
             self.failed.clear()
-        shorter = probe.sliceable and not (probe.exact or probe.build)
-        if shorter and (probe.coverage or not BuildCache(self.home).find(self.key)):
+        kind, fallback, seen = self._kind_for(probe), "", None
+        try:
             try:
-                return self._on_slice(probe, on_device, context)
-            except NoSliceError as error:
+                if kind is BuildKind.SLICE:
+                    seen = self._on_slice(probe, on_device, context)
+                elif kind is BuildKind.TRIMMED:
+                    seen = self._on_trimmed(probe, on_device, context)
+            except NoShortCutError as error:
+                kind, fallback = BuildKind.FULL, str(error)
                 context.progress(f"making a full build, since {error}")
+            seen = seen or self._on_full(probe, on_device, context)
+        except BuildError as error:
+            seen = error.observation(self.spec.commit)
+        return replace(seen, build=kind, compiled=len(self._compiled), fallback=fallback)
+
+    def _kind_for(self, probe: ProbeSpec) -> BuildKind:
+        is_there = probe.build or (not probe.coverage and BuildCache(self.home).find(self.key))
+        if is_there or not probe.sliceable:
+            return BuildKind.FULL
+        if not probe.exact:
+            return BuildKind.SLICE
+        # Only a slice can have shown which operators the case needs.
+        known = self._may_trim(probe) and self._profile(probe).slice
+        return BuildKind.TRIMMED if known and self.key not in self.failed else BuildKind.FULL
+
+    def _may_trim(self, probe: ProbeSpec) -> bool:
+        return probe.trimmed and speedups.enabled("trimming")
+
+    def _profile(self, probe: ProbeSpec) -> Profile:
+        return Profile.load(self.home, probe_key(self.repository, probe, sliced=True))
+
+    def _remember(self, probe: ProbeSpec, operators: set[str]) -> None:
+        profile = self._profile(probe)
+        if not operators.issubset(profile.loaded):
+            profile.loaded = sorted(operators.union(profile.loaded))
+            profile.save(self.home, probe_key(self.repository, probe, sliced=True))
+
+    def _on_full(self, probe: ProbeSpec, on_device: OnDevice, context: Context) -> Observation:
         if probe.coverage:
             raise BuildError("No slice serves this case, so no lines are recorded.", exact=False)
         with nullcontext(probe.build) if probe.build else self.whole(context) as build:
@@ -93,22 +130,48 @@ class MigraphxBuilder:
             on_device = coverage.recording(on_device, self.home, self.sandbox, context)
         needs, wasted = set[str](), 0.0
         while True:
-            sliced = self.slice(probe.sliced_program, needs, context, probe)
-            with sliced as build, self.home.scratch() as scratch:
-                (log := scratch / "log").touch()
-                observation = self._replay(probe, build, on_device, context, log)
-                absent = (build.folder / ABSENT).read_text().split()
-                missed = hooks.lacked(log.read_text(errors="replace"), absent)
-            if not missed:
+            with self._slice(probe, needs, context) as build:
+                observation, lookups = self._watched_replay(probe, build, on_device, context)
+                absent = _absent(build)
+            if not (missed := lookups.missed_by_slice(absent)):
+                self._remember(probe, lookups.loaded)
                 return observation
             if missed <= needs:
-                raise NoSliceError(f"{min(missed)} stays missing")
-            first = min(missed - needs)
-            name = "::".join(qualified_name(first)) if is_function(first) else first
-            context.progress(f"adding {name} to the slice")
+                raise NoShortCutError(f"{min(missed)} stays missing")
+            context.progress(f"adding {_plain(min(missed - needs))} to the slice")
             # Each round runs the case again, which may take longer than to compile all the rest.
             wasted += observation.run_seconds
             needs |= missed.union(absent if wasted > _MOST_WASTED_SECONDS else ())
+
+    def _on_trimmed(self, probe: ProbeSpec, on_device: OnDevice, context: Context) -> Observation:
+        """Only a replay counts that the operators which are left out can have had no part in."""
+        for _ in range(_MOST_TRIMMED_BUILDS):
+            operators = self._profile(probe).loaded
+            with self._trimmed(operators, context) as build:
+                try:
+                    observation, lookups = self._watched_replay(probe, build, on_device, context)
+                except BuildError as error:
+                    raise NoShortCutError("the case does not compile on a trimmed one") from error
+                missed = lookups.denied | lookups.loaded.intersection(_absent(build))
+            if lookups.trapped:
+                raise NoShortCutError(f"the case calls {_plain(min(lookups.trapped))}")
+            if unknown := lookups.denied.intersection(operators):
+                raise NoShortCutError(f"no registration was found for {min(unknown)}")
+            if not (missed := missed.difference(operators)):
+                if observation.void or observation.exit_code in CANNOT_TEST:
+                    raise NoShortCutError("the case could not be tested on a trimmed one")
+                return observation
+            context.progress(f"adding the operator {min(missed)}")
+            self._remember(probe, missed)
+            BuildCache(self.home).discard(build.folder.name)
+        raise NoShortCutError("the case keeps asking for more operators")
+
+    def _watched_replay(
+        self, probe: ProbeSpec, build: Build, on_device: OnDevice, context: Context
+    ) -> tuple[Observation, hooks.Lookups]:
+        with self.home.scratch() as scratch:
+            (log := scratch / "log").touch()
+            return self._replay(probe, build, on_device, context, log), hooks.Lookups.read(log)
 
     def _replay(
         self,
@@ -116,7 +179,7 @@ class MigraphxBuilder:
         build: Build,
         on_device: OnDevice,
         context: Context,
-        slice_log: Path | None = None,
+        lookup_log: Path | None = None,
     ) -> Observation:
         assert build.install
         case, install, recipe = probe.case, build.install, self.recipe
@@ -127,22 +190,25 @@ class MigraphxBuilder:
                 compiling = compiled(self.home, self.sandbox, *what, context, recipe.assertions)
                 with machine(self.home, context):
                     program = held.enter_context(compiling)
-            rest = (case, install, program, self.spec.commit, context, slice_log)
+            rest = (case, install, program, self.spec.commit, context, lookup_log)
             return on_device(build, lambda sandbox: replay(self.home, sandbox, *rest))
+
+    def ahead_of(self, probe: ProbeSpec, context: Context) -> AbstractContextManager[Build]:
+        """The build that an exact probe is likely to ask for."""
+        if self._may_trim(probe):
+            return self._trimmed(self._profile(probe).loaded, context)
+        return self.whole(context)
 
     @contextmanager
     def whole(self, context: Context) -> Iterator[Build]:
         def make(into: Path) -> dict[str, Any]:
             with self._configured(context) as (project, manifest, dependencies):
-                manifest |= project.package(self._targets, into)
+                project.make_in_full(self._targets)
+                self._package(project, manifest, into)
                 key = profile_key(self.repository, self.spec, None)
                 profile = Profile.load(self.home, key)
                 if self._on_gpu:
-                    gpu_target.require_mlir(project, self._options)
-                    gpu_target.complete(manifest, project, into)
                     gpu_target.learn(profile, project, dependencies)
-                if self.spec.toolchain.light:
-                    manifest["undefined"] = light.define_missing_symbols(project.steps, into)
                 profile.learn(project)
                 profile.save(self.home, key)
             return manifest | {"what": " ".join(self._targets)}
@@ -151,40 +217,55 @@ class MigraphxBuilder:
             yield open_build(entry)
 
     @contextmanager
-    def slice(
-        self,
-        program: Path | None,
-        operators: Collection[str],
-        context: Context,
-        probe: ProbeSpec | None = None,
-    ) -> Iterator[Build]:
-        """What the case is known to need, and the names and functions that a replay just missed.
+    def _trimmed(self, operators: Collection[str], context: Context) -> Iterator[Build]:
+        def make(into: Path) -> dict[str, Any]:
+            with self._configured(context) as (project, manifest, _):
+                absent = trimmed.make(project, self._targets, operators)
+                (into / _ABSENT).write_text("\n".join(absent))
+                self._package(project, manifest, into)
+            return manifest | {"what": f"trimmed {' '.join(self._targets)}"}
 
-        Raises `NoSliceError` if only the whole library will do.
-        """
-        known = slice_key(self.repository, self.spec, program, probe.case.name if probe else "")
-        hints = slice_hints.of_case(probe.case, self.home) if probe else set()
-        changing = probe.changing if probe else ()
-        lines = bool(probe and (probe.coverage or probe.line_tables))
-        # Every case for the GPU names the reference target, which is slow to compile. Few load it.
-        hints |= set(self._targets) - ({"migraphx_ref"} if self._on_gpu else set())
+        key = digest(self.key, BuildKind.TRIMMED, sorted(operators), hooks.version())
+        with BuildCache(self.home).use(key, make, context) as entry:
+            yield open_build(entry)
+
+    def _package(self, project: Project, manifest: dict[str, Any], into: Path) -> None:
+        manifest |= project.package(self._targets, into)
+        if self._on_gpu:
+            gpu_target.require_mlir(project, self._options)
+            gpu_target.complete(manifest, project, into)
+        if self.spec.toolchain.light:
+            manifest["undefined"] = light.define_missing_symbols(project.steps, into)
+
+    @contextmanager
+    def _slice(
+        self, probe: ProbeSpec, missed: Collection[str], context: Context
+    ) -> Iterator[Build]:
+        """What the case is known to need, and the names and functions that a replay just missed."""
+        program, known = probe.sliced_program, probe_key(self.repository, probe, sliced=True)
+        lines = probe.coverage or probe.line_tables
+        hints = slice_hints.of_case(probe.case, self.home) | set(self._targets)
+        if self._on_gpu:
+            # Every such case names the reference target, which is slow to compile. Few load it.
+            hints = (hints | slice_hints.GPU_OPERATORS) - {"migraphx_ref"}
 
         def make(into: Path) -> dict[str, Any]:
             readable = [program.parent] if program else []
             with self._configured(context, *readable, sliced=True) as (project, manifest, pinned):
                 profile = Profile.load(self.home, known)
-                slicer = Slicer(project, self._targets, profile, changing, lines)
-                profile.slice = slicer.build(program, operators, profile.slice, into, hints)
+                slicer = Slicer(project, self._targets, profile, probe.changing, lines)
+                (into / _ABSENT).write_text("\n".join(slicer.build(program, missed, hints, into)))
                 if self._on_gpu:
                     gpu_target.add_runtime(manifest, project, into)
                     gpu_target.learn(profile, project, pinned)
                 profile.save(self.home, known)
             return manifest | {"what": f"slice of {len(profile.slice)} objects"}
 
-        cache, key = BuildCache(self.home), digest(self.key, known, sorted(hints), lines)
+        cache = BuildCache(self.home)
+        key = digest(self.key, known, sorted(hints), lines, hooks.version())
         # A slice that grows takes the place of the one that it outgrew.
-        if operators and not cache.discard(key):
-            key = digest(key, sorted(operators))
+        if missed and not cache.discard(key):
+            key = digest(key, sorted(missed))
         with cache.use(key, make, context) as entry:
             yield open_build(entry)
 
@@ -214,7 +295,20 @@ class MigraphxBuilder:
             project = Project(steps, options, toolchain.has_pins)
             (project.configure_if_changed if sliced else project.configure)()
             facts = {"patches": ", ".join(applied)} if applied else {}
-            yield project, {"commit": self.spec.commit, "facts": facts}, dependencies
+            launcher.begin(project.build)
+            try:
+                yield project, {"commit": self.spec.commit, "facts": facts}, dependencies
+            finally:
+                own = (path for path in launcher.compiled(project.build) if folder in path.parents)
+                self._compiled.update(path.relative_to(folder) for path in own)
+
+
+def _absent(build: Build) -> list[str]:
+    return (build.folder / _ABSENT).read_text().split()
+
+
+def _plain(name: str) -> str:
+    return "::".join(qualified_name(name)) if is_function(name) else name
 
 
 def _read(tree: Path, name: str) -> str | None:

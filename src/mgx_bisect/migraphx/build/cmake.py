@@ -5,6 +5,8 @@ import os
 import re
 import shlex
 import shutil
+from collections import defaultdict
+from collections.abc import Mapping, Sequence
 from dataclasses import dataclass, replace
 from functools import cached_property, lru_cache
 from pathlib import Path
@@ -16,6 +18,9 @@ from mgx_bisect.builders.steps import Steps, compile_jobs
 from mgx_bisect.errors import BrokenEnvironmentError
 from mgx_bisect.forms.files import sha256
 from mgx_bisect.home import remove_tree, write_atomically
+from mgx_bisect.migraphx.build import common_headers
+from mgx_bisect.migraphx.build.includes import Header, Includes
+from mgx_bisect.migraphx.build.ninja_graph import Graph
 from mgx_bisect.migraphx.build.recipe import CORE, MigraphxRecipe
 from mgx_bisect.text import digest
 from mgx_bisect.toolchains.toolchain import Target
@@ -93,6 +98,7 @@ class Project:
         self.steps = steps
         self.source = steps.folder / "source"
         self.build = steps.folder / "build"
+        self.includes = Includes(steps.folder)
         self._options = options
         self._pinned = pinned  # whether it has the dependencies that it asks for
         self._stamp = self.build / "configured.json"
@@ -209,9 +215,27 @@ class Project:
     @property
     def compiling(self) -> Steps:
         """For commands that compile in the build folder."""
-        if not (self.is_large and speedups.enabled("precompiled-headers")):
-            return self.steps
-        return replace(self.steps, env=self.steps.env | launcher.precompiling(self.build))
+        variables = launcher.variables(self.build, self._precompiles)
+        return replace(self.steps, env=self.steps.env | variables)
+
+    @property
+    def _precompiles(self) -> bool:
+        return self.is_large and speedups.enabled("precompiled-headers")
+
+    def share_headers(self, units: Mapping[str, tuple[Sequence[Path], Sequence[str]]]) -> None:
+        """Have what these objects include in common precompiled. Each has its sources and flags."""
+        if not (self._precompiles and speedups.enabled("common-headers")):
+            return
+        alike: dict[tuple[str, ...], dict[str, list[Header]]] = defaultdict(dict)
+        for name, (sources, flags) in units.items():
+            lists = (self.includes.certain_headers(source, flags) for source in sources)
+            alike[tuple(flags)][name] = [header for each in lists for header in each]
+        for flags, included in alike.items():
+            launcher.offer_headers(self.build, common_headers.choose(included), digest(flags))
+
+    @cached_property
+    def graph(self) -> Graph:
+        return Graph.read(self.build / "build.ninja")
 
     def make(self, *targets: str) -> None:
         jobs = str(compile_jobs(self.steps.context.sharers))
@@ -223,6 +247,10 @@ class Project:
             self.linker_flags = []
             self.configure()
             self.make(*targets)
+
+    def make_in_full(self, targets: tuple[str, ...]) -> None:
+        self.share_headers({e.name: ([e.source], flags) for e, flags in self.compilers().items()})
+        self.make(*targets)
 
     def ask_ninja(self, *arguments: str) -> str:
         return self.steps.read("ninja", "-t", *arguments, cwd=self.build)
@@ -239,23 +267,23 @@ class Project:
     def _entries(self) -> list[dict[str, str]]:
         return list(json.loads((self.build / "compile_commands.json").read_text()))
 
-    def compile_commands(self, target: str) -> dict[Object, list[str]]:
+    def compilers(self, target: str | None = None) -> dict[Object, list[str]]:
+        """The compiler and its flags, for each object of one target or of all."""
         commands = {}
         for entry in self._entries:
-            if f"CMakeFiles/{target}.dir/" in entry["command"]:
-                flags, option, files = entry["command"].partition(" -o ")
-                words = [*_split(flags), *shlex.split(option + files)]
-                commands[Object(words[words.index("-o") + 1], Path(entry["file"]))] = words
+            if not target or f"CMakeFiles/{target}.dir/" in entry["command"]:
+                flags, _, files = entry["command"].partition(" -o ")
+                commands[Object(shlex.split(files)[0], Path(entry["file"]))] = list(_split(flags))
         return commands
 
     def definitions(self, target: str) -> list[str]:
         """The macros that a target is compiled with, on which its headers may depend."""
-        words = next(iter(self.compile_commands(target).values()), [])
+        words = next(iter(self.compilers(target).values()), [])
         return [word for word in words if word.startswith("-D") and not word.endswith("_EXPORTS")]
 
     @cached_property
     def _core(self) -> dict[Object, list[str]]:
-        if not (core := self.compile_commands(CORE)):
+        if not (core := self.compilers(CORE)):
             raise BuildError(f"$ cmake\nFirst error: this commit defines no library named {CORE}")
         return core
 
@@ -266,12 +294,10 @@ class Project:
     def compiler(self) -> list[str]:
         """The command that compiles the library, less what is particular to one of its files."""
         words = next(iter(self._core.values()))
-        words = words[: words.index("-o")]
         return [word for word in words if not word.startswith(("-W", f"-D{CORE}_EXPORTS"))]
 
     def package(self, targets: tuple[str, ...], into: Path) -> dict[str, Any]:
-        """Build the targets, and move all that a case needs of them out of the build folder."""
-        self.make(*targets)
+        """Move all that a case needs of the targets, which are built, out of the build folder."""
         for target in targets:
             default = f"bin/{target}" if target.startswith("test_") else "lib/*"
             if not any(self.build.glob(product := _PRODUCTS.get(target, default))):

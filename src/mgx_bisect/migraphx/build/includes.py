@@ -3,42 +3,107 @@
 import os
 import re
 from collections.abc import Sequence
+from dataclasses import dataclass
 from functools import cache
 from pathlib import Path
 
 from mgx_bisect.text import digest
 
-_INCLUDE = re.compile(r'(?m)^\s*#\s*include\s*[<"]([^>"\n]+)')
+_DIRECTIVE = re.compile(r'(?m)^[ \t]*#[ \t]*(\w+)[ \t]*[<"]?([^>"\s]*)')
+# What another library's header is taken to weigh, such as protobuf's or HIP's.
+_LIBRARY_HEADER_SIZE = 100_000
+
+
+@dataclass(frozen=True)
+class _File:
+    hash: str
+    size: int
+    names: list[str]  # all that it may include
+    certain: list[str]  # those outside any #if, and before it defines a macro
+    guarded: bool  # against being read twice
+
+
+@dataclass(frozen=True)
+class Header:
+    name: str  # as #include <...> takes it
+    size: int
 
 
 class Includes:
-    """Of one commit. It takes no notice of #if, so it may find more than a compiler would."""
+    """Of one commit."""
 
     def __init__(self, within: Path) -> None:
         self._within = within
         self._read, self._find = cache(_read), cache(_find)
-        self._direct = cache(self._find_direct)
+        self._direct, self._header = cache(self._find_direct), cache(self._describe)
+        self._roots = cache(self._find_roots)
 
     def inputs(self, source: Path, flags: Sequence[str]) -> dict[str, str]:
-        """The source and all that it includes, each with a hash of its text."""
-        named = (flag.removeprefix("-I") for flag in flags if flag.startswith("-I"))
-        roots = tuple(root for root in named if Path(root).is_relative_to(self._within))
-        found, waiting = {str(source)}, [str(source)]
+        """The source and all that it may include, each with a hash of its text."""
+        files = self._reached(source, self._roots(tuple(flags)), certain=False)
+        return {path: self._read(path).hash for path in sorted(files)}
+
+    def certain_headers(self, source: Path, flags: Sequence[str]) -> list[Header]:
+        """Those that could be read before the source with no change of meaning, in its order."""
+        roots = self._roots(tuple(flags))
+        files = self._reached(source, roots, certain=True)[1:]
+        return [header for file in files if (header := self._header(file, roots))]
+
+    def _reached(self, source: Path, roots: tuple[str, ...], certain: bool) -> list[str]:
+        found: dict[str, None] = {}
+        waiting = [str(source)]
         while waiting:
-            new = self._direct(waiting.pop(), roots) - found
-            found |= new
-            waiting += new
-        return {path: self._read(path)[0] for path in sorted(found)}
+            if (file := waiting.pop()) not in found:
+                found[file] = None
+                waiting += self._direct(file, roots, certain)[::-1]
+        return list(found)
 
-    def _find_direct(self, file: str, roots: tuple[str, ...]) -> set[str]:
+    def _find_roots(self, flags: tuple[str, ...]) -> tuple[str, ...]:
+        named = (flag.removeprefix("-I") for flag in flags if flag.startswith("-I"))
+        return tuple(root for root in named if Path(root).is_relative_to(self._within))
+
+    def _find_direct(self, file: str, roots: tuple[str, ...], certain: bool) -> list[str]:
+        names = self._read(file).certain if certain else self._read(file).names
+        paths = (self._search(name, (file.rpartition("/")[0], *roots)) for name in names)
+        return [path for path in paths if path]
+
+    def _search(self, name: str, folders: tuple[str, ...]) -> str | None:
+        return next(filter(None, (self._find(folder, name) for folder in folders)), None)
+
+    def _describe(self, file: str, roots: tuple[str, ...]) -> Header | None:
+        read = self._read(file)
+        names = (os.path.relpath(file, root) for root in roots if Path(file).is_relative_to(root))
+        name = next((name for name in names if self._search(name, roots) == file), None)
+        if not (name and read.guarded):
+            return None
         folders = (file.rpartition("/")[0], *roots)
-        choices = ((self._find(each, name) for each in folders) for name in self._read(file)[1])
-        return {next(filter(None, paths), file) for paths in choices}
+        outside = [each for each in read.names if "." in each and not self._search(each, folders)]
+        return Header(name, read.size + _LIBRARY_HEADER_SIZE * len(outside))
 
 
-def _read(file: str) -> tuple[str, list[str]]:
+def _read(file: str) -> _File:
     text = Path(file).read_text(errors="replace") if Path(file).exists() else ""
-    return digest(text), _INCLUDE.findall(text)
+    directives = _DIRECTIVE.findall(text)
+    names = [name for word, name in directives if word == "include" and name]
+    first = directives[0][1] if directives else ""
+    has_guard = directives[:2] == [("ifndef", first), ("define", first)]
+    guarded = has_guard or ("pragma", "once") in directives
+    certain = _before_any_macro(directives[2:] if has_guard else directives)
+    return _File(digest(text), len(text), names, certain, guarded)
+
+
+def _before_any_macro(directives: Sequence[tuple[str, str]]) -> list[str]:
+    names, depth = [], 0
+    for word, name in directives:
+        if word in ("define", "undef"):
+            break
+        if word.startswith("if"):
+            depth += 1
+        elif word == "endif":
+            depth -= 1
+        elif word == "include" and name and not depth:
+            names.append(name)
+    return names
 
 
 def _find(folder: str, name: str) -> str | None:

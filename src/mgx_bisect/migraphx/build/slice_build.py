@@ -10,16 +10,17 @@ from pathlib import Path
 from mgx_bisect.builders.build import BuildError
 from mgx_bisect.builders.profile import Profile, ninja_seconds
 from mgx_bisect.builders.steps import BYTES_PER_JOB, check, compile_jobs
-from mgx_bisect.home import write_atomically
 from mgx_bisect.migraphx.build import bundles, hooks
-from mgx_bisect.migraphx.build.binaries import PROGRAM, Binary
+from mgx_bisect.migraphx.build.binaries import PROGRAM, Binary, library_objects, other_inputs
 from mgx_bisect.migraphx.build.bundles import Bundle, Source
 from mgx_bisect.migraphx.build.cmake import Project
 from mgx_bisect.migraphx.build.coverage import LINE_TABLES
+from mgx_bisect.migraphx.build.ninja_graph import Part, escaped
 from mgx_bisect.migraphx.build.recipe import CORE
+from mgx_bisect.migraphx.build.short_cuts import NoShortCutError
 from mgx_bisect.observations import Stage
 from mgx_bisect.sandbox.commands import Command, Execution
-from mgx_bisect.text import digest
+from mgx_bisect.text import digest, first_error
 
 _FOLDER = "slice"
 _RULES = f"""\
@@ -27,25 +28,20 @@ builddir = {_FOLDER}
 rule run
   command = $run
   description = $out
-  restat = 1
 rule compile
   command = $run
   description = $out
   depfile = $out.d
   deps = gcc
-build always: phony
 """
 # clang puts ./ before the name of a bundle's member, and MIGraphX's errors quote that name.
 _SAME_NAMES = "-fmacro-prefix-map=./../=../"
 # Most symbols are the standard library's templates, which no other object waits for.
 _LIST_SYMBOLS = (
-    "nm -gP {0} | grep -E '^_Z[A-Z]*8migraphx|8migraphx[^ ]* [UTDBR]' > {0}.symbols; "
-    "sed -n 's/ U *$//p' {0}.symbols | c++filt > {0}.names"
+    "nm -gP {0} > {0}.all && "
+    "{{ grep -E '^_Z[A-Z]*8migraphx|8migraphx[^ ]* [UTDBR]' {0}.all > {0}.symbols; rm {0}.all; }}"
+    " && sed -n 's/ U *$//p' {0}.symbols | c++filt > {0}.names"
 )
-
-
-class NoSliceError(Exception):
-    """The whole library is needed after all."""
 
 
 @dataclass(frozen=True)
@@ -64,27 +60,27 @@ class SliceBuild:
         self._profile = profile
         self._jobs = compile_jobs(project.steps.context.sharers)
         self._prepared: set[str] = set()
+        self._part = Part(project.graph, library_objects(binaries))
         self.units: list[Unit] = []
         (project.build / _FOLDER).mkdir(exist_ok=True)
 
     def add(self, sources: Sequence[Source]) -> None:
         """Compile more sources. Raises `BuildError` for one that does not compile by itself."""
-        self._prepare({each.target for each in sources})
+        self._prepared |= {each.target for each in sources}
         waiting = bundles.plan(sources, self._profile, self._jobs)
         first: list[Bundle] = []
         broken_program = None
         while True:
             asked = first or waiting
-            command, execution = self._ninja(self._compile_edges(asked))
+            self._share_headers([*waiting, *(unit.sources for unit in self.units)])
+            command, execution = self._compile(asked)
             outputs = _failures(execution.output)
             failed = [bundle for bundle in asked if _object(bundle) in outputs]
             if not execution.exit_code and not first:
                 break
             first = []
             if execution.exit_code and not (failed and all(map(_can_wait, failed))):
-                # A commit is broken only if its own build says so.
-                alone = (bundle[0].name for bundle in failed if not _can_wait(bundle))
-                self._make([*alone, *self._other_inputs()])
+                self._blame_commit([bundle[0] for bundle in failed if not _can_wait(bundle)])
                 self._give_up(command, execution)
             for bundle in failed:
                 waiting.remove(bundle)
@@ -95,6 +91,7 @@ class SliceBuild:
                     waiting, first = [*waiting, *parts], [*first, parts[0]]
         # The library went first, so that an error in its headers is not blamed on the program.
         if broken_program:
+            self._require_all_generated()
             check(self._project.steps.home, *broken_program, Stage.COMPILE)
         bundles.remember(waiting, self._profile)
         self.units += map(self._read, waiting)
@@ -103,63 +100,62 @@ class SliceBuild:
             for each in bundle:
                 self._profile.add_time(each.name, seconds.get(_object(bundle), 0) / len(bundle))
 
-    def _prepare(self, targets: set[str]) -> None:
-        """Have the project generate the sources and headers that these targets need."""
-        new = sorted(targets - self._prepared - {PROGRAM})
-        self._make([f"cmake_object_order_depends_target_{name}" for name in new])
-        self._prepared |= targets
+    def _share_headers(self, planned: Sequence[Bundle]) -> None:
+        self._project.share_headers(
+            {_object(b): ([each.path for each in b], b[0].compiler) for b in planned}
+        )
 
-    def _make(self, outputs: Sequence[str]) -> None:
-        try:
-            if outputs:
-                self._project.make("-f", self._project_manifest(), *outputs)
-        except BuildError as error:
-            if refusal := re.search(r"(?m)^ninja: error: .*", error.log):
-                raise NoSliceError(refusal[0]) from error
-            raise
+    def _compile(self, waiting: Sequence[Bundle]) -> tuple[Command, Execution]:
+        """Beside them, the project generates sources and headers, and makes its other inputs."""
+        others = other_inputs(self._binaries[target] for target in self._prepared)
+        if blocked := next(filter(self._part.is_blocked, others), None):
+            raise NoShortCutError(f"{blocked} is made from a library that was to be sliced")
+        # The longest first, so that no core waits for one at the end.
+        edges = map(self._compile_edge, sorted(waiting, key=self._seconds, reverse=True))
+        generating = self._part.text([*others, *self._waits(PROGRAM)])
+        return self._ninja([generating, *edges], [*others, *map(_object, waiting)])
+
+    def _waits(self, target: str) -> list[str]:
+        """What a target's sources wait for. A case's program may include any target's headers."""
+        if target == PROGRAM:
+            return [
+                path for each in sorted(self._prepared - {PROGRAM}) for path in self._waits(each)
+            ]
+        first = next(iter(self._binaries[target].compilers))
+        waits = self._project.graph.edges[escaped(first.name)].waits
+        return [path for path in waits if not self._part.is_blocked(path)]
+
+    def _blame_commit(self, sources: Sequence[Source]) -> None:
+        """Raises `BuildError` if these fail with the project's own commands too."""
+        if sources:
+            self._require_all_generated()
+            goals = [escaped(each.name) for each in sources]
+            check(self._project.steps.home, *self._ninja([self._part.text(goals)], goals))
+
+    def _require_all_generated(self) -> None:
+        if skipped := min(self._part.skipped, default=None):
+            raise NoShortCutError(f"a source may need {skipped}, which waits for a whole library")
 
     def _give_up(self, command: Command, execution: Execution) -> None:
         """If the command failed, unless the machine is at fault."""
         try:
             check(self._project.steps.home, command, execution)
         except BuildError as error:
-            failure = ". ".join(error.log.splitlines()[:2]).removeprefix("$ ")
-            raise NoSliceError(f"a slice failed in {failure}") from error
+            raise NoShortCutError(f"a slice failed: {first_error(execution.output)}") from error
 
-    def _other_inputs(self) -> list[str]:
-        used = (binary for name, binary in self._binaries.items() if name in self._prepared)
-        return sorted({path for binary in used for path in binary.other_inputs})
-
-    def _project_manifest(self) -> str:
-        """The project's Ninja file, in which no generated file waits for a whole library."""
-        original, copy = (self._project.build / name for name in ("build.ninja", "generate.ninja"))
-        if not copy.exists() or copy.stat().st_mtime_ns <= original.stat().st_mtime_ns:
-            text = re.sub(
-                r" \|\| .*",
-                lambda order_only: re.sub(r" lib/\S+\.so\S*", "", order_only[0]),
-                original.read_text(),
-            )
-            write_atomically(copy, text)
-        return copy.name
-
-    def _compile_edges(self, waiting: Sequence[Bundle]) -> list[str]:
-        steps, edges = self._project.steps, []
-        # The longest first, so that no core waits for one at the end.
-        for bundle in sorted(waiting, key=self._seconds, reverse=True):
-            output, source, limits = _object(bundle), str(bundle[0].path), ""
-            if len(bundle) > 1:
-                source = self._write_bundle(bundle)
-                limits = f"ulimit -d {BYTES_PER_JOB // 1024}; MGX_NO_RETRY=1 "
-            compiler = [*steps.retrying, *steps.launcher, *bundle[0].compiler]
-            compiler += [LINE_TABLES] * bundle[0].line_tables + [_SAME_NAMES] * (len(bundle) > 1)
-            files = ("-MD", "-MT", output, "-MF", f"{output}.d", "-o", output, "-c", source)
-            command = f"{limits}{shlex.join([*compiler, *files])}"
-            listing = _LIST_SYMBOLS.format(output)
-            edges.append(_edge("compile", [output], f"{command} && {{ {listing}; }}"))
-        if others := self._other_inputs():
-            making = shlex.join(["ninja", "-j1", "-f", self._project_manifest(), *others])
-            edges.insert(0, _edge("run", others, making, ["always"]))
-        return edges
+    def _compile_edge(self, bundle: Bundle) -> str:
+        steps, output = self._project.steps, _object(bundle)
+        source, limits = str(bundle[0].path), ""
+        compiler = [*steps.retrying, *steps.launcher, *_without_lto(bundle[0].compiler)]
+        if bundle[0].line_tables:
+            compiler.append(LINE_TABLES)
+        if len(bundle) > 1:
+            source = self._write_bundle(bundle)
+            limits = f"ulimit -d {BYTES_PER_JOB // 1024}; MGX_NO_RETRY=1 "
+            compiler.append(_SAME_NAMES)
+        files = ("-MD", "-MT", output, "-MF", f"{output}.d", "-o", output, "-c", source)
+        command = f"{limits}{shlex.join([*compiler, *files])} && {_LIST_SYMBOLS.format(output)}"
+        return _edge("compile", [output], command, ["||", *self._waits(bundle[0].target)])
 
     def _seconds(self, bundle: Bundle) -> float:
         return sum(self._profile.seconds.get(each.name, each.seconds) for each in bundle)
@@ -178,11 +174,11 @@ class SliceBuild:
         undefined = dict(zip((symbol for symbol, kind in rows if kind == "U"), names, strict=True))
         return Unit(bundle, {symbol for symbol, kind in rows if kind not in "Uwv"}, undefined)
 
-    def link(self, traps: Collection[str], into: Path) -> None:
-        """Make every binary, with a trap for each of these symbols that it uses."""
+    def link(self, traps: Mapping[str, str], watched: Collection[str], into: Path) -> None:
+        """Make every binary, with a hook for each of these symbols that it has."""
         for flags in (*filter(None, [self._project.linker_flags]), []):
-            edges = [e for b in self._binaries.values() for e in self._link_edges(b, traps, flags)]
-            command, execution = self._ninja(edges)
+            made = (self._link_edges(b, traps, watched, flags) for b in self._binaries.values())
+            command, execution = self._ninja([edge for edges in made for edge in edges])
             if not execution.exit_code:
                 break
         self._give_up(command, execution)
@@ -197,14 +193,16 @@ class SliceBuild:
         """A library is made even if it is empty, so that no other MIGraphX's is loaded for it."""
         return binary.path.startswith("lib/") or binary.target in self._prepared
 
-    def _link_edges(self, binary: Binary, traps: Collection[str], flags: list[str]) -> list[str]:
+    def _link_edges(
+        self, binary: Binary, traps: Mapping[str, str], watched: Collection[str], flags: list[str]
+    ) -> list[str]:
         if not self._is_made(binary):
             return []
         units = [unit for unit in self.units if unit.sources[0].target == binary.target]
-        used = {symbol: name for unit in units for symbol, name in unit.undefined.items()}
-        trapped = {symbol: name for symbol, name in used.items() if symbol in traps}
-        queries = [s for s in used.keys() - traps if re.search(rf"::{hooks.QUERY}std::", used[s])]
-        text = hooks.source(trapped, queries)
+        used = {symbol for unit in units for symbol in unit.undefined}
+        trapped = {s: traps[s] for s in traps if s in used or any(s in u.defined for u in units)}
+        queries = used.intersection(watched).difference(traps)
+        text = hooks.for_slice(trapped, queries)
         source, output = f"{_FOLDER}/hooks-{digest(text)}.cxx", f"{_FOLDER}/{binary.path}"
         _write_if_changed(self._project.build / source, text)
         compiler = [*self._project.steps.launcher, self._binaries[CORE].link[0], "-w", "-fPIC"]
@@ -216,11 +214,13 @@ class SliceBuild:
         moved = {each.path: f"{_FOLDER}/{each.path}" for each in self._binaries.values()}
         dropped = {each.name for each in binary.compilers} - {binary.path}
         dropped.update(() if units else binary.other_inputs)
-        words = [moved.get(word, word) for word in binary.link[1:] if word not in dropped]
+        words = [
+            moved.get(word, word) for word in _without_lto(binary.link[1:]) if word not in dropped
+        ]
         inputs = [*objects, *(word for word in words if word in binary.other_inputs)]
         # A library that grows changes the traps of those that use it, and only they link again.
         inputs += ["||", *(word for word in words if word in moved.values() and word != output)]
-        words += [*flags, *hooks.linker_flags(queries), f"-Wl,-rpath-link={_FOLDER}/lib"]
+        words += [*flags, *hooks.slice_flags(queries), f"-Wl,-rpath-link={_FOLDER}/lib"]
         # A kept build is a hard link to the last output, and the linker looks for sonames.
         path = Path(output)
         steps = [["rm", "-f", output], [binary.link[0], *objects, *words]]
@@ -239,9 +239,10 @@ class SliceBuild:
             if path.name.partition(".")[0] not in used:
                 path.unlink()
 
-    def _ninja(self, edges: Iterable[str]) -> tuple[Command, Execution]:
+    def _ninja(self, edges: Iterable[str], goals: Sequence[str] = ()) -> tuple[Command, Execution]:
         build, steps = self._project.build, self._project.compiling
-        (build / "slice.ninja").write_text("".join([_RULES, *dict.fromkeys(edges)]))
+        default = f"default {' '.join(goals)}\n" if goals else ""
+        (build / "slice.ninja").write_text("".join([_RULES, *dict.fromkeys(edges), default]))
         argv = ("ninja", "-f", "slice.ninja", "-j", str(self._jobs))
         command = replace(steps.command(argv), cwd=build)
         return command, steps.attempt(command)
@@ -250,6 +251,11 @@ class SliceBuild:
 def _object(bundle: Bundle) -> str:
     stem = re.sub(r"\W", "_", bundle[0].path.stem)
     return f"{_FOLDER}/unit-{stem}-{digest([each.name for each in bundle])[:10]}.o"
+
+
+def _without_lto(words: Sequence[str]) -> list[str]:
+    """Such an object holds no machine code, and `nm` reads it only with the compiler's plugin."""
+    return [word for word in words if not word.startswith("-flto")]
 
 
 def _can_wait(bundle: Bundle) -> bool:

@@ -17,6 +17,13 @@ _BEHIND = {
     "passes": {"p", "apply"},
     "quantization": {"fp16", "bf16", "int8", "fp8"},
 }
+# What MIGraphX 7.1.1's GPU target was seen to load for nearly any small model, and what slices of
+# other versions grew by. A name brings its kernel's compiler too.
+GPU_OPERATORS = {
+    *("@literal", "@param", "@return", "allocate", "contiguous", "dot", "fused_reduce"),
+    *("gpu::contiguous", "gpu::precompile_op", "identity", "layout", "load", "multibroadcast"),
+    *("pointwise", "reduce_max", "reduce_sum", "reshape_lazy"),
+}
 _KEYS = ("action", "args", "command", "precision")
 _WORD = re.compile(r"[\w:]+")
 

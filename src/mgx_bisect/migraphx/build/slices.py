@@ -8,8 +8,7 @@ grows by that.
 
 import re
 from collections import Counter
-from collections.abc import Collection, Iterable, Iterator, Sequence
-from contextlib import contextmanager
+from collections.abc import Collection, Sequence
 from dataclasses import replace
 from pathlib import Path
 
@@ -19,15 +18,12 @@ from mgx_bisect.migraphx.build import binaries, hooks
 from mgx_bisect.migraphx.build.binaries import GPU, PROGRAM, Binary
 from mgx_bisect.migraphx.build.bundles import Source
 from mgx_bisect.migraphx.build.cmake import Object, Project
-from mgx_bisect.migraphx.build.includes import Includes
 from mgx_bisect.migraphx.build.recipe import CORE
-from mgx_bisect.migraphx.build.slice_build import NoSliceError, SliceBuild
-from mgx_bisect.migraphx.build.symbols import SourceIndex, is_function
+from mgx_bisect.migraphx.build.short_cuts import NoShortCutError, or_no_short_cut
+from mgx_bisect.migraphx.build.slice_build import SliceBuild
+from mgx_bisect.migraphx.build.symbols import ANY_PARSER, SourceIndex, is_for_device, is_function
 from mgx_bisect.text import digest
 
-__all__ = ["ABSENT", "NoSliceError", "Slicer"]
-
-ABSENT = "absent-names"  # a file in the build, of the names that only other sources register
 _DEVICE = "migraphx_device"  # its kernels compile slowly, so they too wait until they are called
 # The binaries whose registries can tell what they lack. Any other is taken whole, or not at all.
 _DIVISIBLE = {CORE, "migraphx_onnx", GPU, _DEVICE, "driver"}
@@ -41,63 +37,47 @@ _LIKELY = 0.4
 _GUESSES = 3  # for each function, until a replay calls it
 
 
-@contextmanager
-def _or_no_slice() -> Iterator[None]:
-    """A slice reads much into a commit's files and commands, which a whole build need not."""
-    try:
-        yield
-    except (LookupError, ValueError, FileNotFoundError) as error:
-        raise NoSliceError(f"a slice could not be worked out: {error!r}") from error
-
-
 class Slicer:
-    @_or_no_slice()
+    @or_no_short_cut()
     def __init__(
         self,
         project: Project,
-        targets: tuple[str, ...] = (CORE,),
-        profile: Profile | None = None,
-        changing: Collection[str] = (),
-        line_tables: bool = False,
+        targets: tuple[str, ...],
+        profile: Profile,
+        changing: Collection[str],
+        line_tables: bool,
     ) -> None:
         self._project = project
         self._targets = targets
-        self._profile = profile or Profile()
+        self._profile = profile
         self._changing = changing
         self._line_tables = line_tables
         self._binaries = binaries.read(project, targets)
         if CORE not in self._binaries:
-            raise NoSliceError(f"no command links the library {CORE}")
+            raise NoShortCutError(f"no command links the library {CORE}")
         self._owners = {each: b for b in self._binaries.values() for each in b.compilers}
         self._index = SourceIndex(list(self._owners), project.source / "src/include")
-        self._includes = Includes(project.steps.folder)
         self._chosen: set[Object] = set()
         self._names: set[str] = set()
-        self._remembered: set[str] = set()
+        self._remembered = set(profile.slice)
 
     def knows(self, operator: str) -> bool:
         return self._index.registrar(operator) is not None
 
-    @_or_no_slice()
+    @or_no_short_cut()
     def build(
-        self,
-        program: Path | None,
-        operators: Collection[str],
-        remembered: Iterable[str],
-        into: Path,
-        hints: Collection[str] = (),
+        self, program: Path | None, missed: Collection[str], hints: Collection[str], into: Path
     ) -> list[str]:
-        """Make the binaries under `into`, and return the objects that went into them.
+        """Make the binaries under `into`, and return the names that only other sources register.
 
-        `operators` are the names and functions that a replay missed. `hints` are words that may be
+        `missed` are the names and functions that a replay lacked. `hints` are words that may be
         the names of operators, sources or binaries.
         """
-        self._remembered = set(remembered)
         roots = self._hinted(hints) | {e for e in self._owners if e.name in self._remembered}
-        calls = [name for name in operators if is_function(name)]
+        calls = [name for name in missed if is_function(name)]
         if any(map(_LISTS_ALL.search, calls)):
-            raise NoSliceError("the case lists all operators")
-        roots |= self._for_missed(set(operators).difference(calls))
+            raise NoShortCutError("the case lists all operators")
+        roots |= self._for_missed(set(missed).difference(calls))
         if program:
             text = program.read_text(errors="replace")
             quoted = filter(self.knows, re.findall(r'"([\w:@]+)"', text))
@@ -114,10 +94,10 @@ class Slicer:
             defined = set[str]().union(*(unit.defined for unit in made.units))
             traps, needed = self._resolve(made, defined, calls)
             waiting = self._with_likely(needed)
-        made.link(traps, into)
-        (into / ABSENT).write_text("\n".join(self._absent()))
+        made.link(traps | self._traps_for_parsers(defined), self._watched(made), into)
         self._profile.operators = sorted(self._names.union(self._profile.operators))
-        return sorted(each.name for each in self._chosen if each.name != PROGRAM)
+        self._profile.slice = sorted(each.name for each in self._chosen if each.name != PROGRAM)
+        return self._absent()
 
     def _hinted(self, hints: Collection[str]) -> set[Object]:
         named = {e for e, binary in self._owners.items() if binary.target in (CORE, "driver")}
@@ -145,7 +125,7 @@ class Slicer:
     def _registrars(self, name: str) -> set[Object]:
         found = self._index.registrars.get(name) or self._index.possible_registrars(name)
         if not found:
-            raise NoSliceError(f"no source registers the operator {name}")
+            raise NoShortCutError(f"no source registers the operator {name}")
         self._names.add(name)
         return set(found)
 
@@ -182,16 +162,16 @@ class Slicer:
 
     def _resolve(
         self, made: SliceBuild, defined: set[str], calls: Collection[str]
-    ) -> tuple[set[str], set[Object]]:
-        """The symbols that no object defines, and the sources to try next for them."""
-        missing, needed = set(), set()
+    ) -> tuple[dict[str, str], set[Object]]:
+        """The symbols that no object defines, by name, and the sources to try next for them."""
+        missing: dict[str, str] = {}
+        needed = set()
         for unit in made.units:
             lazy = _is_dispatcher(unit.sources[0].path)
-            lists = {symbol for symbol, name in unit.undefined.items() if _LISTS_ALL.search(name)}
+            lists = {s: name for s, name in unit.undefined.items() if _LISTS_ALL.search(name)}
             missing |= lists
-            for symbol in unit.undefined.keys() - defined - lists:
-                missing.add(symbol)
-                name = unit.undefined[symbol]
+            for symbol in unit.undefined.keys() - defined - lists.keys():
+                name = missing[symbol] = unit.undefined[symbol]
                 required = name in calls or not is_function(name)
                 if lazy and not required:
                     continue
@@ -203,8 +183,22 @@ class Slicer:
                 if guess := next((each for each in guesses if each not in self._chosen), None):
                     needed.add(guess)
                 elif required:
-                    raise NoSliceError(f"no source seems to define {name}")
+                    raise NoShortCutError(f"no source seems to define {name}")
         return missing, needed
+
+    def _watched(self, made: SliceBuild) -> set[str]:
+        """The functions that look a name up, and that a hook can stand in for."""
+        used = {symbol: name for unit in made.units for symbol, name in unit.undefined.items()}
+        watched = {s for s, name in used.items() if re.search(rf"::{hooks.QUERY}std::", name)}
+        if any(map(hooks.DEFINES_LOAD.search, self._index.texts.values())):
+            watched.update(filter(hooks.LOAD_SYMBOL.match, used))
+        return watched
+
+    def _traps_for_parsers(self, defined: Collection[str]) -> dict[str, str]:
+        parsers = set(self._index.registrars.get(ANY_PARSER, ()))
+        if parsers <= self._chosen:
+            return {}
+        return dict.fromkeys(filter(hooks.UNKNOWN_OPERATOR.search, defined), ANY_PARSER)
 
     def _absent(self) -> list[str]:
         names = [n for n, found in self._index.registrars.items() if set(found) - self._chosen]
@@ -224,7 +218,7 @@ class Slicer:
         project, folder = self._project, str(self._project.steps.folder)
         binary = self._owners.get(each) or self._binaries[PROGRAM]
         compiler, text = binary.compilers[each], self._index.texts.get(each, "")
-        inputs = self._includes.inputs(each.source, compiler)
+        inputs = project.includes.inputs(each.source, compiler)
         tree = f"{project.source}/"
         tracked = {path.removeprefix(tree) for path in inputs if path.startswith(tree)}
         self._profile.inputs[each.name] = sorted(
@@ -234,9 +228,8 @@ class Slicer:
         # The linker can hook only the calls that go from one object to another.
         alone = _is_dispatcher(each.source) or bool(re.search(rf"(?m)^bool {hooks.QUERY}", text))
         alone |= not (project.is_large and speedups.enabled("bundles"))
-        alone |= each.source.suffix != ".cpp" or not {"-x", "-xhip"}.isdisjoint(compiler)
-        # Each operator that a source includes is likely to be instantiated in it.
-        seconds = 2 + len(text) / 10_000 + sum(path.split("/")[-2] == "op" for path in inputs)
+        alone |= each.source.suffix != ".cpp" or is_for_device(compiler)
+        seconds = self._index.expected_seconds(each, compiler, inputs)
         return Source(
             *(each.name, each.source, binary.target, tuple(compiler), text, version),
             alone=alone or seconds > _SLOW,

@@ -11,8 +11,9 @@ from pathlib import Path
 
 from mgx_bisect.migraphx.build.cmake import Object
 
-# Stands for the name of every kernel compiler, since a failed search for one does not name it.
-ANY_COMPILER = "any-compiler"
+# These stand for every kernel compiler or ONNX parser, where a failed search does not name one.
+ANY_COMPILER, ANY_PARSER = "any-compiler", "any-parser"
+_DEVICE_SECONDS = 6  # more, for a source that is compiled for the GPU too
 
 _HEADER = re.compile(r"#include <migraphx/([\w/]+)\.hpp>")
 _NAME = re.compile(r'name\(\)\s*(?:const\s*)?\{\s*return\s*"([^"]+)"')
@@ -27,6 +28,11 @@ _LOOKUP = re.compile(
     r'(?:(?:make|common|binary)_op|builder::(?:add|insert))\(\s*(?:[\w*.]+,\s*){0,2}"([\w:]+)"'
 )
 _ENTRY_POINT = re.compile(r"\bint main\(|REGISTER_TARGET\(|= register_target\(")
+
+
+def compiler_of(operator: str) -> str:
+    """Stands for an operator's kernel compiler alone. Most operators have none."""
+    return f"compiler-of-{operator}"
 
 
 def qualified_name(demangled: str) -> list[str]:
@@ -90,7 +96,7 @@ class SourceIndex:
             )
 
         # An operator gets into a slice only by its name, which brings its builder too.
-        scores = {each: likelihood(each) for each in self.texts if not _is_generated(each)}
+        scores = {each: likelihood(each) for each in self.texts if not is_generated(each)}
         return sorted((each for each in scores if scores[each]), key=lambda each: -scores[each])
 
     @cached_property
@@ -111,7 +117,7 @@ class SourceIndex:
         """By name. One name may be that of an operator, its builder and its kernel's compiler."""
         found = defaultdict(list)
         for each in self.texts:
-            for name in {*self._operators(each), *self._listed_names(each)}:
+            for name in {*self.operators(each), *self._listed_names(each)}:
                 found[name].append(each)
         return dict(found)
 
@@ -119,12 +125,26 @@ class SourceIndex:
         return next(iter(self.registrars.get(operator, ())), None)
 
     def is_generated_operator(self, name: str) -> bool:
-        return any(map(_is_generated, self.registrars.get(name, ())))
+        return any(map(is_generated, self.registrars.get(name, ())))
 
-    def _operators(self, each: Object) -> list[str]:
+    def registrations(self, operator: str) -> list[Object]:
+        """The generated sources that may register this very name."""
+        found = self.registrars.get(operator) or self.possible_registrars(operator)
+        generated = list(filter(is_generated, found))
+        # A target's operator is also listed under the name of the one that is lowered to it.
+        plain = [each for each in generated if "targets" not in each.source.parts[-4:]]
+        return generated if "::" in operator else plain
+
+    def expected_seconds(self, each: Object, flags: Sequence[str], inputs: Iterable[str]) -> float:
+        """To compile. Each operator that a source includes is likely to be instantiated in it."""
+        operators = sum(path.split("/")[-2] == "op" for path in inputs)
+        seconds = 2 + len(self.texts.get(each, "")) / 10_000 + operators
+        return seconds + _DEVICE_SECONDS if is_for_device(flags) else seconds
+
+    def operators(self, each: Object) -> list[str]:
         """A generated source registers its header's operators, and a pass its own."""
         text = self.texts[each]
-        if _is_generated(each):
+        if is_generated(each):
             paths = set(_HEADER.findall(text)) - {"register_op", "gpu/context"}
             return [name for path in paths for name in self._of_header(path, text)]
         if "REGISTER_OP" in text or "register_op" in text:
@@ -154,7 +174,11 @@ class SourceIndex:
             names.update(listed)
         if "builder" in kinds:
             names.update(_SELF_DERIVED.findall(text), _NAME.findall(text))
-        return names | ({ANY_COMPILER} if names and "compiler" in kinds else set())
+        if names and "compiler" in kinds:
+            return {*names, *map(compiler_of, names), ANY_COMPILER}
+        if names and "parser" in kinds and "onnx" in self._folders[each]:
+            return {*names, ANY_PARSER}
+        return names
 
     def is_essential(self, each: Object) -> bool:
         """Whether a binary needs this source, although no symbol or known name leads to it."""
@@ -190,7 +214,11 @@ class SourceIndex:
         return {name: n for name, n in odds.items() if n and name in self.registrars}
 
 
-def _is_generated(each: Object) -> bool:
+def is_for_device(flags: Sequence[str]) -> bool:
+    return not {"-x", "-xhip"}.isdisjoint(flags)
+
+
+def is_generated(each: Object) -> bool:
     """Whether CMake wrote it, to register operators."""
     return each.source.parent.name == "ops"
 

@@ -21,6 +21,7 @@ PACKAGES = {
     "onnx": "onnx",
     "torch": "torch",
     "onnxruntime": "onnxruntime-migraphx",
+    "onnxruntime_ep_migraphx": "onnxruntime-ep-migraphx",
 }
 _USE_MIGRAPHX = {"migraphx", "onnxruntime", "torch_migraphx"}
 _ON_GPU = r"""["']gpu["']|MIGraphXExecutionProvider|torch_migraphx|migraphx/gpu/"""

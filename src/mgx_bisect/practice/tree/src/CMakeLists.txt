@@ -13,6 +13,15 @@ function(register_migraphx_ops)
     endforeach()
 endfunction()
 
+# Generates a source from a protocol's file as the build runs, as protoc would.
+function(add_protocol NAME)
+    set(PROTOCOL ${CMAKE_CURRENT_SOURCE_DIR}/${NAME}/${NAME}.proto)
+    add_custom_command(OUTPUT ${NAME}.pb.cc DEPENDS ${PROTOCOL}
+        COMMAND ${CMAKE_COMMAND} -E copy ${PROTOCOL} ${NAME}.pb.cc)
+    add_library(${NAME}-proto STATIC ${NAME}.pb.cc)
+    set_target_properties(${NAME}-proto PROPERTIES POSITION_INDEPENDENT_CODE On)
+endfunction()
+
 configure_file(version.h.in include/migraphx/version.h @ONLY)
 
 add_library(migraphx SHARED
@@ -26,6 +35,7 @@ add_library(migraphx SHARED
     module.cpp
     pass_manager.cpp
     program.cpp
+    register_op.cpp
     register_target.cpp
     rewrite_sub.cpp
     shape.cpp
@@ -59,14 +69,19 @@ add_library(migraphx_ref SHARED targets/ref/target.cpp)
 set_soversion(migraphx_ref)
 target_link_libraries(migraphx_ref PUBLIC migraphx)
 
-add_library(migraphx_onnx SHARED onnx/onnx.cpp)
-set_soversion(migraphx_onnx)
-target_link_libraries(migraphx_onnx PUBLIC migraphx)
+add_library(migraphx_all_targets INTERFACE)
+target_link_libraries(migraphx_all_targets INTERFACE migraphx_ref)
+
+foreach(FORMAT onnx tf)
+    add_protocol(${FORMAT})
+    add_library(migraphx_${FORMAT} SHARED ${FORMAT}/${FORMAT}.cpp)
+    set_soversion(migraphx_${FORMAT})
+    target_link_libraries(migraphx_${FORMAT} PUBLIC migraphx PRIVATE ${FORMAT}-proto)
+endforeach()
 
 add_executable(driver driver/main.cpp)
 set_target_properties(driver PROPERTIES OUTPUT_NAME migraphx-driver)
-target_link_libraries(driver PRIVATE migraphx_onnx)
-add_dependencies(driver migraphx_ref)
+target_link_libraries(driver PRIVATE migraphx_onnx migraphx_tf migraphx_all_targets)
 
 if(MIGRAPHX_ENABLE_GPU)
     add_subdirectory(targets/gpu)

@@ -4,26 +4,16 @@
 namespace migraphx {
 inline namespace MIGRAPHX_INLINE_NS {
 
-constexpr std::size_t max_operators = 4096;
-
-// Zero-initialised, so it is ready before any operator's static initialiser runs.
-static const operator_table* operators[max_operators];
-static std::size_t operator_count;
-
-bool register_op(const operator_table* table)
-{
-    if(operator_count == max_operators)
-        MIGRAPHX_THROW("Too many operators");
-    operators[operator_count++] = table;
-    return true;
-}
+constexpr std::size_t max_name_length = 4096;
 
 operation make_op(const std::string& name, std::initializer_list<attribute> attributes)
 {
-    for(std::size_t i = 0; i < operator_count; i++)
-        if(name == operators[i]->name)
-            return {operators[i], attributes.size() == 0 ? attribute{} : *attributes.begin()};
-    MIGRAPHX_THROW("Operator not found: " + name);
+    if(name.size() > max_name_length)
+        MIGRAPHX_THROW("The operator's name is too long");
+    auto op = load_op(name);
+    if(attributes.size() > 0)
+        op.attr = *attributes.begin();
+    return op;
 }
 
 shape operation::compute_shape(const std::vector<shape>& inputs) const

@@ -6,6 +6,8 @@
 #include <cstdio>
 #include <cstring>
 
+int onnx_model_graph();
+
 namespace migraphx {
 inline namespace MIGRAPHX_INLINE_NS {
 
@@ -16,7 +18,6 @@ namespace {
 // Field numbers, from onnx.proto.
 enum
 {
-    model_graph       = 7,
     graph_node        = 1,
     graph_initializer = 5,
     graph_input       = 11,
@@ -214,7 +215,7 @@ std::string read_file(const std::string& file)
 program parse_onnx(const std::string& file, const onnx_options& options)
 {
     const auto bytes = read_file(file);
-    const auto graph = message{bytes}[model_graph];
+    const auto graph = message{bytes}[onnx_model_graph()];
     if(graph.bytes.empty())
         MIGRAPHX_THROW("Failed reading onnx file: " + file);
     program p;

@@ -1,4 +1,5 @@
-add_custom_target(migraphx_py)
+add_library(migraphx_py SHARED py_loader.cpp)
+target_link_libraries(migraphx_py PRIVATE migraphx)
 
 set(PYBIND11_NOPYTHON On)
 find_package(pybind11 QUIET)
@@ -23,8 +24,12 @@ function(add_python_module VERSION CONFIG)
     set_target_properties(${TARGET} PROPERTIES
         OUTPUT_NAME migraphx PREFIX "" SUFFIX ${SUFFIX} CXX_VISIBILITY_PRESET hidden)
     target_compile_options(${TARGET} PRIVATE ${INCLUDES})
-    target_link_libraries(${TARGET} PRIVATE migraphx_onnx pybind11::pybind11)
-    add_dependencies(migraphx_py ${TARGET} migraphx_ref)
+    target_link_libraries(${TARGET}
+        PRIVATE migraphx_onnx migraphx_tf migraphx_all_targets pybind11::pybind11)
+
+    add_library(migraphx_py_${VERSION} SHARED py_loader.cpp)
+    target_link_libraries(migraphx_py_${VERSION} PRIVATE migraphx)
+    add_dependencies(migraphx_py ${TARGET} migraphx_py_${VERSION})
     message(STATUS "Python ${VERSION} found")
 endfunction()
 

@@ -3,15 +3,17 @@
 #include <hip/hiprtc.h>
 #include <cstdio>
 
+extern const char _binary_kernels_index_hpp_start[], _binary_kernels_index_hpp_end[];
+
 namespace migraphx {
 inline namespace MIGRAPHX_INLINE_NS {
 namespace gpu {
 
 std::string compile_kernel(const std::string& expression, const std::string& arch)
 {
-    // Newer compilers warn of this macro, which is an error here, as it is in MIGraphX of 2024.
-    const auto source = "extern \"C\" __global__ void kernel(float* values) {\n"
-                        "    const float x = values[threadIdx.x % __AMDGCN_WAVEFRONT_SIZE];\n"
+    const auto source = std::string(_binary_kernels_index_hpp_start, _binary_kernels_index_hpp_end) +
+                        "extern \"C\" __global__ void kernel(float* values) {\n"
+                        "    const float x = values[lane()];\n"
                         "    values[threadIdx.x] = " +
                         expression + ";\n}\n";
     const auto target     = "--offload-arch=" + arch;

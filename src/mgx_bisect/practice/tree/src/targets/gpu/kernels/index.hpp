@@ -1,0 +1,2 @@
+// Newer compilers warn of this macro, which is an error here, as it is in MIGraphX of 2024.
+__device__ inline unsigned lane() { return threadIdx.x % __AMDGCN_WAVEFRONT_SIZE; }
