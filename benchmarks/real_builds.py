@@ -17,7 +17,7 @@ from itertools import pairwise
 from pathlib import Path
 
 from scale_model import costs, tree
-from scale_model.clock import CORES, Clock
+from scale_model.clock import Clock
 from scale_model.history import History
 from scale_model.sources import source
 
@@ -26,10 +26,10 @@ HERE = Path(__file__).parent
 UPSTREAM = "rocm-6.3.0", "rocm-7.1.1", "a678b48425"
 RANGE = 500
 # What a competent user writes: Ninja, ccache, the tool's own flags, and only the targets needed.
-BUILD = f"""
+BUILD = """
 cmake -G Ninja -S . -B ../build -DCMAKE_BUILD_TYPE=Release -DCMAKE_CXX_COMPILER_LAUNCHER=ccache \
     '-DCMAKE_CXX_FLAGS_RELEASE=-O0 -DNDEBUG -w' -DMIGRAPHX_ENABLE_GPU=$GPU || exit 125
-ninja -C ../build -j {CORES} $TARGETS || exit 125
+ninja -C ../build -j $CORES $TARGETS || exit 125
 export LD_LIBRARY_PATH=../build/lib
 if [ $GPU = On ]; then ../build/bin/migraphx-driver compile || exit 1; exit; fi
 ccache c++ -Isrc/include -I../build/src/include -c $PROGRAM -o ../program.o || exit 125
@@ -85,8 +85,8 @@ class Timing:
 
 
 class Trial:
-    def __init__(self, folder, case, seed):
-        self.folder, self.case = folder, case
+    def __init__(self, folder, case, seed, cores):
+        self.folder, self.case, self.cores = folder, case, cores
         history, culprit, *bug = draw(case, seed)
         shas = history.write(folder / "model.git", culprit, *bug)
         self.good, self.bad, self.culprit = shas[history.good], shas[history.bad], shas[culprit]
@@ -97,12 +97,12 @@ class Trial:
         folder = self.folder / name
         prices = costs.Prices(folder / "clock", self.stand_ins)
         env = os.environ | {"PATH": f"{folder}/clock/bin:{os.environ['PATH']}"}
-        return folder, Clock(folder / "clock", costs.PROGRAMS, prices), env
+        return folder, Clock(folder / "clock", costs.PROGRAMS, prices, self.cores), env
 
     def git_bisect(self):
         folder, clock, env = self._clock("git")
         env |= {"GOOD": self.good, "BAD": self.bad, "CULPRIT": self.culprit, "BUILD": BUILD}
-        env |= {"CCACHE_DIR": f"{folder}/ccache", **CASES[self.case]}
+        env |= {"CCACHE_DIR": f"{folder}/ccache", "CORES": str(self.cores), **CASES[self.case]}
         env["CCACHE_SLOPPINESS"] = "include_file_mtime,include_file_ctime"
         clock.run(["env", "-C", folder, "sh", "-c", BISECT, self.folder / "model.git"], env)
         return Timing(clock, [clock.now])
@@ -117,7 +117,9 @@ class Trial:
                 if about and (about.library in libraries or "driver" in libraries):
                     inputs = (path, at.version, *map(at.files.get, [path, *about.headers]))
                     compiled[inputs] = costs.grown(about.kind, about.seconds, at.version)
-        return (sum(compiled.values()) + len(compiled) * (costs.PREPROCESS + costs.CCACHE)) / CORES
+        return (
+            sum(compiled.values()) + len(compiled) * (costs.PREPROCESS + costs.CCACHE)
+        ) / self.cores
 
     def mgx_bisect(self, checkout, quick):
         folder, clock, env = self._clock("tool")
@@ -128,7 +130,7 @@ class Trial:
             env["ROCM_PATH"] = str(_rocm(folder))
         env |= {"PYTHONPATH": f"{checkout}/src:{HERE}", "MGX_BISECT_HOME": f"{folder}/home"}
         search = [sys.executable, "-Wignore", "-m", "scale_model.timed_search"]
-        clock.run([*search, folder, json.dumps(settings)], env)
+        clock.run([*search, folder, json.dumps(settings), str(self.cores)], env)
         events = list(map(json.loads, (folder / "events.jsonl").read_text().splitlines()))
         end, _, culprit, unconfirmed, summary = events[-1]
         assert culprit == self.culprit and (quick or not unconfirmed), summary
@@ -177,7 +179,7 @@ def show_profile(timing):
 
 def compare(case, seed, folder, options):
     """The baseline's seconds and those to each answer, as far as they were asked for."""
-    trial, answers = Trial(folder, case, seed), []
+    trial, answers = Trial(folder, case, seed, options.cores), []
     if options.only == "tool":
         show(f"{case} {seed}, git at least", [baseline := trial.least_for_git_bisect()])
     else:
@@ -197,6 +199,7 @@ def main():
     parser = argparse.ArgumentParser(description=__doc__)
     parser.add_argument("cases", nargs="+", choices=CASES)
     parser.add_argument("--seeds", nargs="+", type=int, default=[0])
+    parser.add_argument("--cores", type=int, default=2, help="of the modelled machine")
     parser.add_argument("--only", choices=["git", "tool"], help="run only this one")
     parser.add_argument("--checkout", type=Path, default=HERE.parent, help="of the tool to time")
     parser.add_argument("--quick", action="store_true", help="pass it to the tool")

@@ -22,7 +22,7 @@ from scale_model.clock import BACKGROUND, Clock
     ],
 )
 def test_commands_share_two_cores_and_background_work_waits(tmp_path, script, seconds):
-    clock = Clock(tmp_path, ["work"], lambda argv, cwd: ("work", float(argv[1]), ["true"]))
+    clock = Clock(tmp_path, ["work"], lambda argv, *_: ("work", float(argv[1]), ["true"]))
     clock.run(["sh", "-c", script], {"PATH": f"{tmp_path}/bin:{os.environ['PATH']}"})
     assert clock.now == pytest.approx(seconds, abs=0.5)
 

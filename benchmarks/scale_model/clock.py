@@ -18,7 +18,6 @@ from pathlib import Path
 
 import psutil
 
-CORES = 2
 NICE_SHARE = 15 / 1024  # Linux's weight for nice 19, against that for nice 0
 BACKGROUND = "MODELLED_NICE"  # a variable, since a process that is really nice would hardly run
 POLLING_SECONDS = 0.12  # in which the tool notices a free lock or a cancelled probe
@@ -38,9 +37,9 @@ def now(folder):
     return struct.unpack("d", (folder / "now").read_bytes())[0]
 
 
-def _speeds(jobs):
+def _speeds(jobs, cores):
     """Cores for each job, by its share, and never more than one."""
-    speeds, cores, shares = {}, CORES, sum(job.share for job in jobs.values())
+    speeds, shares = {}, sum(job.share for job in jobs.values())
     for key, job in sorted(jobs.items(), key=lambda item: -item[1].share):
         speeds[key] = min(1.0, cores * job.share / shares)
         cores, shares = cores - speeds[key], shares - job.share
@@ -60,10 +59,10 @@ def _is_busy(task):
 
 
 class Clock:
-    """`price(argv, cwd)` gives a command's kind, its seconds, and what to run in its place."""
+    """`price(argv, cwd, env)` gives a command's kind, its seconds, and what to run in its place."""
 
-    def __init__(self, folder, programs, price):
-        self.folder, self.price, self.jobs = folder, price, {}
+    def __init__(self, folder, programs, price, cores=2):
+        self.folder, self.price, self.cores, self.jobs = folder, price, cores, {}
         self.now, self.spent, self._cpu, self._busy = 0.0, [], 0.0, None
         (folder / "bin").mkdir(parents=True)
         names = (f'-DSOCKET="{folder}/socket"', f'-DNOW="{folder}/now"', "-w")
@@ -74,7 +73,9 @@ class Clock:
             os.link(folder / "charged", folder / "bin" / name)
         self._file = os.open(folder / "now", os.O_WRONLY | os.O_CREAT)
         self._pass(0.0, {})
-        self._listener = socket.create_server(str(folder / "socket"), family=socket.AF_UNIX)
+        self._listener = socket.create_server(
+            str(folder / "socket"), family=socket.AF_UNIX, backlog=1024
+        )
 
     def run(self, argv, env):
         """Run a command to its end. Its own process is charged its real CPU time."""
@@ -131,8 +132,9 @@ class Clock:
             pid = struct.unpack("3i", caller.getsockopt(socket.SOL_SOCKET, socket.SO_PEERCRED, 12))
             with suppress(psutil.NoSuchProcess, IndexError):
                 process = psutil.Process(pid[0])
-                share = NICE_SHARE if BACKGROUND in process.environ() else 1.0
-                priced = self.price(process.cmdline(), Path(process.cwd()))
+                env = process.environ()
+                share = NICE_SHARE if BACKGROUND in env else 1.0
+                priced = self.price(process.cmdline(), Path(process.cwd()), env)
                 self.jobs[caller] = Job(*priced, share, self.now)
                 self._release()
         return ready
@@ -143,7 +145,7 @@ class Clock:
             self._pass(own, {"the tool itself": 1.0})  # nothing ran beside it
         elif own:
             self.jobs[next(iter(self.jobs))].left += own
-        speeds = _speeds(self.jobs)
+        speeds = _speeds(self.jobs, self.cores)
         seconds = min(job.left / speeds[key] for key, job in self.jobs.items())
         cores = Counter()
         for key, job in self.jobs.items():
@@ -153,7 +155,7 @@ class Clock:
         self._release()
 
     def _pass(self, seconds, cores):
-        cores = {**cores, "idle": CORES - sum(cores.values())}
+        cores = {**cores, "idle": self.cores - sum(cores.values())}
         self.spent += [(self.now, seconds, what, used) for what, used in cores.items()]
         self.now += seconds
         os.pwrite(self._file, struct.pack("d", self.now), 0)

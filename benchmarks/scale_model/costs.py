@@ -1,7 +1,8 @@
 """What each command costs on the modelled clock, in seconds of one core, and where that is from.
 
-"Upstream" is MIGraphX's own sources, with clang 19, unoptimised. "Headers" is `real_costs.py` on
-the headers of 7.1.1. "Fitted" is chosen so that b9d44aa takes as long as it did on upstream.
+"Upstream" is MIGraphX's own sources, unoptimised, on 2 AMD EPYC cores. "Headers" is `real_costs.py`
+on the headers of 7.1.1, scaled to that machine. "Fitted" is chosen so that `git bisect run` and
+175c543 take as long as they did on upstream.
 """
 
 import re
@@ -13,54 +14,52 @@ from pathlib import Path
 from cmake import CMAKE_BIN_DIR
 
 # The seconds in `data/core-objects.json.gz` are from a loaded machine, and from 2026.
-RECORDED_SCALE = {"core": 0.46, "operator": 0.8}  # fitted
-GROWTH = 1.12  # fitted: of both, from one release to the next. The scale is that of 7.1.
-HEAVIEST_OPERATOR = 5.0  # headers: sqrt costs two adds, where the record has four
+RECORDED_SCALE = 0.313  # fitted
+GROWTH = 1.12  # fitted: of those, from one release to the next. The scale is that of 7.1.
 TYPICAL = {
-    "core": 27.0 / 8,  # upstream
-    "parser": 45.0 / 12,  # upstream
-    "operator": 2.5,  # assumed, for those that had gone by 2026
-    "gpu": 7.0,  # upstream: 292 s for about 82 sources, in bundles that are assumed to halve it
-    "device": 9.0,  # upstream: 97 s for about 11 sources
-    "protocol": 3.0,  # assumed
+    "core": 1.85,  # upstream
+    "operator": 1.7,  # upstream, for those that had gone by 2026
+    "parser": 1.5,  # fitted, within upstream's 0.9 to 1.1 times a source of the core
+    "gpu": 3.2,  # fitted
+    "device": 3.7,  # upstream: as long as 2 sources of the core
+    "protocol": 1.2,  # assumed
 }
 LARGE = {
-    "src/targets/ref/lowering.cpp": ("alone", 35.0),  # upstream: most of that library's 44 s
-    "src/driver/main.cpp": ("alone", 12.0),  # assumed
+    "src/targets/ref/lowering.cpp": ("alone", 15.0),  # upstream: most of that library's time
+    "src/driver/main.cpp": ("alone", 6.0),  # assumed
 }
-PROGRAM, RUNNER = 2.5, 3.1  # headers, scaled as the precompiled header is
+PROGRAM, RUNNER = 0.9, 1.4  # headers
 
-# What the precompiled header saves on one source: upstream's share, of the model's mean source.
-SAVED = {"core": 0.45 * 2.1, "operator": 0.2 * 3.1, "parser": 0.3 * 3.75}
-SAVED |= {"gpu": 1.0, "alone": 1.0, "device": 0.0}  # assumed
-HEADER = 2.2
+# What each part of a precompiled header saves a unit, and what it takes to make. On upstream the
+# last three together saved an operator 0.24 s and a source of the core 0.37 s. That is half of
+# what they save on the headers, so all of their savings are halved.
+STANDARD_SAVES, STANDARD_TAKES = 0.3, 1.15  # headers
+INSTANTIATING_SAVES = 0.12
+COMMON_SAVES = {"operator": 0.12, "core": 0.25, "parser": 0.46, "gpu": 1.4}
+COMMON_TAKES = {"core": 0.42, "parser": 0.72, "gpu": 2.0}
+_SIGNS = {"gpu": b"gpu/context.hpp", "parser": b"_parser.hpp", "core": b"/operation.hpp"}
 # Upstream: n sources as one unit cost their sum over n to this power. For the core that gives both
-# 13.3 s for 8 sources of 27 s, and 43 s for 40 of 150 s. The GPU's is assumed to be the operators'.
-SHARING = {"core": 0.34, "operator": 0.25, "parser": 0.71, "gpu": 0.25, "alone": 0, "device": 0}
-CLASH = 3.0  # assumed: a unit whose names clash fails once it is parsed
-LINE_TABLES = 1.15  # headers: -g1 added 5% to one unit and 38% to another
-PREPROCESS, CCACHE = 0.15, 0.03  # headers
-SMALL_SOURCE, HIP_SOURCE = 0.1, 2.0  # assumed, for the tool's own sources
+# 0.49 for 8 sources, and 0.29 for 40. The GPU's is fitted.
+SHARING = {"core": 0.34, "operator": 0.25, "parser": 0.71, "gpu": 0.5, "alone": 0, "device": 0}
+CLASH = 1.8  # assumed: a unit whose names clash fails once it is parsed
+LINE_TABLES, HUGE_PAGES = 1.11, 0.95  # headers
+PREPROCESS, CCACHE = 0.09, 0.015  # headers
+SMALL_SOURCE, HIP_SOURCE = 0.06, 1.2  # assumed, for the tool's own sources
 
-CONFIGURE, CONFIGURE_AGAIN = 12.0, 2.5  # fitted, within upstream's 17 s and 1 to 4 s
+CONFIGURE, CONFIGURE_AGAIN = 12.0, 1.2  # fitted
 # Fitted, for each second that the objects took to compile one by one.
 LINK, NM, READELF = 0.012, 0.005, 0.005
-LLD = 0.3  # headers: of the time that GNU ld takes
+LLD = 0.2  # headers: of the time that GNU ld takes
 CONTAINER = 0.1  # fitted: each command of the tool starts one
-GIT = {"blame": 0.1, "read-tree": 0.2, "checkout": 0.2}  # assumed, and 0.01 s for the rest
-MODEL_RUN, GPU_RUN = 0.5, 3.0  # small models took 0.1 to 15 s on the virtual GPU
+GIT = {"blame": 0.06, "read-tree": 0.1, "checkout": 0.1}  # assumed, and 0.01 s for the rest
+# Headers' library: the model of `llama-reshape` on the virtual GPU, and a kernel's share of that.
+MODEL_RUN, GPU_RUN, KERNEL = 0.3, 0.5, 1.5
 
 COMPILERS = ("c++", "cc", "clang++", "clang")
 _TOOLS = ("ccache", "cmake", "ninja", "nm", "readelf", "git", "ld.lld")
 PROGRAMS = (*COMPILERS, *_TOOLS, "container", "work")  # the last two stand for a start and a replay
 _LLVM_FLAGS = ("-fcolor-diagnostics", "-fuse-ld=lld")  # GCC and GNU ld do the real work
 _MARK = re.compile(rb"costs (\w+) ([\d.]+) s")
-
-
-def recorded(kind, seconds):
-    return RECORDED_SCALE[kind] * (
-        min(seconds, HEAVIEST_OPERATOR) if kind == "operator" else seconds
-    )
 
 
 def mark(kind, seconds):
@@ -85,15 +84,30 @@ def _version(words, cwd):
 
 
 def grown(kind, seconds, version):
-    return seconds * GROWTH ** ((version - 14) * (kind in RECORDED_SCALE))
+    return seconds * GROWTH ** (version - 14) if kind in ("core", "operator") else seconds
 
 
-def unit_seconds(members, precompiled):
+def unit_seconds(members, saved=0.0):
     counts = Counter(kind for kind, _ in members) | Counter(core=len(members))
     *rest, heaviest = sorted(seconds for _, seconds in members)
     shared = sum(seconds / counts[kind] ** SHARING[kind] for kind, seconds in members)
     total = max(shared, heaviest + 0.1 * sum(rest))
-    return total - precompiled * min(max(SAVED[kind] for kind, _ in members), 0.6 * total)
+    return total - min(saved, 0.7 * total)
+
+
+def _common_kind(header):
+    """Which of MIGraphX's costly headers it has, if any."""
+    return next((kind for kind, sign in _SIGNS.items() if sign in header.read_bytes()), None)
+
+
+def _saved_by(header, members):
+    if not header:
+        return 0.0
+    instantiated = Path(f"{header}.gch").read_bytes().startswith(b"instantiated")
+    kind = _common_kind(header)
+    if kind == "core" and all(each == "operator" for each, _ in members):
+        kind = "operator"
+    return STANDARD_SAVES + INSTANTIATING_SAVES * instantiated + COMMON_SAVES.get(kind, 0.0)
 
 
 class Prices:
@@ -108,16 +122,22 @@ class Prices:
         }
         self.real |= {"clang++": self.real["c++"], "clang": self.real["cc"], "work": "true"}
 
-    def __call__(self, argv, cwd):
+    def __call__(self, argv, cwd, env):
         name, words = Path(argv[0]).name, argv[1:]
         real = [self.real[name], *words]
+        if name in COMPILERS and words == ["--version"]:
+            return name, 0.02, ["echo", "clang, as modelled"]
+        if name in COMPILERS and "c++-header" in words:
+            return self._precompiling(words, cwd)
         if name in COMPILERS:
             what, seconds, words = self._compiler(words, cwd)
+            seconds *= HUGE_PAGES if "hugetlb=1" in env.get("GLIBC_TUNABLES", "") else 1
             return what, seconds, [self.real[name], *(w for w in words if w not in _LLVM_FLAGS)]
         if name == "container":
             return "starting containers", CONTAINER, words
         if name == "work":
-            return "running the case", float(words[0]), real
+            skipped = words[1:] == ["kernels"] and "skip_kernels" in env.get("LD_PRELOAD", "")
+            return "running the case", 0.0 if skipped else float(words[0]), real
         if name == "ninja":
             return name, 0.05, ["env", f"LD_PRELOAD={self._folder}/ninja_time", *real]
         if name == "cmake" and "-B" in words:
@@ -141,10 +161,7 @@ class Prices:
     def _compiler(self, words, cwd):
         if re.search("CMakeScratch|CMakeTmp|CompilerId", str(cwd)):
             return "configuring", 0.0, words
-        words, precompiled = self._without_header(words, cwd)
-        if "c++-header" in words:
-            empty = [self._stand_ins["empty"] if w.endswith((".h", ".hpp")) else w for w in words]
-            return "the precompiled header", PREPROCESS if "-E" in words else HEADER, empty
+        words, header = self._without_header(words, cwd)
         words = [self._stand_in(word, cwd) for word in words]
         if "-E" in words:
             return "ccache", PREPROCESS, words
@@ -155,19 +172,28 @@ class Prices:
             members, clashes = _marks(text), re.findall(rb"clash_\d", text)
             version = _version(words, cwd)
             members = [(kind, grown(kind, each, version)) for kind, each in members]
-            took = unit_seconds(members, precompiled) if members else SMALL_SOURCE
+            took = unit_seconds(members, _saved_by(header, members)) if members else SMALL_SOURCE
             took *= LINE_TABLES if "-g1" in words else 1
             took = CLASH if len(set(clashes)) < len(clashes) else took
             what = "compiling bundles" if members[1:] else "compiling single sources"
             seconds += took
         return what, seconds, words
 
+    def _precompiling(self, words, cwd):
+        text, output = (cwd / words[words.index(flag) + 1] for flag in ("c++-header", "-o"))
+        adds = "-include" in words
+        seconds = COMMON_TAKES.get(_common_kind(text), 0.1) if adds else STANDARD_TAKES
+        if "-MF" in words:
+            (cwd / words[words.index("-MF") + 1]).write_text(f"header: {text}\n")
+        content = "instantiated" if "-fpch-instantiate-templates" in words else "parsed"
+        return "precompiling headers", seconds, ["sh", "-c", f'echo {content} > "$0"', str(output)]
+
     def _without_header(self, words, cwd):
-        """The model's sources use no standard header, so the precompiled one is only charged."""
+        """The model's headers are read in no time, so a precompiled one is only charged."""
         for i, word in enumerate(words[:-1]):
             if word == "-include" and (cwd / f"{words[i + 1]}.gch").exists():
-                return words[:i] + words[i + 2 :], True
-        return words, False
+                return words[:i] + words[i + 2 :], cwd / words[i + 1]
+        return words, None
 
     def _stand_in(self, word, cwd):
         if Path(word).name == "runner.cpp":

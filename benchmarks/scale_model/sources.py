@@ -18,7 +18,7 @@ from scale_model import costs
 
 FACTS = json.loads(gzip.decompress((skeleton.DATA / "core-objects.json.gz").read_bytes()))
 CORE, GPU, ONNX = "src/include/migraphx", "src/targets/gpu", "src/onnx"
-REF, DRIVER = "src/targets/ref", "src/driver"
+REF, DRIVER, GPU_HEADERS = "src/targets/ref", "src/driver", f"{GPU}/include/migraphx/gpu"
 
 
 def _words(text):
@@ -53,20 +53,31 @@ _GPU_PASSES = f"""{_SHARED_PASSES} adjust_allocation fp8_ocp_to_fnuz fuse_attent
 _DRIVER_PASSES = f"""{_SHARED_PASSES} fp_to_double fuse_pointwise fuse_reduce propagate_constant
     simplify_algebra"""
 PASSES = set(_in("src", f"{_GPU_PASSES} {_DRIVER_PASSES}"))
-_GPU_OWN = """allocation_model compile_hipblaslt compile_miopen compile_ops device_name fuse_ck
-    eliminate_data_type_for_gpu fuse_mlir fuse_ops hip lowering prefuse_ops prepare_reduce rocblas
-    problem_cache schedule_model sync_device write_literals hipblaslt hsa_chiplet"""
+_GPU_OWN = """device_name eliminate_data_type_for_gpu hip hipblaslt hsa_chiplet prefuse_ops
+    problem_cache rocblas"""
+# From lowering on, which a model that fails while it is fused does not reach.
+_LATE_PASSES = _in(
+    "src",
+    """adjust_allocation eliminate_allocation eliminate_concat eliminate_contiguous memory_coloring
+    preallocate_param promote_literals replace_allocate schedule""",
+)
+_LATE_GPU_OWN = """lowering allocation_model compile_hipblaslt compile_miopen compile_ops fuse_ck
+    fuse_mlir fuse_ops prepare_reduce schedule_model sync_device write_literals"""
 _BASE = _in("src", "instruction make_op module shape value")
 _CALLS = {
     f"{ONNX}/onnx.cpp": [f"{ONNX}/onnx_parser.cpp", "src/program.cpp"],
     f"{ONNX}/onnx_parser.cpp": [
         *_in(ONNX, "op_parser"),
         f"{ONNX}/onnx.proto",
-        *_in("src", "common file_buffer env"),
+        *_in("src", "argument common file_buffer env"),
     ],
     f"{REF}/target.cpp": [f"{REF}/lowering.cpp", *_in("src", f"{_REF_PASSES} generate")],
     f"{REF}/lowering.cpp": _in("src", "argument pad_calc register_op op_enums"),
-    f"{GPU}/target.cpp": [*_in("src", _GPU_PASSES), *_in(GPU, _GPU_OWN)],
+    f"{GPU}/target.cpp": [
+        *(each for each in _in("src", f"{_GPU_PASSES} target") if each not in _LATE_PASSES),
+        *_in(GPU, f"{_GPU_OWN} {_LATE_GPU_OWN}"),
+        *_LATE_PASSES,
+    ],
     f"{GPU}/compile_ops.cpp": _in(GPU, "compiler time_op code_object_op"),
     f"{GPU}/compiler.cpp": _in(GPU, "compile_gen compile_hip_code_object compile_pointwise"),
     f"{GPU}/compile_gen.cpp": _in("src", "cpp_generator reduce_dims permutation"),
@@ -75,6 +86,7 @@ _CALLS = {
     f"{GPU}/code_object_op.cpp": _in(GPU, "kernel pack_args"),
     f"{GPU}/fuse_mlir.cpp": _in(GPU, "mlir"),
     f"{GPU}/hip.cpp": ["src/generate.cpp"],
+    f"{GPU}/lowering.cpp": [f"{GPU}/compiler.cpp", "src/serialize.cpp"],
     f"{DRIVER}/main.cpp": [*_in(DRIVER, "perf"), "src/register_target.cpp", f"{ONNX}/onnx.cpp"],
 }
 # These are linked, and a small model does not call them.
@@ -91,6 +103,12 @@ _LINKS = {
     f"{DRIVER}/verify.cpp": _in("src", "verify_args quantization"),
     "src/tf/tf.cpp": _in("src/tf", "tf_parser op_parser"),
 }
+# The core links to these, and under Callgrind `llama-reshape` ran none of their functions in 7.1.1.
+_SELDOM_RUN = _in(
+    "src",
+    """argument convert_to_json dynamic_loader file_buffer fileutils graphviz json lexing load_save
+    msgpack process register_target serialize target tmp_dir""",
+)
 # The model of `llama-reshape`: each parser's ONNX operators, and those that it makes of them.
 PARSERS = {
     f"{ONNX}/parse_reshape.cpp": {"Reshape": "reshape"},
@@ -112,12 +130,22 @@ _LOOKUPS = {
     f"{GPU}/lowering.cpp": "reshape_lazy squeeze transpose get_tuple_elem",
     f"{GPU}/compile_gen.cpp": "reduce_mean reduce_max rsqrt",
 }
-COMPILERS = _in(f"{GPU}/jit", "pointwise reduce")  # which the model's kernels need
+# Those that the model's kernels need, by the operator that each compiles.
+COMPILERS = {f"{GPU}/jit/pointwise.cpp": "pointwise", f"{GPU}/jit/reduce.cpp": "fused_reduce"}
+BUILT_IN = ("@literal", "@param", "@return")
 _GPU_HEADERS = _in(
     f"{GPU}/include/migraphx/gpu", "config context hip miopen rocblas hipblaslt device_name", "hpp"
 )
 _JIT_HEADERS = _in(
     f"{GPU}/include/migraphx/gpu", "compiler compile_hip compile_hip_code_object compile_gen", "hpp"
+)
+_TF_HEADERS = "src/tf/include/migraphx/tf"
+# The GPU target's operators whose registrations CMake generates.
+_GPU_OPERATORS = _in(
+    GPU_HEADERS,
+    """abs argmax argmin contiguous convolution gemm hip_gemm logsoftmax loop lrn multinomial
+    nonzero pooling prefix_scan_sum reverse rnn_variable_seq_lens topk""",
+    "hpp",
 )
 # For each folder: its library, its kind in `costs.py`, its own headers and those that all include.
 FOLDERS = {
@@ -129,7 +157,8 @@ FOLDERS = {
         *("migraphx_onnx", "parser", f"{ONNX}/include/migraphx/onnx"),
         _in(f"{ONNX}/include/migraphx/onnx", "onnx_parser op_parser", "hpp"),
     ),
-    "src/tf": ("migraphx_tf", "parser", "src/tf/include/migraphx/tf", []),
+    "src/tf": ("migraphx_tf", "parser", _TF_HEADERS, [f"{_TF_HEADERS}/tf_parser.hpp"]),
+    GPU_HEADERS: ("migraphx_gpu", "gpu", None, _GPU_HEADERS),
     REF: ("migraphx_ref", "core", f"{REF}/include/migraphx/ref", []),
     GPU: ("migraphx_gpu", "gpu", f"{GPU}/include/migraphx/gpu", _GPU_HEADERS),
     f"{GPU}/jit": ("migraphx_gpu", "gpu", None, [*_GPU_HEADERS, *_JIT_HEADERS]),
@@ -169,7 +198,8 @@ def source(path):
     """None for a file that is not compiled."""
     folder, _, name = path.rpartition("/")
     gone_operator = folder == f"{CORE}/op" and path not in _USES
-    compiled = path in RECORDED or gone_operator or name.endswith((".cpp", ".proto"))
+    registers = gone_operator or path in _GPU_OPERATORS
+    compiled = path in RECORDED or registers or name.endswith((".cpp", ".proto"))
     if not (compiled and folder in FOLDERS) or name in ("no_device.cpp", "netron_output.cpp"):
         return None
     library, kind, _, headers = FOLDERS[folder]
@@ -177,8 +207,10 @@ def source(path):
         return Source(library, "alone", costs.TYPICAL["protocol"], [], [], [], [])
     links = _LINKS.get(path, [])
     if facts := RECORDED.get(path):
-        seconds, headers = costs.recorded(kind, facts["seconds"]), facts["inputs"]
-        calls = [_path(each) for each in facts["links"]]
+        seconds, headers = costs.RECORDED_SCALE * facts["seconds"], facts["inputs"]
+        linked = [_path(each) for each in facts["links"]]
+        links = [each for each in linked if each in _SELDOM_RUN and path not in _SELDOM_RUN]
+        calls = [each for each in linked if each not in links]
     else:
         kind, seconds = costs.LARGE.get(path, (kind, costs.TYPICAL[kind]))
         calls = [*_CALLS.get(path, []), *_BASE]

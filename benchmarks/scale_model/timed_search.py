@@ -1,9 +1,7 @@
-"""One search, by whichever mgx-bisect is on the path, on the modelled clock.
-
-It uses only the first release's names, so that it can time that release too.
-"""
+"""One search, by whichever mgx-bisect is on the path, on the modelled clock."""
 
 import json
+import os
 import re
 import sys
 import sysconfig
@@ -11,13 +9,16 @@ import time
 from dataclasses import replace
 from pathlib import Path
 
-from mgx_bisect.builders.local import Host
-from mgx_bisect.runs.run import run
+import psutil
 
 from mgx_bisect.home import Home
 from mgx_bisect.result import Settings
+from mgx_bisect.runs.culprit_search import run
 from mgx_bisect.runs.watcher import Watcher
+from mgx_bisect.sandbox.host import Host
 from scale_model import clock
+
+BYTES_PER_CORE = 4 * 2**30
 
 
 class Stopwatch(Watcher):
@@ -31,7 +32,8 @@ class Stopwatch(Watcher):
         self._note("provisional" if text.startswith("Provisional") else "said", text)
 
     def observed(self, observation, tally, purpose):
-        self._note("probe", observation.commit[:10], tally.verdict, purpose)
+        compiled = getattr(observation, "compiled", "")  # 175c543 does not count them
+        self._note("probe", observation.commit[:10], tally.verdict, purpose, compiled)
 
     def working(self, commit, doing):
         if doing and re.search(", since |adding ", doing):  # a slice is given up, or grows
@@ -42,12 +44,15 @@ class Stopwatch(Watcher):
 
 
 def _modelled(command):
-    if getattr(command, "background", False):
+    if command.background:
         command = replace(command, background=False, env={**command.env, clock.BACKGROUND: "1"})
     return replace(command, argv=["container", *command.argv])
 
 
-def main(folder, settings):
+def main(folder, settings, cores):
+    os.sched_getaffinity = lambda _: set(range(cores))
+    memory = psutil.virtual_memory()._replace(available=cores * BYTES_PER_CORE)
+    psutil.virtual_memory = lambda: memory
     began, get_path, start = time.time(), sysconfig.get_path, Host.start
     time.monotonic = lambda: clock.now(folder / "clock")
     time.time = lambda: began + time.monotonic()
@@ -64,4 +69,4 @@ def main(folder, settings):
 
 
 if __name__ == "__main__":
-    main(Path(sys.argv[1]), json.loads(sys.argv[2]))
+    main(Path(sys.argv[1]), json.loads(sys.argv[2]), int(sys.argv[3]))

@@ -26,13 +26,14 @@ _CLASHES = (
     ("rewrite_reduce", "simplify_algebra"),
 )
 # Assumed: characters for each second of compiling. The tool bundles sources by their length.
-_LENGTH = {"core": 2500, "gpu": 1200, "alone": 1200}
+_LENGTH = {"core": 8000, "gpu": 3000, "alone": 3000}
 LISTS = {  # the libraries whose sources a CMake file names one by one
     "src/CMakeLists.txt": ("migraphx",),
     f"{REF}/CMakeLists.txt": ("migraphx_ref",),
     f"{GPU}/CMakeLists.txt": ("migraphx_gpu",),
     f"{DRIVER}/CMakeLists.txt": ("driver",),
 }
+_LOWERED = dict.fromkeys(("gemm", "hip_gemm"), " gemm<op::dot>")  # as their registrations say
 MODEL_OPERATORS = [name for parser in facts.PARSERS.values() for name in parser]
 PROGRAM_OPERATORS = ("gather", "reshape", "reduce_sum", "unsqueeze", "multibroadcast", "add")
 _PASSES = [f"src/{name}.cpp" for name in ("dead_code_elimination", "fuse_pointwise", "fuse_reduce")]
@@ -64,11 +65,16 @@ def _includes(headers, direct):
     return "".join(f"{line}\n" for line in ["#include <model.hpp>", *lines])
 
 
+def _entry(path):
+    """The function by which a source is run. A registry has no others than MIGraphX's has."""
+    return "register_op_init" if path == "src/register_op.cpp" else f"use_{_name(path)}"
+
+
 def _calls(paths):
     def call(path):
         if path in facts.PASSES:
             return f"    {_stem(path)}{{}}.apply();\n"
-        return f"    void use_{_name(path)}();\n    use_{_name(path)}();\n"
+        return f"    void {_entry(path)}();\n    {_entry(path)}();\n"
 
     return "".join(map(call, paths))
 
@@ -100,7 +106,7 @@ def _program(calls, seconds, body, last_words):
 
 def _parse(target, seconds):
     parsing = "".join(f'    parse_node("{name}");\n' for name in MODEL_OPERATORS)
-    return f'{parsing}    make_target("{target}");\n    system("work {seconds}");\n'
+    return f'{parsing}    system("work {seconds}");\n    make_target("{target}");\n'
 
 
 def write_case(folder, case):
@@ -120,8 +126,7 @@ def write_case(folder, case):
         _RUNNER_CALLS, costs.RUNNER, _parse("ref", costs.MODEL_RUN), "mgx-bisect: done"
     )
     (folder.parent / "runner.cpp").write_text(runner)
-    (folder.parent / "empty.hpp").write_text("")
-    return {"runner": str(folder.parent / "runner.cpp"), "empty": str(folder.parent / "empty.hpp")}
+    return {"runner": str(folder.parent / "runner.cpp")}
 
 
 class Tree:
@@ -135,6 +140,8 @@ class Tree:
             return f"{self.cmake(path)}# {number}\n"
         if path.endswith(".hpp"):
             return self._header(path)
+        if path.startswith("src/py/") and path.endswith(".cpp"):
+            return f"// {number}\n"
         return self._source(path) if source(path) else f"# {number}\n"
 
     def cmake(self, path):
@@ -143,19 +150,16 @@ class Tree:
             p for p in self.files if source(p) and source(p).library in LISTS.get(path, ())
         )
         folder = path.removesuffix("CMakeLists.txt")
-        operators = {
-            p: costs.mark("operator", source(p).seconds)
-            for p in listed
-            if source(p).kind == "operator"
-        }
+        operators = [p for p in listed if p.endswith(".hpp")]
         values = {
             "@VERSION@": str(self.version),
             "@SOURCES@": " ".join(
                 p.removeprefix(folder) for p in listed if p not in operators and "/jit/" not in p
             ),
             "@OPERATORS@": "\n".join(
-                f'register_op({p.removeprefix("src/include/")} "{mark}")'
-                for p, mark in operators.items()
+                f"register_op({source(p).library} {p.rpartition('include/')[2]} {_name(p)} "
+                f'"{costs.mark(source(p).kind, source(p).seconds)}{_LOWERED.get(_stem(p), "")}")'
+                for p in operators
             ),
         }
         text = fixed.read_text() if fixed.exists() else ""
@@ -180,13 +184,19 @@ class Tree:
         text += "".join(
             f"    code_{_name(p)}();\n"
             for p in [path, *facts.headers_run_by(path)]
-            if about.kind != "operator" or p == path or not source(p)
+            if path.endswith(".cpp") or p == path or not source(p)
         )
+        if path == f"{GPU}/lowering.cpp":  # a run that fails gets no further, as on upstream
+            text += '    if(broken)\n        finish("");\n'
+            text += "".join(
+                f'    if(has_compiler_for("{name}"))\n        run_compiler("{name}");\n'
+                for name in (*facts.BUILT_IN, *facts.COMPILERS.values())
+            )
         text += _calls(calls) + _lookups(
             n for n in about.lookups if operator_header(n) in self.files
         )
-        if path == f"{GPU}/compiler.cpp":
-            text += "".join(f'    run_compiler("{_stem(p)}");\n' for p in facts.COMPILERS)
+        if path == f"{GPU}/compile_ops.cpp":
+            text += f'    system("work {costs.KERNEL} kernels");\n'
         # A pass names more operators than a small model makes it look up.
         named = [_stem(h) for h in about.headers if source(h) and path in facts.PASSES]
         return f"{text}    if(not never)\n        return;\n{_calls(links)}{_lookups(named)}"
@@ -197,8 +207,12 @@ class Tree:
             text += f"struct {stem}\n{{\n    void apply(int = 0) const;\n}};\n"
         if source(path):
             includes = [h for h in source(path).headers if "register" not in h and not source(h)]
-            text += _struct(f"op_{stem}", "const char* name", f'"{stem}"')
-            text += f"inline void run_{stem}_operator()\n{{\n{self._body(path)}}}\n"
+            name = f"gpu::{stem}" if path.startswith(GPU) else stem
+            text += _struct(f"op_{_name(path)}", "const char* name", f'"{name}"')
+            text += f"inline void run_{_name(path)}()\n{{\n{self._body(path)}}}\n"
+        if path == f"{CORE}/builtin.hpp":
+            for name in facts.BUILT_IN:
+                text += _struct(f"builtin_{name[1:]}", "const char* name", f'"{name}"')
         return f"#pragma once\n{_includes(includes, ())}{_in_namespace(text)}"
 
     def _source(self, path):
@@ -213,7 +227,7 @@ class Tree:
             if path in (f"src/{each}.cpp" for each in pair)
         )
         text += f"//{' ' * int(_LENGTH.get(about.kind, 0) * about.seconds)}\n"
-        head = f"{stem}::apply(int) const" if path in facts.PASSES else f"use_{name}()"
+        head = f"{stem}::apply(int) const" if path in facts.PASSES else f"{_entry(path)}()"
         text += f"void {head}\n{{\n{self._body(path)}}}\n"
         if (extra := FIXED / path.replace("/", "-")).exists():
             text += extra.read_text()
@@ -223,8 +237,8 @@ class Tree:
             text += _struct(f"{stem} : op_parser<{stem}>", "op_descs operators", f"{{{pairs}}}")
             text += f"REGISTER_PARSER({stem}, use_{name})\n"
         if "/jit/" in path:
-            own = f"{stem}_compiler"
-            text += _struct(f"{own} : compiler<{own}>", "names_type names", f'{{"{stem}"}}')
+            own, compiled = f"{stem}_compiler", facts.COMPILERS.get(path, stem)
+            text += _struct(f"{own} : compiler<{own}>", "names_type names", f'{{"{compiled}"}}')
             text += f"REGISTER_COMPILER({own}, use_{name})\n"
         if stem == "target" and path != "src/target.cpp":
             text += f'MIGRAPHX_REGISTER_TARGET("{path.split("/")[2]}", use_{name})\n'

@@ -7,10 +7,19 @@ extern "C" int system(const char*);
 
 #define COST(name, text) __attribute__((used)) static const char name[] = text;
 #define REGISTER(name, ...) static const bool registered_##name = (__VA_ARGS__, true);
-#define MIGRAPHX_REGISTER_OP(op) REGISTER(op, register_op(op_##op{}.name(), run_##op##_operator))
+#define MIGRAPHX_REGISTER_OP(op, cost) \
+    COST(cost_##op, cost) REGISTER(op, register_op(op_##op{}.name(), run_##op))
 #define MIGRAPHX_REGISTER_TARGET(name, run) REGISTER(run, register_target(name, run))
 #define REGISTER_PARSER(type, run) REGISTER(type, register_op_parser(type{}.operators().first, run))
 #define REGISTER_COMPILER(type, run) REGISTER(type, register_compiler(type{}.names().first, run))
+
+namespace std {
+struct text // in the place of std::string
+{
+    const char* data;
+    text(const char* s) : data(s) {}
+};
+}
 
 namespace migraphx {
 inline namespace MIGRAPHX_INLINE_NS {
@@ -27,6 +36,7 @@ struct registry
     code runs[256];
     int size;
     void add(const char* name, code run, const char* note = nullptr);
+    int find(const char* name) const; // or -1
     // Runs what has that name, and returns its note. Throws `missing` and the name if nothing has.
     const char* run(const char* name, const char* missing) const;
 };
@@ -38,10 +48,14 @@ template <class> struct op_parser {};
 template <class> struct compiler {};
 
 void register_op(const char* name, code run);
+struct operation { ~operation() {} };
+operation load_op(const std::text& name);
+bool has_op(const std::text& name);
 void make_op(const char* name);
 void register_op_parser(op_desc desc, code run);
 void parse_node(const char* name);
 void register_compiler(const char* name, code run);
+bool has_compiler_for(const std::text& name);
 void run_compiler(const char* name);
 void register_target(const char* name, code run);
 void make_target(const char* name);

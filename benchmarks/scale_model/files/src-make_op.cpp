@@ -1,5 +1,1 @@
-void make_op(const char* name)
-{
-    void load_op(const char*);
-    load_op(name);
-}
+void make_op(const char* name) { load_op(name); }

@@ -1,35 +1,8 @@
-}
-}
-#include <exception>
-namespace migraphx {
-inline namespace MIGRAPHX_INLINE_NS {
-struct exception : std::exception
-{
-    char text[200];
-    exception(const char* a, const char* b) { __builtin_snprintf(text, sizeof text, "%s%s", a, b); }
-    const char* what() const noexcept override { return text; }
-};
-void registry::add(const char* name, code run, const char* note)
-{
-    names[size]  = name;
-    notes[size]  = note;
-    runs[size++] = run;
-}
-const char* registry::run(const char* name, const char* missing) const
-{
-    for(int i = 0; i < size; i++)
-        if(__builtin_strcmp(names[i], name) == 0)
-            return runs[i](), notes[i];
-    throw exception(missing, name);
-}
 static registry operators;
 void register_op(const char* name, code run) { operators.add(name, run); }
-void load_op(const char* name) { operators.run(name, "Operator not found: "); }
-void step(int, bool is_bug) { broken |= is_bug; }
-int finish(const char* last_words)
+bool has_op(const std::text& name) { return operators.find(name.data) >= 0; }
+operation load_op(const std::text& name)
 {
-    if(broken)
-        throw exception("src/include/migraphx/check_shapes.hpp:220: same_dims: ",
-                        "pointwise: Dimensions do not match");
-    return puts(last_words) < 0;
+    operators.run(name.data, "Operator not found: ");
+    return {};
 }

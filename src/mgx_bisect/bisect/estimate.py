@@ -9,12 +9,15 @@ from operator import or_
 from statistics import mean
 from typing import NamedTuple
 
-from mgx_bisect.bisect.choice import Guide
+from mgx_bisect.bisect.choice import Guide, entropy
 from mgx_bisect.bisect.graph import Line
 
 # Until a build has shown its inputs: about one commit in so many makes most of MIGraphX stale.
 _COMMITS_TO_GO_STALE = 14
 _SAMPLES = 16
+# A probe is near another if it compiles at most this share of a slice, and is so many commits away.
+_NEAR, _FARTHEST = 0.5, 50
+_OVERHEAD = 0.15  # what a probe takes with nothing to compile, as a share of compiling its slice
 
 
 class Work(NamedTuple):
@@ -53,6 +56,23 @@ class Forecast:
 
     def likeliest_parent(self, low: int, high: int) -> int:
         return self._gap(low, high, 0.5) - 1
+
+    def gaps_to_near_probes(self, at: int, low: int, high: int) -> list[int]:
+        """Those between a probe and the next on either side, if that will reuse much of it."""
+        before = self._near_probe(at, range(at - 1, low, -1), self._mass[at] - self._mass[low])
+        after = self._near_probe(at, range(at + 1, high), self._mass[high] - self._mass[at])
+        return list(range(before + 1, after + 1))
+
+    def _near_probe(self, at: int, outwards: range, mass: float) -> int:
+        """The position that tells most for its time, or `at` if halving the rest tells more."""
+        best, best_value = at, 1 / (1 + _OVERHEAD)
+        for position in outwards[:_FARTHEST]:
+            if (stale := self.stale_share(position, [at])) > _NEAR:
+                break
+            value = entropy(abs(self._mass[position] - self._mass[at]) / mass) / (stale + _OVERHEAD)
+            if value > best_value:
+                best, best_value = position, value
+        return best
 
     def lasting_share(self, at: int, low: int, high: int) -> float:
         """How much of a build here will serve the culprit's parent, on average."""

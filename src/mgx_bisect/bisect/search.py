@@ -15,7 +15,7 @@ from mgx_bisect.bisect.choice import Bracket, Guide
 from mgx_bisect.bisect.ends import Ends, strides
 from mgx_bisect.bisect.graph import Line
 from mgx_bisect.bisect.sampling import Standard, needs_run
-from mgx_bisect.observations import Tally, Verdict
+from mgx_bisect.observations import BuildKind, Tally, Verdict
 from mgx_bisect.reasons import Purpose, Reason
 
 # A build that rests on a lucky pass is wasted, so passes are rerun until the chance of luck is this
@@ -180,8 +180,20 @@ class Search:
             self._split(line, low, high, Purpose.BISECT)
         # Until a failure has shown itself flaky, these reruns are left to the build that counts.
         if passes or pair[0] not in self._provisional:
-            rerun_unless_within((1 - self._question.confidence) / _MARGIN)
+            allowed = (1 - self._question.confidence) / _MARGIN
+            # A failure clears more doubt than a pass does, until there will be as many of each.
+            last = replace(behind[-1][1], passes=max(fails, behind[-1][1].passes))
+            if not passes and belief.doubt([*behind[:-1], (low, last)], 1, fails, 0) > allowed:
+                self._rerun_a_failing_slice([i for i, _ in tested if i > high], line, pair)
+            rerun_unless_within(allowed)
         return low, high, 1 - doubt
+
+    def _rerun_a_failing_slice(self, places: list[int], line: Line, pair: tuple[str, str]) -> None:
+        for commit in (line.commits[i] for i in reversed(places)):
+            tally = self._tallies[commit]
+            sliced = tally.shown and tally.shown.build == BuildKind.SLICE
+            if sliced and tally.verdict is Verdict.BAD and not tally.wording:
+                raise Need([commit], Purpose.RERUN, useful=pair, bracket=pair)
 
     def _split(self, line: Line, low: int, high: int, purpose: Purpose) -> None:
         """Ask for probes between two positions, unless none is left that could tell more."""

@@ -28,7 +28,7 @@ class ProbeSpec:
     trimmed: bool = False  # whether an exact probe's build may lack the case's unused operators
     coverage: bool = False  # whether to record the lines that run, which takes a slice
     line_tables: bool = True  # False if no later probe will record lines on this slice
-    changing: frozenset[str] = frozenset()  # the files that change in what is left of the range
+    changing: frozenset[str] = frozenset()  # the files that may differ at the next probe
 
     @property
     def sliceable(self) -> bool:

@@ -29,12 +29,14 @@ class NinjaBuild(Protocol):
 class Profile(BaseModel):
     inputs: dict[str, list[str]] = {}  # by object, as paths in the repository
     seconds: dict[str, float] = {}
+    alone: dict[str, float] = {}  # what each object of a slice would take outside a bundle
     slice: list[str] = []
     operators: list[str] = []  # and other names that the slice's case looks up
     loaded: list[str] = []  # the operators that its replays were seen to make by name
+    unrun: list[str] = []  # the objects of the slice of which the bad end ran no line
     bundles: dict[str, list[str]] = {}  # the objects that were compiled as one, by their inputs
     unbundled: list[str] = []  # those that broke a bundle
-    largest_bundle: int = 20
+    largest_bundle: int = 32
 
     @classmethod
     def load(cls, home: Home, key: str) -> "Profile":

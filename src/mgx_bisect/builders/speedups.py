@@ -7,7 +7,7 @@ from mgx_bisect.errors import BrokenEnvironmentError
 _VARIABLE = "MGX_BISECT_WITHOUT"
 NAMES = (
     *("slices", "bundles", "trimming", "precompiled-headers", "common-headers", "huge-pages"),
-    *("kept-configuration", "fast-linker", "coverage", "late-good-end", "early-build"),
+    *("kept-configuration", "fast-linker", "coverage", "shrinking", "late-good-end", "early-build"),
 )
 
 

@@ -116,9 +116,10 @@ class Bisection:
     def skips_kernels(self) -> bool:
         return self._kernels is _Kernels.SKIPPED
 
-    def _changing(self) -> frozenset[str]:
-        low, high = self._bracket
-        return self.guide_source.changed_files([self.line.child(i + 1) for i in range(low, high)])
+    def _changing(self, commit: str) -> frozenset[str]:
+        (low, high), at = self._bracket, self.line.index.get(commit, -1)
+        gaps = self._forecast().gaps_to_near_probes(at, low, high) if low < at < high else []
+        return self.guide_source.changed_files(map(self.line.child, gaps))
 
     def _decide_on_kernels(self, step: NextStep) -> None:
         """Once there is a range to halve, see whether the bad end fails alike without them."""
@@ -368,7 +369,8 @@ class Bisection:
             return
         bracket, exact = self.positions(step), any(step.exact.values())
         waiting = [c for c in self._last_commits(step) if not self.planner.is_exact([c])]
-        if exact and waiting and not step.conclusion:  # the other of the pair is being rerun
+        half_done = len(waiting) == 1 or (exact and waiting)
+        if half_done and not step.conclusion:  # the other of the pair is being rerun
             self._early_build.start(self.line.index[waiting[0]])
         elif exact:
             self._early_build.hand_over()

@@ -71,7 +71,8 @@ class Experiment:
     stores: bool = True  # False where the toolchain is not ready, and so has no key
     # For commits that are a dependency's: the probe of the project that has one of them built in.
     outer_probe: Callable[[str, bool], ProbeSpec] | None = None
-    changing: Callable[[], frozenset[str]] = frozenset  # the files that a search may yet see change
+    # For a commit, the files that may differ at the probe that follows it.
+    changing: Callable[[str], frozenset[str]] = lambda _: frozenset()
     covered: str | None = None  # the commit at which a search will record the lines that run
 
     def with_rocm(self, rocm: str) -> "Experiment":
@@ -123,7 +124,7 @@ class Experiment:
             return self.outer_probe(commit, exact)
         spec = BuildSpec(commit, self._recipe, self.toolchain_at(commit), self.patches, self.pins)
         probe = ProbeSpec(self.case, spec, exact or self.exact, self.gpu, trimmed=self.trimmed)
-        return replace(probe, changing=self.changing(), line_tables=commit == self.covered)
+        return replace(probe, changing=self.changing(commit), line_tables=commit == self.covered)
 
     @cached_property
     def _recipe(self) -> BuildRecipe:

@@ -118,6 +118,11 @@ class MigraphxBuilder:
             profile.loaded = sorted(operators.union(profile.loaded))
             profile.save(self.home, probe_key(self.repository, probe, sliced=True))
 
+    def _remember_unrun(self, probe: ProbeSpec, files_run: Collection[str]) -> None:
+        profile = self._profile(probe)
+        profile.unrun = [name for name in profile.slice if Path(name).stem not in files_run]
+        profile.save(self.home, probe_key(self.repository, probe, sliced=True))
+
     def _on_full(self, probe: ProbeSpec, on_device: OnDevice, context: Context) -> Observation:
         if probe.coverage:
             raise BuildError("No slice serves this case, so no lines are recorded.", exact=False)
@@ -135,6 +140,10 @@ class MigraphxBuilder:
                 absent = _absent(build)
             if not (missed := lookups.missed_by_slice(absent)):
                 self._remember(probe, lookups.loaded)
+                if probe.coverage:
+                    self._remember_unrun(
+                        probe, coverage.LINES.validate_json(observation.attachment)
+                    )
                 return observation
             if missed <= needs:
                 raise NoShortCutError(f"{min(missed)} stays missing")
@@ -247,7 +256,7 @@ class MigraphxBuilder:
         hints = slice_hints.of_case(probe.case, self.home) | set(self._targets)
         if self._on_gpu:
             # Every such case names the reference target, which is slow to compile. Few load it.
-            hints = (hints | slice_hints.GPU_OPERATORS) - {"migraphx_ref"}
+            hints -= {"migraphx_ref"}
 
         def make(into: Path) -> dict[str, Any]:
             readable = [program.parent] if program else []

@@ -2,20 +2,23 @@
 
 A bundle parses headers and instantiates templates once, but all of it is compiled again when one
 member changes. So a bundle that was compiled before stays for as long as its inputs do. The other
-sources are grouped anew, and those that the search will still change are kept from the rest.
+sources are grouped anew, and those that the next probe may change are kept from the rest.
 """
 
-import math
 import re
 from collections import defaultdict
-from collections.abc import Iterator, Sequence
+from collections.abc import Sequence
 from dataclasses import dataclass, replace
+from functools import cached_property
+from heapq import heapreplace
 from pathlib import Path
 
 from mgx_bisect.builders.profile import Profile
 from mgx_bisect.text import digest
 
-_MOST_TEXT = 250_000  # characters of source in a bundle, which keeps it within its memory
+_MOST_TEXT = 400_000  # characters of source in a bundle, which keeps it within its memory
+_SHARING = 0.3  # n of upstream's sources take their sum over n to about this power, as one unit
+_PLANS = 45
 _SMALL = 4
 _REMEMBERED = 1000
 _LOCAL_NAME = re.compile(
@@ -31,10 +34,14 @@ class Source:
     compiler: tuple[str, ...]
     text: str
     inputs: str  # changes whenever its flags or the files that it reads do
-    changes: bool = False  # whether the search will see a change that is particular to it
+    changes: bool = False  # whether the next probe may compile it again, and not most others
     alone: bool = False
     line_tables: bool = False
-    seconds: float = 1.0  # that it is expected to take
+    seconds: float = 1.0  # that it is expected to take by itself
+
+    @cached_property
+    def local_names(self) -> set[str]:
+        return {"".join(found) for found in _LOCAL_NAME.findall(self.text)}
 
 
 Bundle = tuple[Source, ...]
@@ -53,30 +60,63 @@ def plan(sources: Sequence[Source], profile: Profile, jobs: int) -> list[Bundle]
         if bundle := next((each for each in choices if _inputs(each) == inputs), None):
             bundles.append(bundle)
             left = {name: each for name, each in left.items() if name not in names}
-    size = min(profile.largest_bundle, math.ceil(len(left) / jobs))
     groups = defaultdict(list)
     for each in left.values():
-        if each.name in alone:
-            bundles.append((each,))
-        else:
-            # Operators share other templates than the rest of the core does.
-            groups[each.compiler, each.path.parent.name == "ops", each.changes].append(each)
-    return bundles + [bundle for group in groups.values() for bundle in _divide(group, size)]
+        # Operators share other templates than the rest of the core does.
+        alike = each.compiler, each.path.parent.name == "ops", each.changes
+        groups[each.name if each.name in alone else alike].append(each)
+    return bundles + _soonest_done(list(groups.values()), profile.largest_bundle, jobs)
 
 
-def _divide(sources: list[Source], size: int) -> Iterator[Bundle]:
-    """Into bundles of about equal cost, with no two sources that define one name."""
-    length = sum(len(each.text) for each in sources)
-    count = max(math.ceil(len(sources) / size), math.ceil(length / _MOST_TEXT))
-    parts: list[list[Source]] = [[] for _ in range(count)]
-    names = {each: {"".join(found) for found in _LOCAL_NAME.findall(each.text)} for each in sources}
+def seconds(bundle: Sequence[Source]) -> float:
+    """That it is expected to take."""
+    shared = sum(each.seconds for each in bundle) / float(len(bundle) ** _SHARING)
+    return max(shared, *(each.seconds for each in bundle))
+
+
+def _soonest_done(groups: Sequence[list[Source]], size: int, jobs: int) -> list[Bundle]:
+    """Large bundles take less work in all, and small ones leave no core idle."""
+    longest = max(map(seconds, groups), default=0.0)
+    plans = (
+        [bundle for group in groups for bundle in _divide(group, size, longest * 0.93**step)]
+        for step in range(_PLANS)
+    )
+    return min(plans, key=lambda plan: _wall_seconds(plan, jobs))
+
+
+def _wall_seconds(bundles: Sequence[Bundle], jobs: int) -> float:
+    cores = [0.0] * jobs
+    for each in sorted(map(seconds, bundles), reverse=True):
+        heapreplace(cores, cores[0] + each)
+    # The times are guesses, so of two plans that end together, take the one with less work.
+    return max(cores) + sum(cores) / jobs / 4
+
+
+def _divide(sources: list[Source], size: int, limit: float) -> list[Bundle]:
+    """Into bundles that take up to `limit` seconds, with no two sources that define one name."""
+
+    def fits(part: list[Source], new: Source) -> bool:
+        return (
+            len(part) < size
+            and sum(len(each.text) for each in (*part, new)) <= _MOST_TEXT
+            and seconds([*part, new]) <= limit
+            and all(new.local_names.isdisjoint(each.local_names) for each in part)
+        )
+
+    parts: list[list[Source]] = []
     for each in sorted(sources, key=lambda each: (-each.seconds, each.name)):
-        free = [p for p in parts if len(p) < size and not any(names[each] & names[o] for o in p)]
-        if free:
-            min(free, key=lambda part: sum(other.seconds for other in part)).append(each)
+        if part := next((part for part in parts if fits(part, each)), None):
+            part.append(each)
         else:
             parts.append([each])
-    return (tuple(sorted(part, key=lambda each: each.name)) for part in parts if part)
+    return [tuple(sorted(part, key=lambda each: each.name)) for part in parts]
+
+
+def learn_time(bundle: Bundle, took: float, compiled: bool, profile: Profile) -> None:
+    for each in bundle:
+        profile.add_time(each.name, took / len(bundle))
+        if compiled:  # a cache hit says nothing of what a miss would cost
+            profile.alone[each.name] = each.seconds * max(took, 0.01) / seconds(bundle)
 
 
 def remember(bundles: Sequence[Bundle], profile: Profile) -> None:

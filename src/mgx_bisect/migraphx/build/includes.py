@@ -43,6 +43,12 @@ class Includes:
         files = self._reached(source, self._roots(tuple(flags)), certain=False)
         return {path: self._read(path).hash for path in sorted(files)}
 
+    def indirect(self, source: Path, flags: Sequence[str]) -> set[str]:
+        """The headers that it gets only through others."""
+        roots = self._roots(tuple(flags))
+        direct = self._direct(str(source), roots, False)
+        return set(self._reached(source, roots, certain=False)[1:]).difference(direct)
+
     def certain_headers(self, source: Path, flags: Sequence[str]) -> list[Header]:
         """Those that could be read before the source with no change of meaning, in its order."""
         roots = self._roots(tuple(flags))

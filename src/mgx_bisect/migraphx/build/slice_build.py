@@ -7,6 +7,7 @@ from collections.abc import Collection, Iterable, Mapping, Sequence
 from dataclasses import dataclass, replace
 from pathlib import Path
 
+from mgx_bisect.builders import launcher
 from mgx_bisect.builders.build import BuildError
 from mgx_bisect.builders.profile import Profile, ninja_seconds
 from mgx_bisect.builders.steps import BYTES_PER_JOB, check, compile_jobs
@@ -96,9 +97,10 @@ class SliceBuild:
         bundles.remember(waiting, self._profile)
         self.units += map(self._read, waiting)
         seconds = ninja_seconds(self._project.build / _FOLDER)
+        compiled = launcher.compiled(self._project.build)
         for bundle in waiting:
-            for each in bundle:
-                self._profile.add_time(each.name, seconds.get(_object(bundle), 0) / len(bundle))
+            took = seconds.get(_object(bundle), 0.0)
+            bundles.learn_time(bundle, took, bundle[0].path in compiled, self._profile)
 
     def _share_headers(self, planned: Sequence[Bundle]) -> None:
         self._project.share_headers(
@@ -111,7 +113,7 @@ class SliceBuild:
         if blocked := next(filter(self._part.is_blocked, others), None):
             raise NoShortCutError(f"{blocked} is made from a library that was to be sliced")
         # The longest first, so that no core waits for one at the end.
-        edges = map(self._compile_edge, sorted(waiting, key=self._seconds, reverse=True))
+        edges = map(self._compile_edge, sorted(waiting, key=bundles.seconds, reverse=True))
         generating = self._part.text([*others, *self._waits(PROGRAM)])
         return self._ninja([generating, *edges], [*others, *map(_object, waiting)])
 
@@ -156,9 +158,6 @@ class SliceBuild:
         files = ("-MD", "-MT", output, "-MF", f"{output}.d", "-o", output, "-c", source)
         command = f"{limits}{shlex.join([*compiler, *files])} && {_LIST_SYMBOLS.format(output)}"
         return _edge("compile", [output], command, ["||", *self._waits(bundle[0].target)])
-
-    def _seconds(self, bundle: Bundle) -> float:
-        return sum(self._profile.seconds.get(each.name, each.seconds) for each in bundle)
 
     def _write_bundle(self, bundle: Bundle) -> str:
         """In the build folder itself, so that messages name each member as a whole build does."""

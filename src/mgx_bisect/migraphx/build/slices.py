@@ -3,11 +3,11 @@
 It starts from the case's program or the driver, and from the names that the case is known to look
 up. Those sources are compiled, what they leave undefined is mapped to more sources, and so on. A
 function that is left out becomes a trap. `hooks.py` tells what a replay missed, and the slice
-grows by that.
+grows by that. Once it is known which lines the bad end runs, the sources that it does not run are
+left out too, until a replay needs any of them.
 """
 
 import re
-from collections import Counter
 from collections.abc import Collection, Sequence
 from dataclasses import replace
 from pathlib import Path
@@ -21,7 +21,14 @@ from mgx_bisect.migraphx.build.cmake import Object, Project
 from mgx_bisect.migraphx.build.recipe import CORE
 from mgx_bisect.migraphx.build.short_cuts import NoShortCutError, or_no_short_cut
 from mgx_bisect.migraphx.build.slice_build import SliceBuild
-from mgx_bisect.migraphx.build.symbols import ANY_PARSER, SourceIndex, is_for_device, is_function
+from mgx_bisect.migraphx.build.slice_hints import GPU_OPERATORS, SELDOM_RUN
+from mgx_bisect.migraphx.build.symbols import (
+    ANY_PARSER,
+    SourceIndex,
+    is_for_device,
+    is_function,
+    is_generated,
+)
 from mgx_bisect.text import digest
 
 _DEVICE = "migraphx_device"  # its kernels compile slowly, so they too wait until they are called
@@ -32,8 +39,9 @@ _OPTIONAL = {"migraphx_ref", "migraphx_tf"}
 _DISPATCHER = re.compile(r"/src/(driver/(main|passes)|py/migraphx_py|api/api)\.cpp$")
 # A slice cannot tell what the caller of one of these missed, so each is a trap.
 _LISTS_ALL = re.compile(r"::get_(onnx_|tf_)?operators\b")
-_SLOW = 15  # seconds. Such a source would hold up its bundle, and take much of its memory.
+_SLOW = 12  # seconds. Such a source would hold up its bundle, and take much of its memory.
 _LIKELY = 0.4
+_FIRST_GUESSES = 4  # operators, which cost less than the round that they may save
 _GUESSES = 3  # for each function, until a replay calls it
 
 
@@ -44,7 +52,7 @@ class Slicer:
         project: Project,
         targets: tuple[str, ...],
         profile: Profile,
-        changing: Collection[str],
+        changing: frozenset[str],
         line_tables: bool,
     ) -> None:
         self._project = project
@@ -60,6 +68,7 @@ class Slicer:
         self._chosen: set[Object] = set()
         self._names: set[str] = set()
         self._remembered = set(profile.slice)
+        self._idle: set[Object] = set()  # remembered, and left out for now
 
     def knows(self, operator: str) -> bool:
         return self._index.registrar(operator) is not None
@@ -77,16 +86,21 @@ class Slicer:
         calls = [name for name in missed if is_function(name)]
         if any(map(_LISTS_ALL.search, calls)):
             raise NoShortCutError("the case lists all operators")
+        text = program.read_text(errors="replace") if program else ""
+        if program and not self._remembered:
+            self._guess_unrun(text)
         roots |= self._for_missed(set(missed).difference(calls))
+        if speedups.enabled("shrinking"):
+            self._idle = self._unrun(calls) | (set() if missed else self._unused_operators())
         if program:
-            text = program.read_text(errors="replace")
             quoted = filter(self.knows, re.findall(r'"([\w:@]+)"', text))
             roots |= self._index.implementations(text).union(*map(self._registrars, quoted))
             self._binaries[PROGRAM] = binaries.of_program(
                 program, self._project, self._binaries, self._targets
             )
         made = SliceBuild(self._project, self._binaries, self._profile)
-        waiting = self._with_likely(roots or {next(iter(self._binaries[CORE].compilers))})
+        roots = roots - self._idle or {next(iter(self._binaries[CORE].compilers))}
+        waiting = self._with_likely(roots)
         waiting |= set(self._binaries[PROGRAM].compilers) if program else set()
         while waiting:
             self._chosen |= waiting
@@ -95,15 +109,48 @@ class Slicer:
             traps, needed = self._resolve(made, defined, calls)
             waiting = self._with_likely(needed)
         made.link(traps | self._traps_for_parsers(defined), self._watched(made), into)
-        self._profile.operators = sorted(self._names.union(self._profile.operators))
-        self._profile.slice = sorted(each.name for each in self._chosen if each.name != PROGRAM)
+        names = self._names.union(self._profile.operators)
+        self._profile.operators = sorted(n for n in names if not self._is_left_out(n))
+        kept = self._chosen.union(each for each in self._idle if not is_generated(each))
+        self._profile.slice = sorted({each.name for each in kept} - {PROGRAM})
         return self._absent()
+
+    def _guess_unrun(self, program: str) -> None:
+        seldom = {each for each in self._owners if each.source.stem in SELDOM_RUN}
+        plain = self._targets == (CORE,) and seldom.isdisjoint(self._index.implementations(program))
+        if plain:
+            self._profile.unrun = sorted(each.name for each in seldom)
+
+    def _unrun(self, calls: Collection[str]) -> set[Object]:
+        """Those to leave out. A replay that calls one has got further, and gets them all."""
+        definers = (each for name in calls for each in self._index.definers(name)[:1])
+        if any(each.name in self._profile.unrun for each in definers):
+            # No replay has shown yet which operators they look up.
+            self._remembered.difference_update(self._profile.unrun)
+            self._profile.unrun = []
+        unrun = {each for each in self._owners if each.name in self._profile.unrun}
+        # Only a call leads to the rest, so a replay cannot miss one unseen.
+        registering = {each for found in self._index.registrars.values() for each in found}
+        essential = (self._essential(binary) for binary in self._binaries.values())
+        return unrun.difference(registering, *essential) if unrun else set()
+
+    def _unused_operators(self) -> set[Object]:
+        """Once a replay has shown which are used, the guesses go."""
+        if not self._profile.loaded:
+            return set()
+        used = map(self._index.exact_registrars, self._profile.loaded)
+        return set(filter(is_generated, self._owners)).difference(*used)
+
+    def _is_left_out(self, name: str) -> bool:
+        return any(each in self._idle for each in self._index.exact_registrars(name))
 
     def _hinted(self, hints: Collection[str]) -> set[Object]:
         named = {e for e, binary in self._owners.items() if binary.target in (CORE, "driver")}
         roots = {each for each in named if each.source.stem in hints}
         for name in filter(self.knows, {*hints, *self._profile.operators}):
             roots |= self._registrars(name)
+        if GPU in hints:
+            roots.update(*map(self._index.exact_registrars, filter(self.knows, GPU_OPERATORS)))
         for target, binary in self._binaries.items():
             if target in hints or target not in {*_DIVISIBLE, *_OPTIONAL}:
                 roots |= self._essential(binary)
@@ -120,7 +167,9 @@ class Slicer:
         guesses = sorted(odds.keys() - self._names, key=lambda name: (-odds[name], name))
         operators = [name for name in names if self._index.is_generated_operator(name)]
         guesses = list(filter(self._index.is_generated_operator, guesses))
-        return roots.union(*map(self._registrars, guesses[: max(0, 2 * len(operators) - 1)]))
+        wanted = _FIRST_GUESSES + 2 * len(operators) if operators else 0
+        self._names.update(guesses[:wanted])
+        return roots.union(*map(self._index.exact_registrars, guesses[:wanted]))
 
     def _registrars(self, name: str) -> set[Object]:
         found = self._index.registrars.get(name) or self._index.possible_registrars(name)
@@ -146,19 +195,24 @@ class Slicer:
         known = {self._owners[each].target for each in self._chosen if each in self._owners}
         while new:
             found |= new
-            eager = [self._index.texts[each] for each in new if not _is_dispatcher(each.source)]
-            likely = set[Object]().union(*map(self._index.implementations, eager))
+            eager = (each for each in new if not _is_dispatcher(each.source))
+            likely = set[Object]().union(*map(self._likely_called_by, eager))
             new = {each for each in likely if self._owners[each].target != _DEVICE}
             for target in {self._owners[each].target for each in found} - known:
                 new |= self._essential(self._binaries[target])
                 known.add(target)
-            if not new - found - self._chosen:
+            if not new - found - self._chosen - self._idle:
                 # For the others, what an earlier replay looked up is a better guide than any text.
                 texts = (self._index.texts[e] for e in found if e.name not in self._remembered)
                 odds = self._index.lookup_odds(texts, self._names)
                 new = new.union(*(self._registrars(name) for name in odds if odds[name] >= _LIKELY))
-            new -= found | self._chosen
+            new -= found | self._chosen | self._idle
         return found
+
+    def _likely_called_by(self, each: Object) -> set[Object]:
+        """A source may include a header for nothing. What a header includes is nearly all used."""
+        indirect = self._project.includes.indirect(each.source, self._owners[each].compilers[each])
+        return self._index.implementations(self._index.texts[each]) | self._index.behind(indirect)
 
     def _resolve(
         self, made: SliceBuild, defined: set[str], calls: Collection[str]
@@ -178,13 +232,16 @@ class Slicer:
                 linked = self._binaries[unit.sources[0].target].link
                 guesses = [e for e in self._index.definers(name) if self._owners[e].path in linked]
                 guesses = guesses[: None if required else _GUESSES]
-                if not required and any(self._owners[e].target == _DEVICE for e in guesses[:1]):
+                if not required and any(map(self._waits_for_a_call, guesses[:1])):
                     continue
                 if guess := next((each for each in guesses if each not in self._chosen), None):
                     needed.add(guess)
                 elif required:
                     raise NoShortCutError(f"no source seems to define {name}")
         return missing, needed
+
+    def _waits_for_a_call(self, each: Object) -> bool:
+        return each in self._idle or self._owners[each].target == _DEVICE
 
     def _watched(self, made: SliceBuild) -> set[str]:
         """The functions that look a name up, and that a hook can stand in for."""
@@ -208,11 +265,7 @@ class Slicer:
     def _sources(self, objects: Collection[Object]) -> Sequence[Source]:
         sources = [self._source(each) for each in sorted(objects, key=lambda each: each.name)]
         inputs = self._profile.inputs
-        changes = {s: [path for path in inputs[s.name] if path in self._changing] for s in sources}
-        users = Counter(path for paths in changes.values() for path in paths)
-        # A header that most of them include makes them stale together, however they are bundled.
-        common = {path for path in users if users[path] > max(1, len(sources) / 2)}
-        return [replace(each, changes=not common.issuperset(changes[each])) for each in sources]
+        return [replace(s, changes=not self._changing.isdisjoint(inputs[s.name])) for s in sources]
 
     def _source(self, each: Object) -> Source:
         project, folder = self._project, str(self._project.steps.folder)
@@ -234,7 +287,7 @@ class Slicer:
             *(each.name, each.source, binary.target, tuple(compiler), text, version),
             alone=alone or seconds > _SLOW,
             line_tables=self._line_tables,
-            seconds=seconds,
+            seconds=self._profile.alone.get(each.name, seconds),
         )
 
 

@@ -13,7 +13,7 @@ from mgx_bisect.migraphx.build.cmake import Object
 
 # These stand for every kernel compiler or ONNX parser, where a failed search does not name one.
 ANY_COMPILER, ANY_PARSER = "any-compiler", "any-parser"
-_DEVICE_SECONDS = 6  # more, for a source that is compiled for the GPU too
+_DEVICE_SECONDS = 3  # more, for a source that is compiled for the GPU too
 
 _HEADER = re.compile(r"#include <migraphx/([\w/]+)\.hpp>")
 _NAME = re.compile(r'name\(\)\s*(?:const\s*)?\{\s*return\s*"([^"]+)"')
@@ -112,6 +112,11 @@ class SourceIndex:
         used = (path for path in _HEADER.findall(text) if lower.count(Path(path).name) > 1)
         return {self._by_header[path] for path in used if path in self._by_header}
 
+    def behind(self, headers: Iterable[str]) -> set[Object]:
+        """The sources of these headers."""
+        names = (path.rpartition("/include/migraphx/")[2].removesuffix(".hpp") for path in headers)
+        return {self._by_header[name] for name in names if name in self._by_header}
+
     @cached_property
     def registrars(self) -> dict[str, list[Object]]:
         """By name. One name may be that of an operator, its builder and its kernel's compiler."""
@@ -127,18 +132,19 @@ class SourceIndex:
     def is_generated_operator(self, name: str) -> bool:
         return any(map(is_generated, self.registrars.get(name, ())))
 
-    def registrations(self, operator: str) -> list[Object]:
-        """The generated sources that may register this very name."""
-        found = self.registrars.get(operator) or self.possible_registrars(operator)
-        generated = list(filter(is_generated, found))
-        # A target's operator is also listed under the name of the one that is lowered to it.
-        plain = [each for each in generated if "targets" not in each.source.parts[-4:]]
-        return generated if "::" in operator else plain
+    def exact_registrars(self, name: str) -> list[Object]:
+        """Without a target's operators that are listed under the one that is lowered to them."""
+        found = self.registrars.get(name) or self.possible_registrars(name)
+        lowered = [e for e in found if is_generated(e) and "targets" in e.source.parts[-4:]]
+        return found if "::" in name else [each for each in found if each not in lowered]
 
     def expected_seconds(self, each: Object, flags: Sequence[str], inputs: Iterable[str]) -> float:
-        """To compile. Each operator that a source includes is likely to be instantiated in it."""
+        """To compile by itself, roughly as upstream's sources do on a recent machine."""
+        if is_generated(each):
+            return 1.3
+        # Each operator that a source includes is likely to be instantiated in it.
         operators = sum(path.split("/")[-2] == "op" for path in inputs)
-        seconds = 2 + len(self.texts.get(each, "")) / 10_000 + operators
+        seconds = 1 + len(self.texts.get(each, "")) / 16_000 + 0.3 * operators
         return seconds + _DEVICE_SECONDS if is_for_device(flags) else seconds
 
     def operators(self, each: Object) -> list[str]:

@@ -37,7 +37,7 @@ def make(project: Project, targets: tuple[str, ...], operators: Collection[str])
     made = binaries.read(project, targets)
     compilers = {each: flags for b in made.values() for each, flags in b.compilers.items()}
     index = SourceIndex(list(compilers), project.source / "src/include")
-    needed = {each for name in operators for each in index.registrations(name)}
+    needed = {each for name in operators for each in index.exact_registrars(name)}
     optional = {each for each in compilers if is_generated(each)} - needed
     left_out = {each for each in optional if _ONLY_REGISTERS.fullmatch(index.texts[each])}
     registry = _registry(index, made[CORE].compilers)

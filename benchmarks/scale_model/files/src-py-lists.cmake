@@ -1,0 +1,7 @@
+add_library(migraphx_pybind_3.10 MODULE migraphx_py.cpp)
+target_link_libraries(migraphx_pybind_3.10 PRIVATE migraphx_onnx migraphx_tf migraphx_all_targets)
+add_library(migraphx_py_3.10 SHARED py.cpp)
+target_link_libraries(migraphx_py_3.10 PRIVATE migraphx)
+add_library(migraphx_py SHARED py_loader.cpp)
+target_link_libraries(migraphx_py PRIVATE migraphx)
+add_dependencies(migraphx_py migraphx_pybind_3.10 migraphx_py_3.10)
