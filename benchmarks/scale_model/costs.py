@@ -44,7 +44,7 @@ SHARING = {"core": 0.34, "operator": 0.25, "parser": 0.71, "gpu": 0.5, "alone": 
 CLASH = 1.8  # assumed: a unit whose names clash fails once it is parsed
 LINE_TABLES, HUGE_PAGES = 1.11, 0.95  # headers
 PREPROCESS, CCACHE = 0.09, 0.015  # headers
-SMALL_SOURCE, HIP_SOURCE = 0.06, 1.2  # assumed, for the tool's own sources
+SMALL_SOURCE, HIP_SOURCE = 0.06, 0.5  # timed on the tool's own sources, and scaled likewise
 
 CONFIGURE, CONFIGURE_AGAIN = 12.0, 1.2  # fitted
 # Fitted, for each second that the objects took to compile one by one.

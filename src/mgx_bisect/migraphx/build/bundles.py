@@ -104,12 +104,13 @@ def _divide(sources: list[Source], size: int, limit: float) -> list[Bundle]:
         )
 
     parts: list[list[Source]] = []
-    for each in sorted(sources, key=lambda each: (-each.seconds, each.name)):
+    # Not by their times, so that an error in those evens out within each bundle.
+    for each in sorted(sources, key=lambda each: each.name):
         if part := next((part for part in parts if fits(part, each)), None):
             part.append(each)
         else:
             parts.append([each])
-    return [tuple(sorted(part, key=lambda each: each.name)) for part in parts]
+    return list(map(tuple, parts))
 
 
 def learn_time(bundle: Bundle, took: float, compiled: bool, profile: Profile) -> None:

@@ -4,7 +4,7 @@ import os
 import re
 from collections.abc import Sequence
 from dataclasses import dataclass
-from functools import cache
+from functools import cache, lru_cache
 from pathlib import Path
 
 from mgx_bisect.text import digest
@@ -66,7 +66,7 @@ class Includes:
 
     def _find_roots(self, flags: tuple[str, ...]) -> tuple[str, ...]:
         named = (flag.removeprefix("-I") for flag in flags if flag.startswith("-I"))
-        return tuple(root for root in named if Path(root).is_relative_to(self._within))
+        return tuple(os.path.normpath(root) for root in named if Path(root).is_relative_to(self._within))
 
     def _find_direct(self, file: str, roots: tuple[str, ...], certain: bool) -> list[str]:
         names = self._read(file).certain if certain else self._read(file).names
@@ -78,7 +78,7 @@ class Includes:
 
     def _describe(self, file: str, roots: tuple[str, ...]) -> Header | None:
         read = self._read(file)
-        names = (os.path.relpath(file, root) for root in roots if Path(file).is_relative_to(root))
+        names = (file.removeprefix(f"{root}/") for root in roots if file.startswith(f"{root}/"))
         name = next((name for name in names if self._search(name, roots) == file), None)
         if not (name and read.guarded):
             return None
@@ -88,7 +88,12 @@ class Includes:
 
 
 def _read(file: str) -> _File:
-    text = Path(file).read_text(errors="replace") if Path(file).exists() else ""
+    return _parse(Path(file).read_text(errors="replace") if Path(file).exists() else "")
+
+
+@lru_cache(4096)
+def _parse(text: str) -> _File:
+    """Most files stay the same from one commit to the next."""
     directives = _DIRECTIVE.findall(text)
     names = [name for word, name in directives if word == "include" and name]
     first = directives[0][1] if directives else ""
@@ -113,4 +118,5 @@ def _before_any_macro(directives: Sequence[tuple[str, str]]) -> list[str]:
 
 
 def _find(folder: str, name: str) -> str | None:
-    return os.path.normpath(path) if (path := Path(folder, name)).is_file() else None
+    path = os.path.normpath(os.path.join(folder, name))  # noqa: PTH118, for speed
+    return path if os.path.isfile(path) else None  # noqa: PTH113

@@ -68,6 +68,7 @@ class Slicer:
         self._chosen: set[Object] = set()
         self._names: set[str] = set()
         self._remembered = set(profile.slice)
+        self._least_odds = _LIKELY
         self._idle: set[Object] = set()  # remembered, and left out for now
 
     def knows(self, operator: str) -> bool:
@@ -125,7 +126,8 @@ class Slicer:
         """Those to leave out. A replay that calls one has got further, and gets them all."""
         definers = (each for name in calls for each in self._index.definers(name)[:1])
         if any(each.name in self._profile.unrun for each in definers):
-            # No replay has shown yet which operators they look up.
+            # No replay has shown yet which operators they look up, and a round takes long.
+            self._least_odds = _LIKELY / 2
             self._remembered.difference_update(self._profile.unrun)
             self._profile.unrun = []
         unrun = {each for each in self._owners if each.name in self._profile.unrun}
@@ -205,7 +207,7 @@ class Slicer:
                 # For the others, what an earlier replay looked up is a better guide than any text.
                 texts = (self._index.texts[e] for e in found if e.name not in self._remembered)
                 odds = self._index.lookup_odds(texts, self._names)
-                new = new.union(*(self._registrars(name) for name in odds if odds[name] >= _LIKELY))
+                new = new.union(*(self._registrars(n) for n in odds if odds[n] >= self._least_odds))
             new -= found | self._chosen | self._idle
         return found
 

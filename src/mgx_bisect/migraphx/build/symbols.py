@@ -6,8 +6,9 @@ A wrong guess costs time and nothing else, since a slice reports what it lacks w
 import re
 from collections import defaultdict
 from collections.abc import Collection, Iterable, Sequence
-from functools import cached_property
+from functools import cached_property, lru_cache
 from pathlib import Path
+from typing import Any
 
 from mgx_bisect.migraphx.build.cmake import Object
 
@@ -16,6 +17,7 @@ ANY_COMPILER, ANY_PARSER = "any-compiler", "any-parser"
 _DEVICE_SECONDS = 3  # more, for a source that is compiled for the GPU too
 
 _HEADER = re.compile(r"#include <migraphx/([\w/]+)\.hpp>")
+_HEAD = re.compile(r"(?m)^[A-Za-z_][^;{}#]*")
 _NAME = re.compile(r'name\(\)\s*(?:const\s*)?\{\s*return\s*"([^"]+)"')
 # Parsers, kernel compilers and operator builders register themselves through their base class.
 _DERIVED = r"struct (\w+)(?: final)?\s*:\s*(?:public )?[\w:]*"
@@ -23,11 +25,12 @@ _SELF_DERIVED = re.compile(rf"{_DERIVED}<\1\b")
 # Several may share a base of their own, which then has that base class.
 _SELF_REGISTERING = re.compile(rf"{_DERIVED}(parser|compiler|builder)<")
 _LIST_OF_NAMES = re.compile(r"\b(names|operators)\(\)[^{;]*\{([^;]*;)")
+_IN_MACRO = re.compile(r"(?m)\bstruct .*\\$")
 _PARSER_ROW = re.compile(r'\{\s*"(\w+)"(?:,\s*"(\w+)")?')
 _LOOKUP = re.compile(
     r'(?:(?:make|common|binary)_op|builder::(?:add|insert))\(\s*(?:[\w*.]+,\s*){0,2}"([\w:]+)"'
 )
-_ENTRY_POINT = re.compile(r"\bint main\(|REGISTER_TARGET\(|= register_target\(")
+_ENTRY_POINTS = ("int main(", "REGISTER_TARGET(", "= register_target(")
 
 
 def compiler_of(operator: str) -> str:
@@ -62,8 +65,7 @@ class SourceIndex:
     @cached_property
     def _definitions(self) -> dict[Object, str]:
         """Definitions start in the first column, and may go on for a few lines."""
-        heads = re.compile(r"^[A-Za-z_][^;{}#]*", re.M)
-        return {each: "\n".join(heads.findall(text)) for each, text in self.texts.items()}
+        return {each: "\n".join(_find(_HEAD, text)) for each, text in self.texts.items()}
 
     @cached_property
     def _folders(self) -> dict[Object, set[str]]:
@@ -171,9 +173,9 @@ class SourceIndex:
     def _listed_names(self, each: Object) -> set[str]:
         text, names = self.texts[each], set()
         kinds = {kind for _, kind in _SELF_REGISTERING.findall(text)}
-        if not kinds or re.search(r"(?m)\bstruct .*\\$", text):  # a macro hides the names
+        if not kinds or _find(_IN_MACRO, text):  # a macro hides the names
             return set()
-        for method, body in _LIST_OF_NAMES.findall(text):
+        for method, body in _find(_LIST_OF_NAMES, text):
             rows = [row[0] for row in _PARSER_ROW.findall(body)]
             if not (listed := rows if method == "operators" else re.findall(r'"([\w:]+)"', body)):
                 return set()
@@ -189,7 +191,8 @@ class SourceIndex:
     def is_essential(self, each: Object) -> bool:
         """Whether a binary needs this source, although no symbol or known name leads to it."""
         text = self.texts[each]
-        if _ENTRY_POINT.search(text) or _is_main("/".join(each.source.with_suffix("").parts[-2:])):
+        is_main = _is_main(f"{each.source.parent.name}/{each.source.stem}")
+        if is_main or any(sign in text for sign in _ENTRY_POINTS):
             return True
         # With no header to call it by, a source can only be there to register itself.
         registers = _SELF_DERIVED.search(text) and f"/{each.source.stem}.hpp" not in text
@@ -211,13 +214,19 @@ class SourceIndex:
         """
         odds: dict[str, float] = defaultdict(float)
         for text in texts:
-            named = set(_LOOKUP.findall(text))
+            named = set(_find(_LOOKUP, text))
             for name in named:
                 odds[name] += (1 + 2 * len(named.intersection(missed))) / len(named)
-            for method, body in _LIST_OF_NAMES.findall(text):
+            for method, body in _find(_LIST_OF_NAMES, text):
                 for parsed, made in _PARSER_ROW.findall(body) if method == "operators" else ():
                     odds[made or parsed.lower()] += parsed in names
         return {name: n for name, n in odds.items() if n and name in self.registrars}
+
+
+@lru_cache(8192)
+def _find(pattern: re.Pattern[str], text: str) -> list[Any]:
+    """Most sources stay the same from one slice to the next."""
+    return pattern.findall(text)
 
 
 def is_for_device(flags: Sequence[str]) -> bool:
