@@ -9,10 +9,12 @@ from pathlib import Path
 import forked
 import pytest
 from hypothesis import settings
+from small_compiler import Replayer
 from support import BASE_IMAGE, MIGRAPHX_IMAGE, Repo, need
 
 from mgx_bisect import practice as practice_module
 from mgx_bisect.home import Home
+from mgx_bisect.migraphx.build import cmake
 
 settings.register_profile("seeded", derandomize=True, deadline=None, database=None)
 settings.load_profile("seeded")
@@ -93,6 +95,15 @@ def cli(home):
 @pytest.fixture
 def repo(tmp_path):
     return Repo(tmp_path / "repo")
+
+
+@pytest.fixture
+def small_replay(warm_home, repo, tmp_path, monkeypatch):
+    """Probes a commit of `small_compiler`."""
+    monkeypatch.setattr(cmake, "MANY_SOURCES", 0)
+    monkeypatch.setenv("MGX_BISECT_WITHOUT", "precompiled-headers")
+    monkeypatch.setenv("MGX_BISECT_COMPILE_JOBS", "1")
+    return Replayer(warm_home, repo, tmp_path / "case")
 
 
 @pytest.fixture(scope="session")

@@ -1,9 +1,27 @@
 """A compiler whose libraries and registries are arranged as MIGraphX's are, and which builds fast.
 
-Its driver takes words: an ONNX operator to parse, `lower`, `pack`, `ref`, `verify`, `list` or
-`try:NAME`.
+Its driver takes words: an ONNX operator to parse, `lower`, `pack`, `ref`, `verify`, `list`,
+`checked`, `try:NAME`, `has:NAME`, `asks:NAME` or `skip:TYPE`.
 """
 
+from dataclasses import replace
+from pathlib import Path
+
+from support import write_case
+
+from mgx_bisect.result import Settings
+from mgx_bisect.runs.arguments import open_experiment
+from mgx_bisect.runs.watcher import Watcher
+from mgx_bisect.sandbox.commands import Context
+
+# The words are in a file, so that only a replay can tell what the case needs.
+CASE = """
+[host]
+kind = 'command'
+command = 'driver $(cat words) > out 2>&1; cat out'
+success = 'old|new'
+targets = ['driver']
+"""
 CMAKE = """
 cmake_minimum_required(VERSION 3.15)
 project(migraphx CXX)
@@ -40,10 +58,14 @@ add_executable(driver src/driver/main.cpp src/driver/verify.cpp)
 set_target_properties(driver PROPERTIES OUTPUT_NAME migraphx-driver)
 target_link_libraries(driver migraphx_onnx migraphx_gpu)
 add_custom_command(TARGET driver POST_BUILD COMMAND cp bin/migraphx-driver bin/driver)
-add_dependencies(driver migraphx_ref)
+add_executable(migraphx-hiprtc-driver src/targets/gpu/hiprtc/main.cpp)
+target_link_libraries(migraphx-hiprtc-driver migraphx_gpu)
+add_dependencies(driver migraphx_ref migraphx-hiprtc-driver)
+include(more.cmake)
 """
 # Standard headers would take most of the time, so this has a string of its own.
 COMMON = """#pragma once
+#include <assert.h>
 #include <exception>
 #include <stdio.h>
 #include <string.h>
@@ -69,12 +91,19 @@ struct error : std::exception {
     error(const char* a, string b) { sprintf(message, "src/a.cpp:1: f: %s%s", a, b.data); }
     const char* what() const noexcept override { return message; }
 };
-extern table operators, parsers, compilers;
+extern table parsers, compilers;
+struct operation { ~operation() {} };
+bool register_op(string name);
+bool has_op(string name);
+operation load_op(string name);
+namespace op {
+struct unknown { void compute_shape() const { printf("unknown "); } };
+}
 template <class T> struct op_parser {};
 template <class T> struct compiler {};
 void make_op(string name);
 void make_target(string name);
-void parse(string type);
+void parse(string type, bool skip_unknown = false);
 void verify();
 int get_operators();
 namespace gpu {
@@ -82,9 +111,10 @@ bool has_compiler_for(string name);
 void compile(string name);
 void lower();
 void pack();
+void compile_checked(string name);
 }
 }
-#define MIGRAPHX_REGISTER_OP(op) static bool op##_added = migraphx::operators.add({#op, #op});
+#define MIGRAPHX_REGISTER_OP(op) static bool op##_added = migraphx::register_op(#op);
 """
 
 
@@ -112,30 +142,44 @@ FILES = {
         for name in ("add", "mul", "pad", "sqrt")
     },
     "src/kernels/word.hpp": "old\n",
-    "src/make_op.cpp": source("""table operators = {};
+    "more.cmake": "",
+    "src/register_op.cpp": source("""static table operators = {};
+bool register_op(string name) { return operators.add({name, name}); }
 int get_operators() { return operators.size; }
-void make_op(string name) {
-    if(not operators.find(name)) throw error("Operator not found: ", name);
+bool has_op(const std::text& name) { return operators.find(name); }
+operation load_op(const std::text& name) {
+    if(not has_op(name)) throw error("Operator not found: ", name);
+    return {};
+}"""),
+    "src/make_op.cpp": source("""void make_op(string name) {
+    load_op(name);
     printf("%s ", name.data);
 }"""),
     "src/make_target.cpp": source("""extern "C" void* dlopen(const char*, int);
 void make_target(string name) {
     dlopen("libmigraphx_ref.so.2", 2);
-    if(not operators.find("ref::op")) throw error("This target is not loaded: ", name);
+    if(not has_op("ref::op")) throw error("This target is not loaded: ", name);
     make_op("ref::op");
 }"""),
     "src/unused.cpp": source("void unused() {}"),
     "src/onnx/onnx.proto": "int protocol() { return 0; }\n",
     "src/onnx/onnx.cpp": "int protocol();\n"
     + source("""table parsers = {};
-void parse(string type) {
+void parse(string type, bool skip_unknown) {
+    if(skip_unknown and not parsers.find(type)) return op::unknown{}.compute_shape();
     if(protocol() or not parsers.find(type)) throw error(__FILE__ " Unknown operator: ", type);
     make_op(parsers.find(type));
 }"""),
     **{f"src/onnx/parse_{n.lower()}.cpp": parser(n, n.lower()) for n in ("Add", "Mul", "Pad")},
-    "src/targets/ref/target.cpp": source('static bool on = operators.add({"ref::op", ""});'),
-    "src/targets/gpu/compiler.cpp": source("""table compilers = {};
+    "src/targets/ref/target.cpp": source('static bool on = register_op("ref::op");'),
+    "src/targets/gpu/hiprtc/main.cpp": "int main() {}\n",
+    "src/targets/gpu/compiler.cpp": "#undef NDEBUG\n"
+    + source("""table compilers = {};
 namespace gpu {
+void compile_checked(string name) {
+    assert(compilers.find(name));
+    compile(name);
+}
 bool has_compiler_for(string name) { return compilers.find(name); }
 void compile(string name) {
     if(not compilers.find(name)) std::__throw_out_of_range("unordered_map::at");
@@ -158,9 +202,35 @@ int main(int, char** argv) {
         else if(not strcmp(word, "ref")) make_target(word);
         else if(not strcmp(word, "verify")) verify();
         else if(not strcmp(word, "list")) printf("%d ", get_operators());
+        else if(not strcmp(word, "checked")) gpu::compile_checked("packed");
+        else if(not strncmp(word, "has:", 4)) printf("%d ", has_op(word + 4));
+        else if(not strncmp(word, "asks:", 5)) printf("%d ", gpu::has_compiler_for(word + 5));
+        else if(not strncmp(word, "skip:", 5)) parse(word + 5, true);
         else if(strncmp(word, "try:", 4)) parse(word);
         else try { make_op(word + 4); } catch(...) { printf("swallowed "); }
     puts(WORD);
 }
 """,
 }
+
+
+class Replayer:
+    def __init__(self, home, repo, case):
+        self._home, self._repo, self._case = home, repo, case
+
+    def __call__(self, commit, words, builder="local", **changes):
+        """Returns the observation, and the stems of the slice's sources."""
+        write_case(self._case, CASE)
+        (self._case / "words").write_text(words)
+        settings = Settings(case=str(self._case), repo=str(self._repo), builder=builder)
+        experiment = open_experiment(settings, self._home, Watcher())
+        probe = replace(experiment.probe(commit, exact=False), **changes)
+        self.steps = []
+        seen = experiment.lab.observe(probe, Context(progress=self.steps.append))
+        self.profile = experiment.lab.profile(probe)
+        return seen, {Path(name).name.partition(".")[0] for name in self.profile.slice}
+
+    @property
+    def rounds(self):
+        """What the last probe's build grew by."""
+        return [step for step in self.steps if step.startswith("adding ")]

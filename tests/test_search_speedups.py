@@ -100,8 +100,13 @@ def search(home, history, tmp_path, monkeypatch):
                 costs = {"build_seconds": seconds, "attachment": attachment, "exact": probe.exact}
                 return Observation(probe.spec.commit, stage, *outcome, **costs)
 
+            def builder(self, spec, context):
+                return self
+
             @contextmanager
-            def build(self, spec, context):
+            def ahead_of(self, probe, context):
+                spec = probe.spec
+                assert probe.trimmed
                 record.early.append((commits.index(spec.commit), context))
                 context.progress("configuring")
                 record.interrupted += [commits.index(spec.commit)] * context.cancel.wait(0.05)

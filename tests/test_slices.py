@@ -24,41 +24,17 @@ from mgx_bisect.runs.watcher import Watcher
 from mgx_bisect.sandbox.commands import Context
 from mgx_bisect.toolchains.toolchain import SandboxKind, Toolchain
 
-# The words are in a file, so that only a replay can tell what the case needs.
-CASE = """
-[host]
-kind = 'command'
-command = 'driver $(cat words) > out 2>&1; cat out'
-success = 'old|new'
-targets = ['driver']
-"""
-
 
 @pytest.fixture
-def replay(warm_home, repo, tmp_path, monkeypatch):
-    """Returns the observation, and the stems of the slice's sources."""
-    monkeypatch.setattr(cmake, "MANY_SOURCES", 0)
-    monkeypatch.setenv("MGX_BISECT_WITHOUT", "precompiled-headers")
-    monkeypatch.setenv("MGX_BISECT_COMPILE_JOBS", "1")
-
-    def observe(commit, words, builder="local", **changes):
-        case = write_case(tmp_path / "case", CASE)
-        (case / "words").write_text(words)
-        settings = Settings(case=str(case), repo=str(repo), builder=builder)
-        experiment = open_experiment(settings, warm_home, Watcher())
-        probe = replace(experiment.probe(commit, exact=False), **changes)
-        seen = experiment.lab.observe(probe, Context())
-        observe.profile = experiment.lab.profile(probe)
-        return seen, {Path(name).name.partition(".")[0] for name in observe.profile.slice}
-
-    return observe
+def replay(small_replay):
+    return small_replay
 
 
 def check_growth(replay, repo, builder):
     commit = repo.commit(small_compiler.FILES)
     seen, sources = replay(commit, "Add", builder)
     assert (seen.output, seen.exact) == ("add old\n", False)
-    assert sources == {"main", "onnx", "parse_add", "make_op", "add"}
+    assert sources == {"main", "onnx", "parse_add", "make_op", "register_op", "add"}
     seen, sources = replay(commit, "try:sqrt lower pack ref verify", builder)
     assert (seen.output, seen.exact) == (
         "sqrt kernel:fused kernel:packed ref::op verified old\n",
@@ -76,11 +52,47 @@ def test_a_slice_grows_by_whatever_a_replay_misses(replay, repo, home):
     assert not list(home.cache.glob("slots/*/build/**/unused.cpp.o"))
     seen, _ = replay(commit, "try:nothing")
     assert (seen.output, seen.exact) == ("swallowed old\n", True)
+    assert (seen.build, seen.fallback) == ("full", "no source registers the operator nothing")
+
+
+def test_lookups_that_throw_nothing_are_seen_too(replay, repo):
+    commit = repo.commit(small_compiler.FILES)
+    seen, sources = replay(commit, "Add lower asks:pad")
+    assert (seen.output, seen.build) == ("add kernel:fused 0 old\n", "slice")
+    assert "pad" not in sources  # that it has no kernel's compiler is no miss
+    seen, _ = replay(commit, "checked")
+    assert (seen.output, replay.rounds) == (
+        "kernel:packed old\n",
+        ["adding any-compiler to the slice"],
+    )
+    seen, _ = replay(commit, "skip:Mul skip:Nothing")
+    assert (seen.output, seen.build) == ("mul unknown old\n", "slice")
+
+
+def test_a_slice_sheds_what_the_bad_end_does_not_run_until_a_replay_needs_it(replay, repo):
+    files = {"src/driver/verify.cpp": source("void check(); void verify() { check(); }")}
+    files["src/unused.cpp"] = source('void unused()\n{\n    printf("used ");\n}')
+    files["src/check.cpp"] = source(
+        'void unused();\nvoid check()\n{\n    if(fopen("further", "r"))\n        unused();\n}'
+    )
+    first = repo.commit(small_compiler.FILES | files)
+    replay(first, "Add verify", coverage=True)
+    assert [Path(name).name for name in replay.profile.unrun if "unused" in name] == [
+        "unused.cpp.o"
+    ]
+    broken = repo.commit({"src/unused.cpp": source("void unused() { oops }")})
+    assert replay(broken, "Add verify")[0].output == "add old\n"
+    further = files["src/check.cpp"].replace('fopen("further", "r")', "true")
+    commit = repo.commit({"src/unused.cpp": files["src/unused.cpp"], "src/check.cpp": further})
+    seen, _ = replay(commit, "Add verify")
+    assert (seen.output, replay.rounds) == ("add used old\n", ["adding unused to the slice"])
+    assert not replay.profile.unrun
 
 
 def test_a_case_that_lists_all_operators_gets_a_whole_build(replay, repo):
     seen, _ = replay(repo.commit(small_compiler.FILES), "Add list")
     assert (seen.output, seen.exact) == ("add 4 old\n", True)
+    assert seen.fallback == "the case lists all operators"
 
 
 def test_a_fault_of_the_slice_alone_does_not_make_a_commit_unbuildable(replay, repo, monkeypatch):
@@ -91,7 +103,17 @@ def test_a_fault_of_the_slice_alone_does_not_make_a_commit_unbuildable(replay, r
         with monkeypatch.context() as patched:
             patched.setattr(*fault)
             seen, _ = replay(repo.commit(small_compiler.FILES | {"fault": fault[1]}), "Add")
-        assert (seen.output, seen.exact) == ("add old\n", True)
+        assert (seen.output, seen.exact) == ("add old\n", True) and seen.fallback
+
+
+def test_objects_for_link_time_optimisation_are_compiled_as_plain_ones(replay, repo, home):
+    flags = (
+        "target_compile_options(driver PRIVATE -flto)\ntarget_link_options(driver PRIVATE -flto)"
+    )
+    seen, _ = replay(repo.commit(small_compiler.FILES | {"more.cmake": flags}), "Add")
+    assert (seen.output, seen.build) == ("add old\n", "slice")
+    objects = list(home.cache.glob("slots/*/build/slice/unit-main-*.o"))
+    assert objects and not any(b".gnu.lto" in each.read_bytes() for each in objects)
 
 
 def test_registrations_are_found_as_upstream_writes_them(tmp_path):
@@ -202,9 +224,20 @@ def planned(each, profile, jobs):
 
 def test_bundles_stay_while_they_are_cached_and_part_from_what_will_change():
     profile = Profile()
-    assert planned(sources("abcdefgh"), profile, 2) == ["aceg", "bdfh"]
-    assert planned(sources("abcdefgh", "a", "abc"), profile, 1) == ["ac", "bdfh", "eg"]
-    assert planned(sources("abcdefghi", "", "a"), profile, 1) == ["aceg", "bdfh", "i"]
+    assert planned(sources("abcdefgh"), profile, 2) == ["abcd", "efgh"]
+    assert planned(sources("abcdefgh", "a", "ab"), profile, 1) == ["ab", "cd", "efgh"]
+    assert planned(sources("abcdefghi", "", "a"), profile, 1) == ["abcd", "efgh", "i"]
+
+
+def test_bundles_are_as_large_as_keeps_every_core_busy():
+    names = [f"{n:02}" for n in range(64)]
+    sizes = {
+        jobs: sorted(map(len, bundles.plan(sources(names), Profile(), jobs))) for jobs in (2, 32)
+    }
+    assert len(sizes[2]) == 2 and sizes[2][0] >= 30 and sizes[32] == [2] * 32
+    # No plan ends before its slowest source, so the others share their headers meanwhile.
+    slow = replace(sources("z")[0], seconds=5, alone=True)
+    assert max(map(len, bundles.plan([slow, *sources(names)], Profile(), 32))) >= 8
 
 
 def test_a_bundle_with_line_tables_also_serves_without():
@@ -221,13 +254,13 @@ def test_bundles_avoid_clashes_and_shrink_when_memory_runs_out():
     profile = Profile()
     parts = bundles.split(tuple(sources("abcdef")), "virtual memory exhausted", profile)
     assert [len(part) for part in parts] == [3, 3]
-    assert planned(sources("uvwxyz"), profile, 1) == ["uwy", "vxz"]
+    assert planned(sources("uvwxyz"), profile, 1) == ["uvw", "xyz"]
 
 
 def check_precompiling(home, folder, kind, compiler):
     folder.mkdir()
     home.cache.mkdir(parents=True, exist_ok=True)
-    env = launcher.precompiling(folder)
+    env = launcher.variables(folder, precompiling=True)
     # The real list takes seconds to compile.
     (folder / env["CCACHE_EXTRAFILES"]).write_text("#include <cstdio>\n")
     steps = Steps(home, Toolchain(kind).open(home, Context()), Context(), folder, env=env)

@@ -1,6 +1,7 @@
 """Whole searches on the virtual GPU: Debian's real ROCm, and the practice compiler's HIP target."""
 
 import subprocess
+from pathlib import Path
 
 import pytest
 from case_support import save_model
@@ -43,16 +44,23 @@ def around(practice, bug, before=1, after=0):
 def test_a_whole_bisection_and_all_that_reports_it(cli, where, practice, home, monkeypatch):
     monkeypatch.setenv("MGX_BISECT_WITHOUT", "early-build")
     run = ("run", practice.cases / "practice-reduce", *where, *around(practice, "reduce", 2, 1))
+    built = {entry.folder for entry in BuildCache(home).entries()}
     done = cli(*run, "--quick", "--confidence", 0.5, "--json", code=0)
     result = done.json
     assert "uses a virtual gfx942" in done.err
     assert (result["culprit"], result["virtual_gpu"]) == (practice.planted["reduce"], "gfx942")
     assert result["environment"]["build"] == "light, without MLIR"
     # Kernels were skipped on the way, and even --quick compiles them for the final pair.
-    assert "bisect, kernels skipped" in done.err and not result["provisional"]
-    pair = [p for p in result["probes"] if p["commit"] in (result["culprit"], result["parent"])]
-    assert [(p["exact"], "kernels" in p["facts"]) for p in pair] == [(True, False)] * 2
-    assert any(e.manifest["what"].startswith("slice of") for e in BuildCache(home).entries())
+    assert "bisect, kernels skipped, slice" in done.err and result["provisional"]
+    log = (Path(result["logs"]) / "probes.log").read_text().splitlines()
+    with_kernels = {line[:10] for line in log if "kernels skipped" not in line}
+    assert with_kernels >= {result["culprit"][:10], result["parent"][:10]}
+    # The driver's sources wait for a program that links every library, and none was built whole.
+    assert {(p["build"], p["fallback"]) for p in result["probes"]} == {("slice", "")}
+    new = [e.manifest for e in BuildCache(home).entries() if e.folder not in built]
+    assert all(each["what"].startswith("slice of") for each in new if "commit" in each)
+    objects = home.cache.glob("slots/*-slices-*/build/**/CMakeFiles/*.dir/**/*.o")
+    assert {path.name for path in objects} == {"onnx.pb.cc.o"}
     for form in ("terminal", "markdown", "html", "junit"):
         assert "virtual gfx942" in cli("report", "--format", form, code=0).out
     assert "The search skipped kernels" in cli("report", "--format", "markdown", code=0).out
@@ -60,7 +68,9 @@ def test_a_whole_bisection_and_all_that_reports_it(cli, where, practice, home, m
     explained = cli("explain", "--json", code=0).json
     assert (explained["throws_in"], explained["virtual_gpu"]) == (["gpu::lowering"], "gfx942")
     again = cli(*run, "--confidence", 0.5, "--json", code=0).json
-    assert {p["commit"] for p in again["probes"] if not p["reused"]} == {p["commit"] for p in pair}
+    confirmed = {p["commit"]: p["build"] for p in again["probes"] if not p["reused"] and p["exact"]}
+    assert confirmed == dict.fromkeys([result["culprit"], result["parent"]], "trimmed")
+    assert (again["culprit"], again["provisional"]) == (result["culprit"], False)
     undefined = [
         name for e in BuildCache(home).entries() for name in e.manifest.get("undefined", ())
     ]

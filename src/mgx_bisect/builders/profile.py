@@ -36,7 +36,7 @@ class Profile(BaseModel):
     unrun: list[str] = []  # the objects of the slice of which the bad end ran no line
     bundles: dict[str, list[str]] = {}  # the objects that were compiled as one, by their inputs
     unbundled: list[str] = []  # those that broke a bundle
-    largest_bundle: int = 32
+    largest_bundle: int = 40
 
     @classmethod
     def load(cls, home: Home, key: str) -> "Profile":

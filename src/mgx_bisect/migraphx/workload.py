@@ -1,6 +1,6 @@
 """What a build of MIGraphX should cost, from a count of its sources alone.
 
-The rates are rounded from unoptimised builds of upstream with clang, on one x86-64 machine.
+The rates are rounded from unoptimised builds of upstream with clang, on 2 AMD EPYC cores.
 """
 
 import re
@@ -10,24 +10,26 @@ from dataclasses import dataclass
 from mgx_bisect.builders.build import BuildSpec
 from mgx_bisect.migraphx.build import gpu_target
 from mgx_bisect.migraphx.build.recipe import CORE, MigraphxRecipe
+from mgx_bisect.observations import BuildKind
 from mgx_bisect.toolchains.toolchain import Target
 
+_OPERATORS = r"src/include/migraphx/op/[^/]+\.hpp"  # each gets a generated source
 # Each target's sources, the CPU seconds for one, and the share of their sum that a slice takes.
-# An operator's header gets a generated source.
 _SOURCES = {
-    CORE: (r"src/(?:op/.+\.cpp|[^/]+\.cpp|include/migraphx/op/[^/]+\.hpp)", 1.7, 0.2),
-    "migraphx_onnx": (r"src/onnx/.+\.cpp", 2.6, 0.07),
-    "migraphx_tf": (r"src/tf/.+\.cpp", 2.6, 0.07),
-    "migraphx_ref": (r"src/targets/ref/.+\.cpp", 18.0, 1.0),
-    "migraphx_cpu": (r"src/targets/cpu/.+\.cpp", 6.0, 0.5),
-    "migraphx_gpu": (r"src/targets/gpu/.+\.cpp", 6.0, 0.4),
-    "migraphx_py": (r"src/py/.+\.cpp", 12.0, 1.0),
-    "driver": (r"src/driver/.+\.cpp", 5.0, 0.5),
+    CORE: (rf"src/(?:op/.+\.cpp|[^/]+\.cpp)|{_OPERATORS}", 0.95, 0.1),
+    "migraphx_onnx": (r"src/onnx/.+\.cpp", 0.7, 0.05),
+    "migraphx_tf": (r"src/tf/.+\.cpp", 0.9, 0.0),
+    "migraphx_ref": (r"src/targets/ref/.+\.cpp", 8.0, 1.0),
+    "migraphx_cpu": (r"src/targets/cpu/.+\.cpp", 2.5, 0.5),
+    "migraphx_gpu": (r"src/targets/gpu/.+\.cpp", 1.8, 0.3),
+    "migraphx_py": (r"src/py/.+\.cpp", 5.0, 1.0),
+    "driver": (r"src/driver/.+\.cpp", 2.0, 0.5),
 }
+_UNUSED_OPERATOR = 0.9  # seconds that a trimmed build saves for each operator, on average
 _FRONT_ENDS = ("migraphx_onnx", "migraphx_tf")
 _OPTIMISED = 2.4  # times as long
 # Of libraries and programs, for each second of unoptimised compiling. Bundles share their code.
-_WHOLE_BYTES, _SLICE_BYTES = 1.2e6, 0.5e6
+_WHOLE_BYTES, _SLICE_BYTES = 2.2e6, 1.8e6
 _LONGEST_STEP = 15.0  # seconds for one source or bundle, which no number of cores can shorten
 
 
@@ -52,8 +54,7 @@ class Workload:
         return max(self.cpu_seconds / compilers, min(self.cpu_seconds / 2, _LONGEST_STEP))
 
 
-def workloads(files: Sequence[str], spec: BuildSpec) -> tuple[Workload, Workload]:
-    """Of the whole build and of a slice."""
+def workloads(files: Sequence[str], spec: BuildSpec) -> dict[BuildKind, Workload]:
     recipe, toolchain = spec.recipe, spec.toolchain
     assert isinstance(recipe, MigraphxRecipe)
     on_gpu, targets = toolchain.target is Target.GPU, {CORE, *recipe.targets}
@@ -69,5 +70,10 @@ def workloads(files: Sequence[str], spec: BuildSpec) -> tuple[Workload, Workload
     whole = max(sum(seconds for seconds, _ in costs), 1)
     part = max(sum(seconds * share for seconds, share in costs), 1)
     slower = _OPTIMISED if recipe.optimize or (on_gpu and not toolchain.light) else 1
-    sliced = Workload(part * slower, part * _SLICE_BYTES)
-    return Workload(whole * slower, whole * _WHOLE_BYTES), sliced
+    operators = sum(1 for path in files if re.fullmatch(_OPERATORS, path))
+    trimmed = max(whole - operators * _UNUSED_OPERATOR, 1)
+    return {
+        BuildKind.SLICE: Workload(part * slower, part * _SLICE_BYTES),
+        BuildKind.TRIMMED: Workload(trimmed * slower, trimmed * _WHOLE_BYTES),
+        BuildKind.FULL: Workload(whole * slower, whole * _WHOLE_BYTES),
+    }

@@ -8,16 +8,17 @@ from statistics import mean, median
 
 from mgx_bisect.bisect.estimate import Forecast, Work
 from mgx_bisect.bisect.graph import Line
+from mgx_bisect.builders import speedups
 from mgx_bisect.builders.build_cache import BuildCache, folder_size, size_cap
 from mgx_bisect.builders.steps import compile_jobs
 from mgx_bisect.migraphx.workload import Workload, workloads
-from mgx_bisect.observations import Observation, Stage
+from mgx_bisect.observations import BuildKind, Observation, Stage
 from mgx_bisect.runs.experiment import Experiment
 from mgx_bisect.runs.watcher import Estimate
 
 _RUNS_PER_PROBE = 3  # a pass is run again, in case it was luck
 _SECONDS_PER_RUN = 0.5  # until one has been timed
-_SECONDS_TO_LINK = 3.0  # and to check out and configure, when there is nothing to compile
+_SECONDS_TO_LINK = 2.0  # and to check out and configure, when there is nothing to compile
 _SECONDS_TO_SET_UP = 15.0  # a new build folder
 _LEFT_BY_COVERAGE = 0.75  # of a search's work, on the scale model
 _NEXT_COMMIT = 0.1  # the share of its parent's build that a culprit compiles again
@@ -57,11 +58,12 @@ class Estimator:
             rounds = left.probes / math.log2(self._jobs + 1) + 1
             return Estimate(probes, rounds * mean(times[1:][-4:] or times) if times else None)
 
-        whole, part = self._workloads
-        usual, compilers = part if sliced else whole, compile_jobs()
+        trims = sliced and speedups.enabled("trimming")
+        whole = self._workloads[BuildKind.TRIMMED if trims else BuildKind.FULL]
+        usual, compilers = self._workloads[BuildKind.SLICE] if sliced else whole, compile_jobs()
         builds = [each.build_seconds for each in firsts.values()]
         link, cold = min([_SECONDS_TO_LINK, *builds]), usual.seconds(compilers)
-        set_up = min(_SECONDS_TO_SET_UP, (builds[0] if builds else cold) / 3)
+        set_up = min(_SECONDS_TO_SET_UP, builds[0] / 2.5 if builds else cold)
         done = standing.forecast.done(list(firsts))
         if builds:
             cold = (sum(builds) - set_up - link * (done.probes - 1)) / done.builds
@@ -90,7 +92,7 @@ class Estimator:
         return Work(*(share * amount + (not probed) for amount in left))
 
     @cached_property
-    def _workloads(self) -> tuple[Workload, Workload]:
+    def _workloads(self) -> dict[BuildKind, Workload]:
         spec = self._probe.spec
         return workloads(self._experiment.repository.files(spec.commit), spec)
 

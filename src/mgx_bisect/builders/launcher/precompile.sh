@@ -84,7 +84,7 @@ if [ $status = 0 ] && [ -f "$depfile" ]; then
         sed -i '$s/$/ \\/' "$depfile" && sed '1s/^header://' "$header.d" >> "$depfile" || exec "$@"
     fi
     # ccache gives the list to other build folders, which may never make the header.
-    sed -i -E "s# [^ ]*$here/[^ ]*##g" "$depfile"
+    sed -i -E "s# ([\\].|[^ \\])*$here/[^ ]*##g" "$depfile"
 fi
 [ -z "$log" ] || echo "$log" >&2
 exit $status

@@ -16,9 +16,9 @@ from pathlib import Path
 from mgx_bisect.builders.profile import Profile
 from mgx_bisect.text import digest
 
-_MOST_TEXT = 400_000  # characters of source in a bundle, which keeps it within its memory
+_MOST_TEXT = 550_000  # characters of source in a bundle, which keeps it within its memory
 _SHARING = 0.3  # n of upstream's sources take their sum over n to about this power, as one unit
-_PLANS = 45
+_PLANS = 80
 _SMALL = 4
 _REMEMBERED = 1000
 _LOCAL_NAME = re.compile(
@@ -77,10 +77,10 @@ def seconds(bundle: Sequence[Source]) -> float:
 def _soonest_done(groups: Sequence[list[Source]], size: int, jobs: int) -> list[Bundle]:
     """Large bundles take less work in all, and small ones leave no core idle."""
     longest = max(map(seconds, groups), default=0.0)
-    plans = (
-        [bundle for group in groups for bundle in _divide(group, size, longest * 0.93**step)]
-        for step in range(_PLANS)
-    )
+    # No plan ends before the slowest source does.
+    slowest = max((each.seconds for group in groups for each in group), default=0.0)
+    limits = dict.fromkeys(max(slowest, longest * 0.96**step) for step in range(_PLANS))
+    plans = ([b for group in groups for b in _divide(group, size, limit)] for limit in limits)
     return min(plans, key=lambda plan: _wall_seconds(plan, jobs))
 
 

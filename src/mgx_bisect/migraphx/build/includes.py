@@ -66,7 +66,9 @@ class Includes:
 
     def _find_roots(self, flags: tuple[str, ...]) -> tuple[str, ...]:
         named = (flag.removeprefix("-I") for flag in flags if flag.startswith("-I"))
-        return tuple(os.path.normpath(root) for root in named if Path(root).is_relative_to(self._within))
+        return tuple(
+            os.path.normpath(root) for root in named if Path(root).is_relative_to(self._within)
+        )
 
     def _find_direct(self, file: str, roots: tuple[str, ...], certain: bool) -> list[str]:
         names = self._read(file).certain if certain else self._read(file).names

@@ -51,6 +51,7 @@ class Unit:
 
     sources: Bundle
     defined: set[str]
+    inline: set[str]  # those of them that are defined weakly
     undefined: dict[str, str]  # with each symbol's demangled name
 
 
@@ -171,7 +172,8 @@ class SliceBuild:
         rows = [line.split()[:2] for line in Path(f"{output}.symbols").read_text().splitlines()]
         names = Path(f"{output}.names").read_text().splitlines()
         undefined = dict(zip((symbol for symbol, kind in rows if kind == "U"), names, strict=True))
-        return Unit(bundle, {symbol for symbol, kind in rows if kind not in "Uwv"}, undefined)
+        defined = {symbol for symbol, kind in rows if kind not in "Uwv"}
+        return Unit(bundle, defined, {symbol for symbol, kind in rows if kind == "W"}, undefined)
 
     def link(self, traps: Mapping[str, str], watched: Collection[str], into: Path) -> None:
         """Make every binary, with a hook for each of these symbols that it has."""
@@ -199,7 +201,9 @@ class SliceBuild:
             return []
         units = [unit for unit in self.units if unit.sources[0].target == binary.target]
         used = {symbol for unit in units for symbol in unit.undefined}
-        trapped = {s: traps[s] for s in traps if s in used or any(s in u.defined for u in units)}
+        # A trap takes the place of an inline function, too.
+        replaced = used.union(*(unit.inline for unit in units))
+        trapped = {symbol: name for symbol, name in traps.items() if symbol in replaced}
         queries = used.intersection(watched).difference(traps)
         text = hooks.for_slice(trapped, queries)
         source, output = f"{_FOLDER}/hooks-{digest(text)}.cxx", f"{_FOLDER}/{binary.path}"
