@@ -1,8 +1,11 @@
 """What a search does to save time, and its estimate. Git is real, and builds are only charged."""
 
+import json
+import re
 import threading
 from contextlib import contextmanager
 from dataclasses import dataclass, field
+from pathlib import Path
 from types import SimpleNamespace
 
 import psutil
@@ -14,7 +17,8 @@ from mgx_bisect.cli.plan import show_plan
 from mgx_bisect.errors import BrokenEnvironmentError, CancelledError, MissingImageError
 from mgx_bisect.lab import LocalLab
 from mgx_bisect.migraphx.build.coverage import LINES
-from mgx_bisect.observations import Observation, Stage
+from mgx_bisect.observations import KERNELS, Observation, Stage
+from mgx_bisect.reports.terminal import render
 from mgx_bisect.result import Settings
 from mgx_bisect.runs.culprit_search import run
 from mgx_bisect.runs.dry_run import dry_run
@@ -48,6 +52,10 @@ class Record(Watcher):
     seconds: float = 0
     new_rocm_from: int = 0  # the first commit that ROCm 6.4 builds
     unready: Exception | None = None
+    culprit: int = CULPRIT
+    needs_kernels: int | None = None  # a commit that fails only if its kernels are compiled
+    falls_back: int | None = None  # a commit that no slice serves
+    kinds: list = field(default_factory=list)  # each probe's position and kind of build
 
     def say(self, message):
         self.said.append(message)
@@ -66,7 +74,7 @@ def search(home, history, tmp_path, monkeypatch):
     monkeypatch.setattr(psutil, "virtual_memory", lambda: SimpleNamespace(available=2**50))
     monkeypatch.delenv("MGX_BISECT_COMPILE_JOBS", raising=False)
     form = 'kind = "cpp"\nprogram = "repro.cpp"\nexpect = "boom"\n'
-    ends = {"good": commits[0], "bad": commits[-1], "builder": "local"}
+    ends = {"good": commits[0], "bad": commits[-1], "builder": "local", "confidence": 0.5}
 
     def search(record, without="", how=run, **more):
         class Charged(LocalLab):
@@ -93,12 +101,20 @@ def search(home, history, tmp_path, monkeypatch):
                 seconds += (WHOLE if probe.exact else COLD) * (not warm)
                 record.probes.append((at, probe.exact))
                 record.seconds += seconds
-                outcome = (1, "boom") if at >= CULPRIT else (0, "ok")
+                skips = "gpu" in more and not (probe.exact or probe.kernels)
+                fails = at >= record.culprit or (at == record.needs_kernels and not skips)
+                outcome = (1, "boom") if fails else (0, "ok")
+                kind = ("trimmed" if probe.trimmed else "full") if probe.exact else "slice"
+                made = {"build": kind, "compiled": 7 if seconds else 0}
+                if at == record.falls_back:
+                    made |= {"build": "full", "fallback": "the moon is full"}
+                made["facts"] = dict([KERNELS]) if skips else {}
+                record.kinds.append((at, made["build"]))
                 stage = Stage.RUN
                 if at < record.new_rocm_from and probe.spec.toolchain.rocm == "6.4":
                     stage, outcome = Stage.BUILD, (1, "error: too old")
                 costs = {"build_seconds": seconds, "attachment": attachment, "exact": probe.exact}
-                return Observation(probe.spec.commit, stage, *outcome, **costs)
+                return Observation(probe.spec.commit, stage, *outcome, **costs, **made)
 
             def builder(self, spec, context):
                 return self
@@ -118,9 +134,10 @@ def search(home, history, tmp_path, monkeypatch):
         monkeypatch.setenv("MGX_BISECT_WITHOUT", without)
         toml = f"[{'gpu' if 'gpu' in more else 'host'}]\n{form}"
         case = write_case(tmp_path / "case", toml, repro_cpp="int main() {}\n")
-        settings = Settings(case=str(case), repo=str(repo), confidence=0.5, **ends | more)
+        settings = Settings(case=str(case), repo=str(repo), **ends | more)
         result = how(settings, home, record, Charged)
-        assert how is dry_run or result.culprit == commits[CULPRIT], record.said
+        first = record.needs_kernels or record.culprit
+        assert how is dry_run or first > LAST or result.culprit == commits[first], record.said
         return result
 
     return search
@@ -169,6 +186,40 @@ def test_the_early_build_is_in_the_background_and_ends_with_the_search(search):
     assert threading.active_count() <= threads
     search(quick := Record(), quick=True, fresh=True)
     assert not quick.early
+
+
+def test_a_fall_back_shows_in_the_result_the_json_and_the_log(search, history):
+    result = search(Record(falls_back=LAST))
+    bad = json.loads(result.model_dump_json())["probes"][0]
+    assert (bad["build"], bad["compiled"], bad["fallback"]) == ("full", 7, "the moon is full")
+    shown = render(result)
+    assert f"{history[1][LAST][:10]} got a full build, which is slower, since the moon is" in shown
+    assert re.search(rf"Compiled +{sum(p.compiled for p in result.probes)} sources", shown)
+    log = (Path(result.logs) / "probes.log").read_text()
+    assert "full build since the moon is full, 7 sources compiled" in log.splitlines()[0]
+
+
+def test_only_a_failure_is_confirmed_on_trimmed_builds(search):
+    search(found := Record())
+    assert {kind for _, kind in found.kinds} == {"slice", "trimmed"}
+    result = search(passing := Record(culprit=LAST + 1), fresh=True)
+    assert result.status == "not-reproduced" and passing.kinds[-1] == (LAST, "full")
+
+
+@pytest.mark.parametrize("needs_kernels", [None, CULPRIT - 1])
+def test_quick_stays_on_slices_and_still_compiles_the_kernels_of_its_answer(search, needs_kernels):
+    record = Record(needs_kernels=needs_kernels)
+    result = search(record, gpu="virtual", builder="docker", rocm="6.4", quick=True)
+    assert result.provisional and {kind for _, kind in record.kinds} == {"slice"}
+
+
+def test_failures_on_a_slice_spare_the_confirming_build_some_reruns(search):
+    result = search(record := Record(), confidence=0.999)
+    assert result.confidence > 0.999
+    after = record.kinds[record.kinds.index((CULPRIT - 1, "trimmed")) :]
+    passes, failures = after.count((CULPRIT - 1, "trimmed")), after.count((LAST, "slice"))
+    # With no more failures than the search had seen, it takes over 20 passes to be as sure.
+    assert failures and passes + failures < 18
 
 
 def test_the_estimate_comes_before_any_build_and_is_corrected(search):

@@ -92,7 +92,7 @@ def unit_seconds(members, saved=0.0):
     *rest, heaviest = sorted(seconds for _, seconds in members)
     shared = sum(seconds / counts[kind] ** SHARING[kind] for kind, seconds in members)
     total = max(shared, heaviest + 0.1 * sum(rest))
-    return total - min(saved, 0.7 * total)
+    return total - min(saved, 0.75 * total)
 
 
 def _common_kind(header):

@@ -51,10 +51,10 @@ class Observation:
     sieve: str = ""  # if the output was cut, a key for the patterns whose matches were kept
     # The hashes of outside files that a command names. Empty for one that the probe itself changed.
     inputs: Mapping[str, str] = field(default_factory=dict)
+    id: int = 0  # given by the store
     build: str = ""  # a `BuildKind`, if MIGraphX's own builder made it
     compiled: int | None = None  # how many of its sources were compiled for this replay
     fallback: str = ""  # why the build is a full one, where a smaller one was tried
-    id: int = 0  # given by the store
 
     @property
     def seconds(self) -> float:

@@ -106,7 +106,10 @@ class Bracket:
 
         def value(i: int) -> float:
             information = entropy(self._between(span[0], i) / self._between(*span))
-            return information / (self._guide.overhead + self._guide.compile_seconds(stale[i]))
+            # The culprit and its parent are probed in any case, so part of their time is no loss.
+            needed = self._between(i - 1, i + 1) / self._between(*span)
+            seconds = self._guide.overhead + self._guide.compile_seconds(stale[i])
+            return information / (seconds * (1 - needed / 2))
 
         return max(sorted(options), key=value)
 

@@ -47,10 +47,9 @@ class Source:
 Bundle = tuple[Source, ...]
 
 
-def plan(sources: Sequence[Source], profile: Profile, jobs: int) -> list[Bundle]:
-    """Every source is in one bundle, which may have no other."""
-    left = {each.name: each for each in sources}
-    alone = {each.name for each in sources if each.alone}.union(profile.unbundled)
+def cached(sources: Sequence[Source], profile: Profile) -> list[Bundle]:
+    """The bundles of these sources that were compiled before, with the same inputs."""
+    left, alone = {each.name: each for each in sources}, _alone(sources, profile)
     bundles: list[Bundle] = []
     for inputs, names in sorted(profile.bundles.items(), key=lambda item: -len(item[1])):
         allowed = left.keys() >= set(names) and (len(names) == 1 or alone.isdisjoint(names))
@@ -60,8 +59,19 @@ def plan(sources: Sequence[Source], profile: Profile, jobs: int) -> list[Bundle]
         if bundle := next((each for each in choices if _inputs(each) == inputs), None):
             bundles.append(bundle)
             left = {name: each for name, each in left.items() if name not in names}
+    return bundles
+
+
+def _alone(sources: Sequence[Source], profile: Profile) -> set[str]:
+    return {each.name for each in sources if each.alone}.union(profile.unbundled)
+
+
+def plan(sources: Sequence[Source], profile: Profile, jobs: int) -> list[Bundle]:
+    """Every source is in one bundle, which may have no other."""
+    bundles, alone = cached(sources, profile), _alone(sources, profile)
+    placed = {each.name for bundle in bundles for each in bundle}
     groups = defaultdict(list)
-    for each in left.values():
+    for each in (each for each in sources if each.name not in placed):
         # Operators share other templates than the rest of the core does.
         alike = each.compiler, each.path.parent.name == "ops", each.changes
         groups[each.name if each.name in alone else alike].append(each)

@@ -39,7 +39,7 @@ rule compile
 _SAME_NAMES = "-fmacro-prefix-map=./../=../"
 # Most symbols are the standard library's templates, which no other object waits for.
 _LIST_SYMBOLS = (
-    "nm -gP {0} > {0}.all && "
+    "nm -gpP {0} > {0}.all && "
     "{{ grep -E '^_Z[A-Z]*8migraphx|8migraphx[^ ]* [UTDBR]' {0}.all > {0}.symbols; rm {0}.all; }}"
     " && sed -n 's/ U *$//p' {0}.symbols | c++filt > {0}.names"
 )

@@ -24,11 +24,12 @@ GPU_OPERATORS = {
     *("gpu::contiguous", "gpu::precompile_op", "identity", "layout", "load", "multibroadcast"),
     *("pointwise", "reduce_max", "reduce_sum", "reshape_lazy"),
 }
-# The core's sources that read and write files or load libraries. Any program links to them, and
-# one that only applies passes runs none.
+# Sources of the core, most of which read and write files or load libraries. Any program links to
+# them or includes their headers, and one that only applies passes runs none.
 SELDOM_RUN = {
     *("convert_to_json", "dynamic_loader", "file_buffer", "fileutils", "graphviz", "json"),
-    *("lexing", "load_save", "msgpack", "process", "register_target", "target", "tmp_dir"),
+    *("lexing", "load_save", "msgpack", "operation", "pass", "process", "register_target"),
+    *("target", "tmp_dir"),
 }
 _KEYS = ("action", "args", "command", "precision")
 _WORD = re.compile(r"[\w:]+")

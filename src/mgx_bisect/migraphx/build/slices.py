@@ -14,7 +14,7 @@ from pathlib import Path
 
 from mgx_bisect.builders import speedups
 from mgx_bisect.builders.profile import Profile
-from mgx_bisect.migraphx.build import binaries, hooks
+from mgx_bisect.migraphx.build import binaries, bundles, hooks
 from mgx_bisect.migraphx.build.binaries import GPU, PROGRAM, Binary
 from mgx_bisect.migraphx.build.bundles import Source
 from mgx_bisect.migraphx.build.cmake import Object, Project
@@ -137,11 +137,14 @@ class Slicer:
         return unrun.difference(registering, *essential) if unrun else set()
 
     def _unused_operators(self) -> set[Object]:
-        """Once a replay has shown which are used, the guesses go."""
+        """Once a replay has shown which are used, the guesses go, unless they cost nothing."""
         if not self._profile.loaded:
             return set()
+        generated = set(filter(is_generated, self._owners))
+        last = self._sources([each for each in generated if each.name in self._remembered])
+        compiled = {each.name for bundle in bundles.cached(last, self._profile) for each in bundle}
         used = map(self._index.exact_registrars, self._profile.loaded)
-        return set(filter(is_generated, self._owners)).difference(*used)
+        return {each for each in generated if each.name not in compiled}.difference(*used)
 
     def _is_left_out(self, name: str) -> bool:
         return any(each in self._idle for each in self._index.exact_registrars(name))
