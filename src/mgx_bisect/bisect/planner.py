@@ -86,7 +86,7 @@ class Planner:
         self._rough: dict[str, list[Observation]] = defaultdict(list)
         self._exact: dict[str, list[Observation]] = defaultdict(list)
         self._misled: list[str] = []
-        self._short_cuts = True
+        self.takes_short_cuts = True
         self._earlier = earlier
         self.contradicted: str | None = None  # the commit that showed earlier observations false
         for observation in observations:
@@ -95,7 +95,7 @@ class Planner:
     def record(self, observation: Observation) -> None:
         commit = observation.commit
         (self._exact if observation.exact else self._rough)[commit].append(observation)
-        if observation.exact or self._short_cuts:
+        if observation.exact or self.takes_short_cuts:
             self.seen[commit] = self._exact[commit] or self._rough[commit]
 
     def forget(self, commits: Iterable[str]) -> None:
@@ -140,7 +140,7 @@ class Planner:
             if need.bracket is None:
                 purposes |= self._meanwhile(need, jobs)
             need.commits = list(purposes)
-            exact = {c: not self._short_cuts or bool(self._exact[c]) for c in need.commits}
+            exact = {c: not self.takes_short_cuts or bool(self._exact[c]) for c in need.commits}
             return NextStep(need, None, exact, purposes)
         rough = [c for c in conclusion.rests_on if self._confirm and not self.is_exact([c])]
         if rough and self._give_up_short_cuts():
@@ -223,13 +223,13 @@ class Planner:
         return replace(conclusion, notes=(*conclusion.notes, *notes))
 
     def _give_up_short_cuts(self) -> bool:
-        if not self._short_cuts:
+        if not self.takes_short_cuts:
             return False
         both = [commit for commit in self.seen if self._exact[commit] and self._rough[commit]]
         misled = [commit for commit in both if self._was_misled(commit)]
         if len(misled) < _MISLED_LIMIT:
             return False
-        self._misled, self._short_cuts = misled, False
+        self._misled, self.takes_short_cuts = misled, False
         self.seen = {commit: exact for commit, exact in self._exact.items() if exact}
         return True
 

@@ -94,9 +94,7 @@ def run(
             "to search that dependency's commits.",
         ),
     ] = False,
-    quick: Annotated[
-        bool, Option("--quick", help="Do not confirm the answer on full builds.")
-    ] = False,
+    quick: Annotated[bool, Option("--quick", help="Stop at the provisional answer.")] = False,
     fresh: Annotated[bool, Option("--fresh", help="Reuse no earlier test results.")] = False,
     dry_run: Annotated[bool, Option("--dry-run", help="Show the plan, and build nothing.")] = False,
     as_json: options.Json = False,

@@ -286,8 +286,8 @@ class Bisection:
             self._watcher.say(Reason.EARLIER_CONTRADICTED(commit=self.planner.contradicted))
         self._bracket = self.positions(step) or self._bracket
         self._show_observations()
-        if isinstance(step.conclusion, NotReproduced):
-            # What a trimmed build leaves out may be why, so only a full one can confirm this.
+        if isinstance(step.conclusion, NotReproduced) or not self.planner.takes_short_cuts:
+            # What a trimmed build leaves out may be why, so only a full one can settle it.
             self.experiment = replace(self.experiment, trimmed=False)
         if self.experiment.case.virtual and (bad := self.planner.seen.get(self.question.bad)):
             require_judgeable(self.experiment.case, self.planner.oracle.tally(bad))
