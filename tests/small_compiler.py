@@ -225,8 +225,10 @@ class Replayer:
         settings = Settings(case=str(self._case), repo=str(self._repo), builder=builder)
         experiment = open_experiment(settings, self._home, Watcher())
         probe = replace(experiment.probe(commit, exact=False), **changes)
-        self.steps = []
-        seen = experiment.lab.observe(probe, Context(progress=self.steps.append))
+        self.steps, self.said = [], []
+        seen = experiment.lab.observe(
+            probe, Context(progress=self.steps.append, say=self.said.append)
+        )
         self.profile = experiment.lab.profile(probe)
         return seen, {Path(name).name.partition(".")[0] for name in self.profile.slice}
 

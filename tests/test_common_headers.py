@@ -57,6 +57,9 @@ def test_a_header_whose_meaning_may_depend_on_its_place_is_not_certain(tmp_path)
     includes, where = Includes(tmp_path), (tmp_path / "a.cpp", [f"-I{tmp_path}"])
     assert [each.name for each in includes.certain_headers(*where)] == ["outer.hpp", "inner.hpp"]
     assert len(includes.inputs(*where)) == len(files)
+    (tmp_path / "maybe.hpp").write_text(f"{once}#define FAST_MATH\n")
+    (tmp_path / "inner.hpp").write_text(f"{once}#if defined(OTHER) or \\\n FAST_MATH\n#endif\n")
+    assert Includes(tmp_path).certain_headers(*where) == []
 
 
 def check_two_commits(home, folder, kind, monkeypatch):

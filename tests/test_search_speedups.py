@@ -55,6 +55,7 @@ class Record(Watcher):
     culprit: int = CULPRIT
     needs_kernels: int | None = None  # a commit that fails only if its kernels are compiled
     falls_back: int | None = None  # a commit that no slice serves
+    good_runs: int = 1000  # at the bad end, after which the case cannot be tested there
     kinds: list = field(default_factory=list)  # each probe's position and kind of build
 
     def say(self, message):
@@ -104,6 +105,8 @@ def search(home, history, tmp_path, monkeypatch):
                 skips = "gpu" in more and not (probe.exact or probe.kernels)
                 fails = at >= record.culprit or (at == record.needs_kernels and not skips)
                 outcome = (1, "boom") if fails else (0, "ok")
+                if at == LAST and record.probes.count((at, False)) > record.good_runs:
+                    outcome = (125, "cannot")
                 kind = ("trimmed" if probe.trimmed else "full") if probe.exact else "slice"
                 made = {"build": kind, "compiled": 7 if seconds else 0}
                 if at == record.falls_back:
@@ -220,6 +223,8 @@ def test_failures_on_a_slice_spare_the_confirming_build_some_reruns(search):
     passes, failures = after.count((CULPRIT - 1, "trimmed")), after.count((LAST, "slice"))
     # With no more failures than the search had seen, it takes over 20 passes to be as sure.
     assert failures and passes + failures < 18
+    search(record := Record(good_runs=5), confidence=0.999, fresh=True)
+    assert record.kinds.count((LAST, "slice")) == 6
 
 
 def test_the_estimate_comes_before_any_build_and_is_corrected(search):

@@ -89,10 +89,36 @@ def test_a_slice_sheds_what_the_bad_end_does_not_run_until_a_replay_needs_it(rep
     assert not replay.profile.unrun
 
 
+@pytest.mark.parametrize("own_builder", ["", "struct lstm : op_builder<lstm>\n{};\n"])
+def test_a_kit_finds_the_builders_that_it_renames_as_the_library_starts(replay, repo, own_builder):
+    def of_core(text):
+        known = "template <class> struct op_builder {};\ntemplate <class> struct kit {};\n"
+        header = f"{known}bool add_builder(string);\nbool get_builder(string);"
+        return {"src/include/migraphx/kits.hpp": f"#pragma once\n{source(header)}"} | {
+            f"src/{name}.cpp": f"#include <migraphx/kits.hpp>\n{source(body)}"
+            for name, body in text.items()
+        }
+
+    builders = {
+        name: f'struct {name} : op_builder<{name}>\n{{}};\nbool {name}_on = add_builder("{name}");'
+        for name in ("clip", "glu", "selu")
+    }
+    registry = """static table builders = {};
+bool add_builder(string name) { return builders.add({name, name}); }
+bool get_builder(string name) { return builders.find(name) or puts("no such builder"); }"""
+    kit = "struct torch_kit : kit<torch_kit>\n{};\n"
+    kit += 'bool on = get_builder("clip") and get_builder("selu") and printf("kit ");'
+    files = of_core(builders | {"builders": registry, "torch_kit": own_builder + kit})
+    seen, sources = replay(repo.commit(small_compiler.FILES | files), "Add")
+    assert (seen.output, seen.build) == ("kit add old\n", "slice")
+    assert "glu" not in sources
+
+
 def test_a_case_that_lists_all_operators_gets_a_whole_build(replay, repo):
     seen, _ = replay(repo.commit(small_compiler.FILES), "Add list")
     assert (seen.output, seen.exact) == ("add 4 old\n", True)
     assert seen.fallback == "the case lists all operators"
+    assert replay.said == [f"{seen.commit[:10]} gets a full build, since {seen.fallback}"]
 
 
 def test_a_fault_of_the_slice_alone_does_not_make_a_commit_unbuildable(replay, repo, monkeypatch):

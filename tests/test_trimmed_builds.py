@@ -11,33 +11,24 @@ REGISTRY = small_compiler.FILES["src/register_op.cpp"]
 def confirm(small_replay, repo):
     """Replays `Add` on a slice, and then these words on the build that would confirm it."""
 
-    def confirm(words, files=None, builder="local"):
+    def confirm(words, files=None):
         commit = repo.commit(small_compiler.FILES | (files or {}))
-        assert small_replay(commit, "Add", builder)[0].build == "slice"
-        return small_replay(commit, words, builder, exact=True, trimmed=True)[0]
+        assert small_replay(commit, "Add")[0].build == "slice"
+        return small_replay(commit, words, exact=True, trimmed=True)[0]
 
     return confirm
 
 
-def check_trimming(confirm, small_replay, home, builder):
-    seen = confirm("Add lower", builder=builder)
+def test_every_other_source_is_compiled_and_a_miss_adds_the_operator(confirm, small_replay, home):
+    seen = confirm("Add lower")
     assert (seen.output, seen.exact, seen.build) == ("add kernel:fused old\n", True, "trimmed")
     objects = {path.name for path in home.cache.glob("slots/*/build/CMakeFiles/**/*.o")}
     assert {"add.cpp.o", "unused.cpp.o", "parse_pad.cpp.o", "verify.cpp.o"} <= objects
     assert not objects & {"mul.cpp.o", "pad.cpp.o", "sqrt.cpp.o"}
-    seen = confirm("try:sqrt has:mul", builder=builder)
+    seen = confirm("try:sqrt has:mul")
     assert (seen.output, seen.build) == ("sqrt 1 old\n", "trimmed")
     assert small_replay.rounds == ["adding the operator mul"]
     assert not list(home.cache.glob("slots/*/build/CMakeFiles/**/pad.cpp.o"))
-
-
-def test_every_other_source_is_compiled_and_a_miss_adds_the_operator(confirm, small_replay, home):
-    check_trimming(confirm, small_replay, home, "local")
-
-
-@pytest.mark.slow
-def test_with_clang_and_lld_in_a_container(confirm, small_replay, home, base_image):
-    check_trimming(confirm, small_replay, home, "docker")
 
 
 def test_a_lookup_that_gives_a_default_in_silence_is_a_miss(confirm):

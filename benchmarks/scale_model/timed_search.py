@@ -2,7 +2,6 @@
 
 import json
 import os
-import re
 import sys
 import sysconfig
 import time
@@ -36,7 +35,7 @@ class Stopwatch(Watcher):
         self._note("probe", observation.commit[:10], tally.verdict, purpose, compiled)
 
     def working(self, commit, doing):
-        if doing and re.search(", since |adding ", doing):  # a slice is given up, or grows
+        if doing and "adding " in doing:  # a slice grows
             self._note("working", commit[:10], doing)
 
     def estimated(self, estimate):

@@ -12,7 +12,7 @@ from mgx_bisect.bisect.choice import Guide
 from mgx_bisect.bisect.ends import Ends
 from mgx_bisect.bisect.sampling import Standard, needs_run
 from mgx_bisect.bisect.search import Search
-from mgx_bisect.observations import Observation, Observations, Tallies, Tally, Verdict
+from mgx_bisect.observations import BuildKind, Observation, Observations, Tallies, Tally, Verdict
 from mgx_bisect.reasons import Purpose, Reason
 from mgx_bisect.text import short
 
@@ -211,7 +211,9 @@ class Planner:
             ends = Ends(self.question, self.tallies(), notes)
             guide = partial(self._guide, ends.tallies, self.seen)
             rough = {commit for commit in self.seen if self._confirm and not self._exact[commit]}
-            conclusion = Search(ends, guide, jobs, running, self.late_good_end, rough).conclude()
+            failing = self._failing_slices(ends.tallies)
+            search = Search(ends, guide, jobs, running, self.late_good_end, rough, failing)
+            conclusion = search.conclude()
         except Concluded as early:
             conclusion = early.conclusion
         if self._misled:
@@ -221,6 +223,14 @@ class Planner:
         notes += [Reason.STRAY_FAILURE(commit=c, passes=tallies[c].passes) for c in strays]
         notes += self.oracle.remarks(conclusion, tallies)
         return replace(conclusion, notes=(*conclusion.notes, *notes))
+
+    def _failing_slices(self, tallies: Tallies) -> set[str]:
+        return {
+            commit
+            for commit, seen in self.seen.items()
+            if seen[-1].build == BuildKind.SLICE
+            if tallies[commit].fails == len(seen) and not tallies[commit].wording
+        }
 
     def _give_up_short_cuts(self) -> bool:
         if not self.takes_short_cuts:

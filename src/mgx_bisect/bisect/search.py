@@ -15,7 +15,7 @@ from mgx_bisect.bisect.choice import Bracket, Guide
 from mgx_bisect.bisect.ends import Ends, strides
 from mgx_bisect.bisect.graph import Line
 from mgx_bisect.bisect.sampling import Standard, needs_run
-from mgx_bisect.observations import BuildKind, Tally, Verdict
+from mgx_bisect.observations import Tally, Verdict
 from mgx_bisect.reasons import Purpose, Reason
 
 # A build that rests on a lucky pass is wasted, so passes are rerun until the chance of luck is this
@@ -39,8 +39,11 @@ class Search:
         running: Collection[str] = (),
         late_good_end: bool = False,
         provisional: Collection[str] = (),
+        failing_slices: Collection[str] = (),
     ) -> None:
-        """Of the `provisional` commits, those that a conclusion rests on will be tested anew."""
+        """Of the `provisional` commits, those that a conclusion rests on will be tested anew.
+        `failing_slices` are cheap to run again, and have failed alike in every run so far."""
+        self._failing_slices = failing_slices
         self._provisional = provisional
         self._late_good_end = late_good_end
         self._ends = ends
@@ -184,16 +187,11 @@ class Search:
             # A failure clears more doubt than a pass does, until there will be as many of each.
             last = replace(behind[-1][1], passes=max(fails, behind[-1][1].passes))
             if not passes and belief.doubt([*behind[:-1], (low, last)], 1, fails, 0) > allowed:
-                self._rerun_a_failing_slice([i for i, _ in tested if i > high], line, pair)
+                later = [line.commits[i] for i, _ in tested if i > high]
+                if cheap := [commit for commit in later if commit in self._failing_slices]:
+                    raise Need(cheap[-1:], Purpose.RERUN, useful=pair, bracket=pair)
             rerun_unless_within(allowed)
         return low, high, 1 - doubt
-
-    def _rerun_a_failing_slice(self, places: list[int], line: Line, pair: tuple[str, str]) -> None:
-        for commit in (line.commits[i] for i in reversed(places)):
-            tally = self._tallies[commit]
-            sliced = tally.shown and tally.shown.build == BuildKind.SLICE
-            if sliced and tally.verdict is Verdict.BAD and not tally.wording:
-                raise Need([commit], Purpose.RERUN, useful=pair, bracket=pair)
 
     def _split(self, line: Line, low: int, high: int, purpose: Purpose) -> None:
         """Ask for probes between two positions, unless none is left that could tell more."""

@@ -275,7 +275,7 @@ class Bisection:
         if limit and limit < experiment.case.form.timeout:
             experiment = replace(experiment, case=experiment.case.changed(timeout=limit))
         try:
-            yield experiment, Context(request.cancel, progress, self._jobs)
+            yield experiment, Context(request.cancel, progress, self._jobs, say=self._watcher.say)
         finally:
             self._watcher.working(request.commit, None)
 

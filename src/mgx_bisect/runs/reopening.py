@@ -126,7 +126,10 @@ class Rerun:
         )
 
     def _observe(self, experiment: Experiment, commit: str, why: str, exact: bool) -> Observation:
-        context = Context(progress=lambda doing: self.watcher.working(commit, f"{why}: {doing}"))
+        context = Context(
+            progress=lambda doing: self.watcher.working(commit, f"{why}: {doing}"),
+            say=self.watcher.say,
+        )
         try:
             return experiment.observe(commit, context, exact)
         finally:

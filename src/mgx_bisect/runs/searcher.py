@@ -69,7 +69,8 @@ class Searcher:
         self, experiment: Experiment, commit: str, purpose: str, exact: bool = True
     ) -> Observation:
         context = Context(
-            progress=lambda doing: self.watcher.working(commit, f"{purpose}: {doing}")
+            progress=lambda doing: self.watcher.working(commit, f"{purpose}: {doing}"),
+            say=self.watcher.say,
         )
         try:
             return experiment.observe(commit, context, exact, kernels=True)

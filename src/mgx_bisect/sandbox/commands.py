@@ -22,6 +22,7 @@ class Context:
     sharers: int = 1  # how many probes share this machine's cores and memory
     may_build: bool = True  # False makes a missing image an error, rather than minutes of work
     background: bool = False  # whether the work may use only cores that would be idle
+    say: Callable[[str], None] = lambda _: None  # what must outlast the line of progress
 
 
 @dataclass(frozen=True)

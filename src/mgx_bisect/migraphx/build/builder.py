@@ -28,7 +28,7 @@ from mgx_bisect.migraphx.build.symbols import is_function, qualified_name
 from mgx_bisect.migraphx.replay import replay
 from mgx_bisect.observations import CANNOT_TEST, BuildKind, Observation
 from mgx_bisect.sandbox.commands import Context, Sandbox
-from mgx_bisect.text import digest
+from mgx_bisect.text import digest, short
 from mgx_bisect.toolchains.toolchain import Target
 
 _ABSENT = "absent-names"  # a file in a build, of the names that only left-out sources register
@@ -90,7 +90,8 @@ class MigraphxBuilder:
                     seen = self._on_trimmed(probe, on_device, context)
             except NoShortCutError as error:
                 kind, fallback = BuildKind.FULL, str(error)
-                context.progress(f"making a full build, since {error}")
+                if not probe.coverage:
+                    context.say(f"{short(self.spec.commit)} gets a full build, since {error}")
             seen = seen or self._on_full(probe, on_device, context)
         except BuildError as error:
             seen = error.observation(self.spec.commit)

@@ -8,7 +8,7 @@ from dataclasses import dataclass
 from functools import cache
 from pathlib import Path
 
-from mgx_bisect.migraphx.build.symbols import ANY_COMPILER, compiler_of
+from mgx_bisect.migraphx.build.symbols import ANY_BUILDER, ANY_COMPILER, compiler_of
 from mgx_bisect.migraphx.replay import MISSING_OPERATOR
 from mgx_bisect.text import digest
 
@@ -103,8 +103,9 @@ class Lookups:
         certain, possible = set(self.trapped), set(self.denied)
         possible.update(map(compiler_of, self.events["denied-compiler"]))
         no_key = any("map" in text.lower() for text in self.events["out-of-range"])
-        if no_key or any("compiler" in text for text in self.events["asserted"]):
-            possible.add(ANY_COMPILER)
+        for kind, everything in (("compiler", ANY_COMPILER), ("builder", ANY_BUILDER)):
+            if no_key or any(kind in text for text in self.events["asserted"]):
+                possible.add(everything)
         for text in self.events["thrown"]:
             if operators := re.findall(MISSING_OPERATOR, text):
                 certain.update(operators)

@@ -10,6 +10,7 @@ from pathlib import Path
 from mgx_bisect.text import digest
 
 _DIRECTIVE = re.compile(r'(?m)^[ \t]*#[ \t]*(\w+)[ \t]*[<"]?([^>"\s]*)')
+_CONDITION = re.compile(r"(?m)^[ \t]*#[ \t]*(?:el)?if\w*\b((?:.*\\\n)*.*)")
 # What another library's header is taken to weigh, such as protobuf's or HIP's.
 _LIBRARY_HEADER_SIZE = 100_000
 
@@ -21,6 +22,8 @@ class _File:
     names: list[str]  # all that it may include
     certain: list[str]  # those outside any #if, and before it defines a macro
     guarded: bool  # against being read twice
+    defines: frozenset[str]  # macros
+    tests: frozenset[str]
 
 
 @dataclass(frozen=True)
@@ -36,7 +39,7 @@ class Includes:
         self._within = within
         self._read, self._find = cache(_read), cache(_find)
         self._direct, self._header = cache(self._find_direct), cache(self._describe)
-        self._roots = cache(self._find_roots)
+        self._roots, self._open_tests = cache(self._find_roots), cache(self._find_open_tests)
 
     def inputs(self, source: Path, flags: Sequence[str]) -> dict[str, str]:
         """The source and all that it may include, each with a hash of its text."""
@@ -52,8 +55,20 @@ class Includes:
     def certain_headers(self, source: Path, flags: Sequence[str]) -> list[Header]:
         """Those that could be read before the source with no change of meaning, in its order."""
         roots = self._roots(tuple(flags))
+        if self._order_matters(source, roots):
+            return []
         files = self._reached(source, roots, certain=True)[1:]
         return [header for file in files if (header := self._header(file, roots))]
+
+    def _order_matters(self, source: Path, roots: tuple[str, ...]) -> bool:
+        """Whether one of its headers tests a macro of another, which it does not include."""
+        headers = self._reached(source, roots, certain=False)[1:]
+        defined = set[str]().union(*(self._read(header).defines for header in headers))
+        return any(self._open_tests(header, roots) & defined for header in headers)
+
+    def _find_open_tests(self, header: str, roots: tuple[str, ...]) -> frozenset[str]:
+        own = self._reached(Path(header), roots, certain=False)
+        return self._read(header).tests.difference(*(self._read(file).defines for file in own))
 
     def _reached(self, source: Path, roots: tuple[str, ...], certain: bool) -> list[str]:
         found: dict[str, None] = {}
@@ -102,7 +117,9 @@ def _parse(text: str) -> _File:
     has_guard = directives[:2] == [("ifndef", first), ("define", first)]
     guarded = has_guard or ("pragma", "once") in directives
     certain = _before_any_macro(directives[2:] if has_guard else directives)
-    return _File(digest(text), len(text), names, certain, guarded)
+    defines = frozenset(name.partition("(")[0] for word, name in directives if word == "define")
+    tests = frozenset(re.findall(r"\w+", " ".join(_CONDITION.findall(text))))
+    return _File(digest(text), len(text), names, certain, guarded, defines, tests)
 
 
 def _before_any_macro(directives: Sequence[tuple[str, str]]) -> list[str]:

@@ -192,7 +192,15 @@ class Slicer:
 
         if binary.target not in _DIVISIBLE:
             return set(binary.compilers)
-        return {e for e in binary.compilers if is_embedded(e) or self._index.is_essential(e)}
+        essential = {e for e in binary.compilers if is_embedded(e) or self._index.is_essential(e)}
+        kits = filter(self._is_kit, essential)
+        return essential.union(*map(self._index.builders_named_by, kits))
+
+    def _is_kit(self, each: Object) -> bool:
+        """Whether it may look up what other sources register, as the library starts."""
+        if each.name == PROGRAM or not self._index.registers_unknown_names(each):
+            return False
+        return bool(self._index.builders_named_by(each))
 
     def _with_likely(self, needed: set[Object]) -> set[Object]:
         """With what they will probably need, since one large bundle costs less than two small."""
@@ -285,6 +293,7 @@ class Slicer:
         version = digest([word.replace(folder, "") for word in compiler], [*inputs.values()])
         # The linker can hook only the calls that go from one object to another.
         alone = _is_dispatcher(each.source) or bool(re.search(rf"(?m)^bool {hooks.QUERY}", text))
+        alone |= self._is_kit(each)  # a bundle would start it before its turn
         alone |= not (project.is_large and speedups.enabled("bundles"))
         alone |= each.source.suffix != ".cpp" or is_for_device(compiler)
         seconds = self._index.expected_seconds(each, compiler, inputs)

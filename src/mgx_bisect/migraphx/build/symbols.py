@@ -12,8 +12,8 @@ from typing import Any
 
 from mgx_bisect.migraphx.build.cmake import Object
 
-# These stand for every kernel compiler or ONNX parser, where a failed search does not name one.
-ANY_COMPILER, ANY_PARSER = "any-compiler", "any-parser"
+# These stand for every source of their kind, where a failed search does not name one.
+ANY_COMPILER, ANY_PARSER, ANY_BUILDER = "any-compiler", "any-parser", "any-builder"
 _DEVICE_SECONDS = 3  # more, for a source that is compiled for the GPU too
 
 _HEADER = re.compile(r"#include <migraphx/([\w/]+)\.hpp>")
@@ -22,6 +22,7 @@ _NAME = re.compile(r'name\(\)\s*(?:const\s*)?\{\s*return\s*"([^"]+)"')
 # Parsers, kernel compilers and operator builders register themselves through their base class.
 _DERIVED = r"struct (\w+)(?: final)?\s*:\s*(?:public )?[\w:]*"
 _SELF_DERIVED = re.compile(rf"{_DERIVED}<\1\b")
+_OWN_BASE = re.compile(r"struct (\w+)(?: final)?\s*:\s*(?:public )?(?:\w+::)*(\w+)<\1\b")
 # Several may share a base of their own, which then has that base class.
 _SELF_REGISTERING = re.compile(rf"{_DERIVED}(parser|compiler|builder)<")
 _LIST_OF_NAMES = re.compile(r"\b(names|operators)\(\)[^{;]*\{([^;]*;)")
@@ -181,7 +182,7 @@ class SourceIndex:
                 return set()
             names.update(listed)
         if "builder" in kinds:
-            names.update(_SELF_DERIVED.findall(text), _NAME.findall(text))
+            names.update(_SELF_DERIVED.findall(text), _NAME.findall(text), [ANY_BUILDER])
         if names and "compiler" in kinds:
             return {*names, *map(compiler_of, names), ANY_COMPILER}
         if names and "parser" in kinds and "onnx" in self._folders[each]:
@@ -194,9 +195,22 @@ class SourceIndex:
         is_main = _is_main(f"{each.source.parent.name}/{each.source.stem}")
         if is_main or any(sign in text for sign in _ENTRY_POINTS):
             return True
+        return self.registers_unknown_names(each)
+
+    def registers_unknown_names(self, each: Object) -> bool:
+        text = self.texts[each]
         # With no header to call it by, a source can only be there to register itself.
-        registers = _SELF_DERIVED.search(text) and f"/{each.source.stem}.hpp" not in text
-        return bool(registers or _SELF_REGISTERING.search(text)) and not self._listed_names(each)
+        bases = _find(_OWN_BASE, text) if f"/{each.source.stem}.hpp" not in text else []
+        known = ("parser", "compiler", "builder")
+        if any(not base.endswith(known) and f"struct {base}" not in text for _, base in bases):
+            return True
+        return bool(bases or _find(_SELF_REGISTERING, text)) and not self._listed_names(each)
+
+    def builders_named_by(self, each: Object) -> set[Object]:
+        """A kit gives other builders new names as the library starts, so it needs them by then."""
+        quoted = set(re.findall(r'"([\w:]+)"', self.texts[each]))
+        found = {source for name in quoted for source in self.registrars.get(name, ())}
+        return found.intersection(self.registrars.get(ANY_BUILDER, ()))
 
     def possible_registrars(self, name: str) -> list[Object]:
         """For a name that is put together as the program starts, such as gpu::argmax."""
