@@ -99,7 +99,7 @@ def basis(result: Result) -> list[tuple[str, str]]:
         ("Probed", probes),
     ]
     if counts := [probe.compiled for probe in result.probes if probe.compiled is not None]:
-        most = f", at most {max(counts):,} for one commit" if len(counts) > 1 else ""
+        most = f", at most {max(counts):,} for one commit" if max(counts) < sum(counts) else ""
         rows.append(("Compiled", count(sum(counts), "source") + most))
     if is_flaky(result):
         rows.append(("Flaky", f"fails in {result.failure_rate:.0%} of runs where the bug is"))
