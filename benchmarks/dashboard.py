@@ -17,13 +17,13 @@ from pathlib import Path
 
 from playwright.sync_api import sync_playwright
 
+from mgx_bisect.bisect.observations import Observation, Stage
 from mgx_bisect.home import Home
-from mgx_bisect.observations import Observation, Stage
 from mgx_bisect.reports.dashboard import write_dashboard
-from mgx_bisect.result import CommitInfo, Probe, Result
-from mgx_bisect.store import Store
-from mgx_bisect.sweep_records import CaseRecord, StretchStart
-from mgx_bisect.sweep_status import Head, Origin, Outcome, Release, Sweep
+from mgx_bisect.store.database import Store
+from mgx_bisect.store.result import CommitInfo, Probe, Result
+from mgx_bisect.store.sweep_records import CaseRecord, StretchStart
+from mgx_bisect.store.sweep_status import Head, Origin, Outcome, Release, Sweep
 
 CASES, SWEEPS, CHANGES = 200, 1000, 10
 START, DAY = 1_700_000_000, 86_400

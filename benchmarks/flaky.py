@@ -15,8 +15,8 @@ from mgx_bisect.bisect.answers import Found, Question
 from mgx_bisect.bisect.choice import Guide
 from mgx_bisect.bisect.graph import Graph
 from mgx_bisect.bisect.hints import timings
+from mgx_bisect.bisect.observations import Observation, Stage
 from mgx_bisect.bisect.planner import Planner
-from mgx_bisect.observations import Observation, Stage
 from mgx_bisect.oracles.judge import Judge, Rules
 
 COMMITS = 1000

@@ -20,7 +20,7 @@ from overhead import TOOL
 from mgx_bisect.git import import_history
 
 sys.path.append(str(Path(__file__).parents[1] / "tests"))
-from hosts import Hosts
+from support.hosts import Hosts
 
 COMMITS = 1000
 CULPRITS = (137, 562, 911)

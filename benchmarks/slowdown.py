@@ -12,8 +12,8 @@ from dataclasses import dataclass
 
 from mgx_bisect.bisect.answers import Conclusion, Found, Question
 from mgx_bisect.bisect.graph import Graph
+from mgx_bisect.bisect.observations import Observation, Stage
 from mgx_bisect.bisect.planner import Planner
-from mgx_bisect.observations import Observation, Stage
 from mgx_bisect.oracles.judge import Rules
 from mgx_bisect.oracles.speed import Metric, SpeedJudge
 

@@ -17,7 +17,7 @@ from statistics import median
 from dashboard import generate
 
 from mgx_bisect.home import Home
-from mgx_bisect.store import Store
+from mgx_bisect.store.database import Store
 
 
 def timed(home, *flags):

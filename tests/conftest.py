@@ -6,11 +6,10 @@ from dataclasses import dataclass
 from functools import cache
 from pathlib import Path
 
-import forked
 import pytest
 from hypothesis import settings
-from small_compiler import Replayer
-from support import BASE_IMAGE, MIGRAPHX_IMAGE, Repo, need
+from support import BASE_IMAGE, MIGRAPHX_IMAGE, Repo, forked, need
+from support.small_compiler import Replayer
 
 from mgx_bisect import practice as practice_module
 from mgx_bisect.home import Home

@@ -11,10 +11,10 @@ from pathlib import Path
 import psutil
 
 from mgx_bisect.home import Home
-from mgx_bisect.result import Settings
-from mgx_bisect.runs.culprit_search import run
-from mgx_bisect.runs.watcher import Watcher
+from mgx_bisect.lab.watcher import Watcher
+from mgx_bisect.run.culprit_search import run
 from mgx_bisect.sandbox.host import Host
+from mgx_bisect.store.result import Settings
 from scale_model import clock
 
 BYTES_PER_CORE = 4 * 2**30

@@ -1,11 +1,9 @@
 """Finds the commit that broke MIGraphX. Only the names in `__all__` are public."""
 
-import sys
 from importlib import import_module
 from typing import TYPE_CHECKING
 
 from mgx_bisect.errors import BadInputError, BrokenEnvironmentError, Error
-from mgx_bisect.released import OldPaths
 
 if TYPE_CHECKING:
     from mgx_bisect.api import (
@@ -18,13 +16,22 @@ if TYPE_CHECKING:
         reduce_run,
         replay,
     )
-    from mgx_bisect.result import Result
+    from mgx_bisect.store.result import Result
 
-__all__ = ["BadInputError", "BrokenEnvironmentError", "Error", "Result"]
-__all__ += ["find_culprit", "load_case", "read_result", "replay"]
-__all__ += ["explain_culprit", "make_report", "reduce_case", "reduce_run"]
-
-sys.meta_path.insert(0, OldPaths())
+__all__ = [
+    "BadInputError",
+    "BrokenEnvironmentError",
+    "Error",
+    "Result",
+    "explain_culprit",
+    "find_culprit",
+    "load_case",
+    "make_report",
+    "read_result",
+    "reduce_case",
+    "reduce_run",
+    "replay",
+]
 
 
 def __getattr__(name: str) -> object:

@@ -8,13 +8,16 @@ from pydantic import BaseModel, ValidationError
 from mgx_bisect.cases import library
 from mgx_bisect.cases.case import Case
 from mgx_bisect.errors import BadInputError, explain_invalid
+from mgx_bisect.explain import explanation
 from mgx_bisect.home import Home
+from mgx_bisect.lab.watcher import Watcher
+from mgx_bisect.reduce import reduction
+from mgx_bisect.replays.replaying import Replayed, Replays
 from mgx_bisect.reports import formats
-from mgx_bisect.result import Reduced, Result, Settings
-from mgx_bisect.runs import culprit_search, explanation, reduction, sources
-from mgx_bisect.runs.replaying import Replayed, Replays
-from mgx_bisect.runs.watcher import Watcher
-from mgx_bisect.store import Store
+from mgx_bisect.run import culprit_search
+from mgx_bisect.setup import sources
+from mgx_bisect.store.database import Store
+from mgx_bisect.store.result import Reduced, Result, Settings
 from mgx_bisect.toolchains.toolchain import SandboxKind, Target
 
 
@@ -72,7 +75,7 @@ def reduce_case(
 ) -> Reduced:
     """Shrink a case on one MIGraphX, as `mgx-bisect reduce CASE` does. The budget is in seconds."""
     where = _replays(at, image, prefix, options)
-    return reduction.reduce_case(str(case), where, reduction.Request(name, budget)).reduced
+    return reduction.reduce_case(str(case), where, reduction.ReductionRequest(name, budget)).reduced
 
 
 def reduce_run(

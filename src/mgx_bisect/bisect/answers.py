@@ -6,7 +6,7 @@ from enum import StrEnum
 from typing import ClassVar
 
 from mgx_bisect.bisect.graph import Graph
-from mgx_bisect.reasons import Purpose
+from mgx_bisect.bisect.reasons import Purpose
 
 
 @dataclass(frozen=True)

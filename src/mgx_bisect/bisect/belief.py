@@ -10,7 +10,7 @@ taken to fail always.
 import math
 from collections.abc import Sequence
 
-from mgx_bisect.observations import Tallies, Tally
+from mgx_bisect.bisect.observations import Tallies, Tally
 
 # Failing, passing and failing again is more often a lucky pass than a bug that came back.
 _ODDS_OF_A_RETURN = 0.05

@@ -7,8 +7,8 @@ changed. And one failure may be the machine's doing, so a failure must be seen t
 from collections.abc import Iterable
 
 from mgx_bisect.bisect import belief
+from mgx_bisect.bisect.observations import Tallies, Tally, Verdict
 from mgx_bisect.bisect.sampling import Standard, needs_run
-from mgx_bisect.observations import Tallies, Tally, Verdict
 
 _FAILURES_TO_CONVICT = 2
 _MARGIN = 3

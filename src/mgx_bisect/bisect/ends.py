@@ -12,9 +12,9 @@ from mgx_bisect.bisect.answers import (
     NotReproduced,
     Question,
 )
+from mgx_bisect.bisect.observations import Tallies, Verdict
+from mgx_bisect.bisect.reasons import Purpose, Reason
 from mgx_bisect.bisect.sampling import Standard, needs_run
-from mgx_bisect.observations import Tallies, Verdict
-from mgx_bisect.reasons import Purpose, Reason
 from mgx_bisect.text import count
 
 _FIRST_STRIDE = 8

@@ -11,7 +11,7 @@ from statistics import median
 
 from mgx_bisect.bisect.choice import Guide
 from mgx_bisect.bisect.graph import FileChange
-from mgx_bisect.observations import Observations, Stage
+from mgx_bisect.bisect.observations import Observations, Stage
 
 # Commits with the same inputs as their parent share its verdict, unless the search runs out of
 # other commits to blame.

@@ -6,13 +6,13 @@ from concurrent.futures import FIRST_COMPLETED, Future, ThreadPoolExecutor, wait
 from dataclasses import dataclass, field
 
 from mgx_bisect.bisect.answers import Conclusion
+from mgx_bisect.bisect.observations import Observation
 from mgx_bisect.bisect.planner import NextStep, Planner
 from mgx_bisect.errors import CancelledError
-from mgx_bisect.observations import Observation
 
 
 @dataclass(frozen=True)
-class Request:
+class ProbeRequest:
     commit: str
     exact: bool
     purpose: str
@@ -21,13 +21,13 @@ class Request:
 
 def drive(
     planner: Planner,
-    probe: Callable[[Request], Observation],
+    probe: Callable[[ProbeRequest], Observation],
     jobs: int = 1,
     on_step: Callable[[NextStep], None] = lambda _: None,
     before_step: Callable[[], None] = lambda: None,
 ) -> Conclusion:
     """However this ends, every probe that it started has been stopped by then."""
-    running: dict[Future[Observation], Request] = {}
+    running: dict[Future[Observation], ProbeRequest] = {}
     # Cancelled probes take a moment to stop, and must not hold up the ones that replace them.
     with ThreadPoolExecutor(2 * jobs) as pool:
         try:
@@ -43,7 +43,7 @@ def drive(
                     live.pop(commit).cancel.set()
                 wanted = [commit for commit in step.need.commits if commit not in live]
                 for commit in wanted[: max(jobs - len(live), 0)]:
-                    request = Request(commit, step.exact[commit], step.purposes[commit])
+                    request = ProbeRequest(commit, step.exact[commit], step.purposes[commit])
                     running[pool.submit(probe, request)] = request
                 for future in wait(running, return_when=FIRST_COMPLETED).done:
                     request = running.pop(future)

@@ -10,10 +10,17 @@ from mgx_bisect.bisect import confirmation
 from mgx_bisect.bisect.answers import Concluded, Conclusion, Need, Question, Sought
 from mgx_bisect.bisect.choice import Guide
 from mgx_bisect.bisect.ends import Ends
+from mgx_bisect.bisect.observations import (
+    BuildKind,
+    Observation,
+    Observations,
+    Tallies,
+    Tally,
+    Verdict,
+)
+from mgx_bisect.bisect.reasons import Purpose, Reason
 from mgx_bisect.bisect.sampling import Standard, needs_run
 from mgx_bisect.bisect.search import Search
-from mgx_bisect.observations import BuildKind, Observation, Observations, Tallies, Tally, Verdict
-from mgx_bisect.reasons import Purpose, Reason
 from mgx_bisect.text import short
 
 # One commit where a short cut misled is an accident. At this many, short cuts are given up.

@@ -4,7 +4,7 @@ from collections.abc import Callable, Sequence
 from dataclasses import dataclass
 
 from mgx_bisect.bisect import belief
-from mgx_bisect.observations import Observation, Tally, Verdict
+from mgx_bisect.bisect.observations import Observation, Tally, Verdict
 
 # Enough to see what varies in a failure, and whether it is flaky.
 FAILURES_TO_LEARN = 3

@@ -14,9 +14,9 @@ from mgx_bisect.bisect.answers import Ambiguous, Conclusion, Direction, Found, N
 from mgx_bisect.bisect.choice import Bracket, Guide
 from mgx_bisect.bisect.ends import Ends, strides
 from mgx_bisect.bisect.graph import Line
+from mgx_bisect.bisect.observations import Tally, Verdict
+from mgx_bisect.bisect.reasons import Purpose, Reason
 from mgx_bisect.bisect.sampling import Standard, needs_run
-from mgx_bisect.observations import Tally, Verdict
-from mgx_bisect.reasons import Purpose, Reason
 
 # A build that rests on a lucky pass is wasted, so passes are rerun until the chance of luck is this
 # multiple of a rerun's share of a probe. Chosen with benchmarks/flaky.py.

@@ -3,9 +3,9 @@
 from dataclasses import dataclass, field
 from pathlib import Path
 
+from mgx_bisect.bisect.observations import Observation, Stage
 from mgx_bisect.forms.recipe import BuildRecipe
 from mgx_bisect.git import Patch
-from mgx_bisect.observations import Observation, Stage
 from mgx_bisect.toolchains.toolchain import Toolchain
 
 

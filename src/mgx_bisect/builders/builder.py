@@ -6,11 +6,11 @@ from dataclasses import dataclass
 from pathlib import Path
 from typing import Protocol
 
+from mgx_bisect.bisect.observations import Observation
 from mgx_bisect.builders import speedups
 from mgx_bisect.builders.build import Build, BuildSpec
 from mgx_bisect.forms.selected import SelectedCase
 from mgx_bisect.home import Home, lock
-from mgx_bisect.observations import Observation
 from mgx_bisect.sandbox.commands import Context, Sandbox
 from mgx_bisect.toolchains.toolchain import Target
 
@@ -21,7 +21,6 @@ class ProbeSpec:
     spec: BuildSpec
     exact: bool = True  # False allows short cuts: a slice, an incremental build, or no kernels
     gpu: int | None = None  # which to replay on, if not any of the toolchain's architecture
-    passed_before: bool = False  # no builder reads it; the first release took it
     rebuild: bool = False  # whether to try again a build that is known to fail
     build: Build | None = None  # one that was made elsewhere
     kernels: bool = False  # whether the virtual GPU compiles them even if the probe is not exact

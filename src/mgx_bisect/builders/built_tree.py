@@ -4,13 +4,13 @@ from collections import defaultdict
 from dataclasses import dataclass, field
 
 from mgx_bisect.builders.build import Build
-from mgx_bisect.sandbox.mounts import View
+from mgx_bisect.sandbox.mounts import MountedView
 
 
 @dataclass(frozen=True)
-class Tree(Build):
+class BuiltTree(Build):
     borrowed: bool = False  # whether another build may have run since this one
-    view: View | None = None
+    view: MountedView | None = None
     key: str = ""  # of its build
     latest: str = ""  # the key of the last build in its folder
 
@@ -24,12 +24,12 @@ class Outcomes:
     # By the key of the last build, and then by the tree's.
     after: dict[str, dict[str, bool]] = field(default_factory=lambda: defaultdict(dict))
 
-    def add(self, tree: Tree, failed: bool) -> None:
+    def add(self, tree: BuiltTree, failed: bool) -> None:
         self.after[tree.latest].setdefault(tree.key, failed)
         if not tree.borrowed:
             self.own[tree.key].add(failed)
 
-    def vouch_for(self, tree: Tree, failed: bool) -> bool:
+    def vouch_for(self, tree: BuiltTree, failed: bool) -> bool:
         """Whether the outcome is the tree's own, and not that of what was built last."""
         if own := self.own[tree.key]:
             return failed in own

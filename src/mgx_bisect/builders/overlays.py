@@ -12,7 +12,7 @@ import psutil
 
 from mgx_bisect.builders.outside import Outside, above
 from mgx_bisect.builders.tree_sync import is_opaque
-from mgx_bisect.sandbox.mounts import Overlay, View
+from mgx_bisect.sandbox.mounts import MountedView, Overlay
 from mgx_bisect.sandbox.write_log import CHANGED, NEW
 from mgx_bisect.text import digest
 
@@ -115,5 +115,7 @@ def _sockets() -> set[Path]:
     return {Path(os.path.realpath(os.fsdecode(name))) for name in names}
 
 
-def with_overlays(view: View | None, tree: Path, overlays: tuple[Overlay, ...]) -> View | None:
-    return replace(view or View(tree, tree), overlays=overlays) if overlays else view
+def with_overlays(
+    view: MountedView | None, tree: Path, overlays: tuple[Overlay, ...]
+) -> MountedView | None:
+    return replace(view or MountedView(tree, tree), overlays=overlays) if overlays else view

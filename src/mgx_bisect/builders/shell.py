@@ -22,10 +22,11 @@ from dataclasses import astuple, dataclass, field, replace
 from pathlib import Path
 from typing import Any
 
+from mgx_bisect.bisect.observations import ISOLATED, LEFT_IN, STALE_FILES, Observation
 from mgx_bisect.builders.build import Build, BuildError, BuildSpec
 from mgx_bisect.builders.build_cache import BuildCache, CachedBuild, any_folder, this_folder
 from mgx_bisect.builders.builder import Builder, OnDevice, ProbeSpec, machine
-from mgx_bisect.builders.built_tree import Outcomes, Tree
+from mgx_bisect.builders.built_tree import BuiltTree, Outcomes
 from mgx_bisect.builders.isolation import Isolation
 from mgx_bisect.builders.outside import Outside, Record
 from mgx_bisect.builders.overlays import for_a_build, for_a_run, outermost, with_overlays
@@ -37,9 +38,8 @@ from mgx_bisect.forms.execution import execute
 from mgx_bisect.git import Checkout, Repository
 from mgx_bisect.git.clone_checkout import CloneCheckout, IncompleteCommitError, untracked_paths
 from mgx_bisect.home import Home, number_from_environment, remove_tree, write_atomically
-from mgx_bisect.observations import ISOLATED, LEFT_IN, STALE_FILES, Observation
 from mgx_bisect.sandbox.commands import Command, Context, Execution, Sandbox
-from mgx_bisect.sandbox.mounts import View
+from mgx_bisect.sandbox.mounts import MountedView
 from mgx_bisect.text import digest, duration
 from mgx_bisect.toolchains.toolchain import SandboxKind
 
@@ -115,7 +115,9 @@ class ShellBuilder(Builder):
         is_own = manifest["exact"] and manifest.get("process") == _THIS_PROCESS
         return bool(is_own and not (logs and logs & self._outside.record().outputs))
 
-    def command(self, argv: list[str], tree: Path, home: Path, view: View | None = None) -> Command:
+    def command(
+        self, argv: list[str], tree: Path, home: Path, view: MountedView | None = None
+    ) -> Command:
         """A command that runs in the source tree. In a container, `home` is its home folder."""
         readable = [self.repository.objects, *self.recipe.readable]
         if view:  # a path in the clone now means the commit's file, unless it leads out by a link
@@ -158,7 +160,7 @@ class ShellBuilder(Builder):
         return run(not form.exclusive)
 
     @contextmanager
-    def tree(self, clean: bool, context: Context, may_borrow: bool = True) -> Iterator[Tree]:
+    def tree(self, clean: bool, context: Context, may_borrow: bool = True) -> Iterator[BuiltTree]:
         """The built source tree, for the caller alone. What the caller does to it is undone."""
         if self.recipe.command is None:
             with any_folder(self.home, self.sandbox, self._family) as build_folder:
@@ -211,14 +213,14 @@ class ShellBuilder(Builder):
             view = with_overlays(view, checkout.tree, layers(self._outside, covered, *places))
             latest, facts = last.partition(" ")[0], entry.manifest["facts"]
             exact = self._is_exact(entry)
-            yield Tree(checkout.tree, None, exact, facts, borrowed, view, key, latest)
+            yield BuiltTree(checkout.tree, None, exact, facts, borrowed, view, key, latest)
             # The next build must find the tree as the last one left it, times included.
             with cache.peek(latest) as last_build:
                 if last_build:
                     self._put_back(last_build, checkout)
                     (build_folder / _SETTLED).write_text(last)
 
-    def _unbuilt(self, build_folder: Path) -> Tree:
+    def _unbuilt(self, build_folder: Path) -> BuiltTree:
         untracked = self._untracked()
         # The command may build, and must find every source newer than the user's own outputs.
         if _take_settled(build_folder) != _THIS_PROCESS and untracked:
@@ -226,7 +228,7 @@ class ShellBuilder(Builder):
         checkout, facts = self._check_out(build_folder)
         checkout.clean()
         (build_folder / _SETTLED).write_text(_THIS_PROCESS)
-        return Tree(checkout.tree, facts=facts, view=self._view(checkout, untracked))
+        return BuiltTree(checkout.tree, facts=facts, view=self._view(checkout, untracked))
 
     def _checkout(self, build_folder: Path) -> Checkout:
         kind = CloneCheckout if self.repository.work_tree else Checkout
@@ -241,7 +243,7 @@ class ShellBuilder(Builder):
             if path not in state
         }
 
-    def _view(self, checkout: Checkout, untracked: Collection[Path]) -> View | None:
+    def _view(self, checkout: Checkout, untracked: Collection[Path]) -> MountedView | None:
         if not (isinstance(checkout, CloneCheckout) and (clone := self.repository.work_tree)):
             return None
         return bring(untracked, clone, checkout, never_copied=[self.home.data, self.home.cache])
@@ -308,7 +310,7 @@ class ShellBuilder(Builder):
         return about | how | outside | {"outputs": sorted(outputs)}
 
     def _run_build(
-        self, tree: Path, view: View | None, isolation: Isolation, context: Context
+        self, tree: Path, view: MountedView | None, isolation: Isolation, context: Context
     ) -> tuple[Command, Execution]:
         context.progress("building")
         (home := tree.with_name("home")).mkdir(exist_ok=True)

@@ -9,12 +9,12 @@ from pathlib import Path
 
 import psutil
 
+from mgx_bisect.bisect.observations import Stage
 from mgx_bisect.builders import launcher, speedups
 from mgx_bisect.builders.build import BuildError
 from mgx_bisect.errors import BrokenEnvironmentError
 from mgx_bisect.forms.execution import NO_SPACE, require_space
 from mgx_bisect.home import Home, number_from_environment
-from mgx_bisect.observations import Stage
 from mgx_bisect.sandbox.commands import Command, Context, Execution, Sandbox, run
 from mgx_bisect.text import clip, first_error, plain
 

@@ -8,7 +8,7 @@ from dataclasses import dataclass
 from pathlib import Path
 
 from mgx_bisect.git.clone_checkout import CloneCheckout
-from mgx_bisect.sandbox.mounts import Mount, View
+from mgx_bisect.sandbox.mounts import Mount, MountedView
 from mgx_bisect.text import digest
 
 # A folder beyond either limit is mounted, not copied.
@@ -32,7 +32,7 @@ def is_copy(path: Path) -> bool:
 
 def bring(
     paths: Iterable[Path], clone: Path, checkout: CloneCheckout, never_copied: Sequence[Path]
-) -> View:
+) -> MountedView:
     """Copy the small ones to the checkout, and return the view that has the others too."""
     mounts = [Mount(source, place) for place, source in checkout.borrowed_objects().items()]
     copier = _Copier(clone, checkout.git_dir / "clone")
@@ -46,7 +46,7 @@ def bring(
     if copier.has_linked:
         copier.originals.mkdir(exist_ok=True)
         mounts.append(Mount(clone, copier.originals))
-    return View(checkout.tree, clone, tuple(mounts))
+    return MountedView(checkout.tree, clone, tuple(mounts))
 
 
 def _not_tracked(

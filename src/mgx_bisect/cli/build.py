@@ -18,8 +18,8 @@ from mgx_bisect.home import Home
 from mgx_bisect.text import short
 
 if TYPE_CHECKING:
-    from mgx_bisect.result import Settings
-    from mgx_bisect.runs.builds import Built
+    from mgx_bisect.replays.builds import Built
+    from mgx_bisect.store.result import Settings
 
 Revision = Annotated[str, Argument(metavar="REV", help="The commit to build.")]
 CaseName = Annotated[
@@ -32,7 +32,7 @@ def _built(
     settings: "Settings", revision: str, *, as_json: bool = False, replaying: bool = False
 ) -> "Iterator[Built]":
     from mgx_bisect.builders.build import BuildError
-    from mgx_bisect.runs.builds import Built, choose_build
+    from mgx_bisect.replays.builds import Built, choose_build
     from mgx_bisect.sandbox.commands import Context
 
     with ExitStack() as held:

@@ -20,8 +20,8 @@ from mgx_bisect.text import plain
 
 if TYPE_CHECKING:
     from mgx_bisect.cases.case import Case
-    from mgx_bisect.forms.draft import Report
-    from mgx_bisect.forms.posts import Finding
+    from mgx_bisect.intake.draft import Report
+    from mgx_bisect.intake.sources.posts import Finding
 
 app = typer.Typer(
     help="Add, show, check or export a case.", no_args_is_help=True, rich_markup_mode=None
@@ -129,10 +129,10 @@ def add(
 
 
 def _add(arguments: dict[str, Any]) -> None:
-    from mgx_bisect.cases import intake
     from mgx_bisect.cases.case import load
-    from mgx_bisect.cases.writing import unpack, write
-    from mgx_bisect.forms.draft import fetch
+    from mgx_bisect.intake import drafting
+    from mgx_bisect.intake.draft import fetch
+    from mgx_bisect.intake.writing import unpack, write
 
     given, home, name = options.given(arguments), Home.find(), arguments["name"]
     if not re.fullmatch(r"\w[\w.+-]{0,99}", name):
@@ -140,10 +140,10 @@ def _add(arguments: dict[str, Any]) -> None:
     if (folder := home.cases / name).exists() and not given["force"]:
         raise BadInputError(f"There is already a case named {name}. --force replaces it.")
     report, found = _report(given), list["Finding"]()
-    if report.source and intake.is_archive(report.source):
+    if report.source and drafting.is_archive(report.source):
         warnings = unpack(fetch(report.source, home), report, folder, home, given["force"])
     else:
-        draft = intake.draft(report, home, say=arguments["say"])
+        draft = drafting.draft(report, home, say=arguments["say"])
         found, warnings = draft.found, write(draft, report, folder, home, given["force"])
     _print_case(case := load(folder), warnings, given["as_json"], found)
     if not given["as_json"]:
@@ -155,8 +155,8 @@ def _add(arguments: dict[str, Any]) -> None:
 
 
 def _report(given: dict[str, Any]) -> "Report":
-    from mgx_bisect.forms.draft import Report
-    from mgx_bisect.runs.sources import expected, values
+    from mgx_bisect.intake.draft import Report
+    from mgx_bisect.setup.sources import expected, values
     from mgx_bisect.toolchains.toolchain import Target
 
     if given.get("check", "numbers") not in get_args(_Check):  # as the answer to a question

@@ -14,9 +14,9 @@ from mgx_bisect.cli.output import print_json, watching
 from mgx_bisect.home import Home
 
 if TYPE_CHECKING:
-    from mgx_bisect.observations import Tally
-    from mgx_bisect.result import Settings
-    from mgx_bisect.runs.comparison import Comparison
+    from mgx_bisect.bisect.observations import Tally
+    from mgx_bisect.replays.comparison import Comparison
+    from mgx_bisect.store.result import Settings
 
 _TAKE_SEVERAL = ("--at", "--rocm", "--image")
 _BUILD = [name for name in options.BUILD if name != "rocm"]  # its own --rocm takes several
@@ -57,7 +57,7 @@ def compare(
     as_json: options.Json = False,
 ) -> None:
     """Show whether the revision or the ROCm version makes a case fail."""
-    from mgx_bisect.runs.comparison import Matrix
+    from mgx_bisect.replays.comparison import Matrix
 
     matrix = Matrix(settings, at or (), rocms or (), image or ())
     with open_lab(scheduler) as lab, watching() as view:

@@ -14,7 +14,7 @@ from mgx_bisect.cli.output import watching
 from mgx_bisect.home import Home, lock, remove_tree
 
 if TYPE_CHECKING:
-    from mgx_bisect.cli.view import View
+    from mgx_bisect.cli.view import ProgressView
     from mgx_bisect.practice import Practice
 
 # The branch's head on each night. The last brings one case's break and the other's fix.
@@ -41,7 +41,7 @@ def demo(
 
 
 @contextmanager
-def _practice_repository() -> Iterator[tuple[Home, "Practice", "View"]]:
+def _practice_repository() -> Iterator[tuple[Home, "Practice", "ProgressView"]]:
     from mgx_bisect import practice
 
     home = Home.find()
@@ -59,9 +59,9 @@ def _bisect(shared: dict[str, Any], as_json: bool) -> None:
     from mgx_bisect.cli.run import finish
     from mgx_bisect.cli.sources import with_case
     from mgx_bisect.reports import run_page
-    from mgx_bisect.result import Settings
-    from mgx_bisect.runs.culprit_search import run
-    from mgx_bisect.store import Store
+    from mgx_bisect.run.culprit_search import run
+    from mgx_bisect.store.database import Store
+    from mgx_bisect.store.result import Settings
 
     with _practice_repository() as (home, made, view):
         report, repo = str(made.report), str(made.repo)

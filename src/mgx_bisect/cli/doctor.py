@@ -16,8 +16,8 @@ from mgx_bisect.errors import BadInputError, BrokenEnvironmentError
 from mgx_bisect.home import Home
 
 if TYPE_CHECKING:
-    from mgx_bisect.result import Settings
-    from mgx_bisect.runs.machine_checks import Check
+    from mgx_bisect.doctor.machine_checks import Check
+    from mgx_bisect.store.result import Settings
 
 
 @options.with_settings("repo", *options.SANDBOX, "rocm", "gpu_arch")
@@ -63,7 +63,7 @@ def doctor(
 def _checks(
     settings: "Settings", on_gpu: bool, at: str | None, image: str | None
 ) -> Iterator["Check"]:
-    from mgx_bisect.runs import gpu_checks, machine_checks
+    from mgx_bisect.doctor import gpu_checks, machine_checks
 
     home = Home.find()
     if on_gpu:

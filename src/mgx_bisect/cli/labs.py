@@ -12,15 +12,15 @@ from mgx_bisect.errors import BrokenEnvironmentError
 from mgx_bisect.home import Home
 
 if TYPE_CHECKING:
-    from mgx_bisect.lab import LabFactory
-    from mgx_bisect.runs.machine_checks import Check
+    from mgx_bisect.doctor.machine_checks import Check
+    from mgx_bisect.lab.local import LabFactory
 
 
 @contextmanager
 def open_lab(scheduler: str | None) -> Iterator["LabFactory"]:
     """The connection, if there is one, lasts as long as the block."""
     if scheduler is None:
-        from mgx_bisect.lab import LocalLab
+        from mgx_bisect.lab.local import LocalLab
 
         yield LocalLab
         return
@@ -35,7 +35,7 @@ def open_lab(scheduler: str | None) -> Iterator["LabFactory"]:
 
 def worker_checks(scheduler: str) -> Iterator["Check"]:
     """For `doctor`: the scheduler, and what each of its workers offers."""
-    from mgx_bisect.runs.machine_checks import Check
+    from mgx_bisect.doctor.machine_checks import Check
 
     try:
         from mgx_bisect.cluster.address import parse

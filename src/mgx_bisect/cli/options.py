@@ -182,7 +182,7 @@ def with_settings(*names: str, last: Sequence[str] = ()) -> Callable[[Command], 
 
         @functools.wraps(command)
         def call(*args: Any, **keywords: Any) -> None:
-            from mgx_bisect.result import Settings
+            from mgx_bisect.store.result import Settings
 
             def attempt(arguments: dict[str, Any]) -> None:
                 arguments = {**arguments, "settings": Settings.model_validate(given(arguments))}

@@ -15,7 +15,7 @@ from mgx_bisect.errors import BadInputError, BrokenEnvironmentError, Error
 from mgx_bisect.text import clip_lines, plain
 
 if TYPE_CHECKING:
-    from mgx_bisect.cli.view import View
+    from mgx_bisect.cli.view import ProgressView
 
 _INTERRUPTED = 130
 
@@ -29,13 +29,13 @@ def print_json(**fields: object) -> None:
 
 
 @contextmanager
-def watching() -> Iterator["View"]:
+def watching() -> Iterator["ProgressView"]:
     from rich.live import Live
 
-    from mgx_bisect.cli.view import View
+    from mgx_bisect.cli.view import ProgressView
 
     console = Console(stderr=True, highlight=False)
-    view = View(console)
+    view = ProgressView(console)
     live = Live(view, console=console, transient=True, redirect_stdout=False)
     with live if console.is_terminal else nullcontext():
         yield view

@@ -4,11 +4,11 @@ from typing import TYPE_CHECKING
 
 from rich.filesize import decimal
 
-from mgx_bisect.runs.watcher import Estimate
+from mgx_bisect.lab.watcher import Estimate
 from mgx_bisect.text import count, duration, plain, short
 
 if TYPE_CHECKING:
-    from mgx_bisect.runs.dry_run import SearchPlan
+    from mgx_bisect.run.dry_run import SearchPlan
 
 
 def show_plan(plan: "SearchPlan", as_json: bool) -> None:

@@ -13,9 +13,9 @@ from mgx_bisect.errors import BadInputError
 from mgx_bisect.home import Home
 
 if TYPE_CHECKING:
-    from mgx_bisect.result import Settings
-    from mgx_bisect.runs.reduction import Reduction, Request
-    from mgx_bisect.runs.watcher import Watcher
+    from mgx_bisect.lab.watcher import Watcher
+    from mgx_bisect.reduce.reduction import Reduction, ReductionRequest
+    from mgx_bisect.store.result import Settings
 
 
 @options.with_settings(
@@ -52,10 +52,10 @@ def reduce(
 ) -> None:
     """Shrink a case's model while its failure stays the same, and store that as a new case."""
     from mgx_bisect.cases import library
-    from mgx_bisect.runs.reduction import Request, reduce_case
-    from mgx_bisect.runs.replaying import Replays
+    from mgx_bisect.reduce.reduction import ReductionRequest, reduce_case
+    from mgx_bisect.replays.replaying import Replays
 
-    home, request = Home.find(), Request(name, _seconds_in(budget), not no_test)
+    home, request = Home.find(), ReductionRequest(name, _seconds_in(budget), not no_test)
     with watching() as view:
         if not source.isdecimal() or source in library.stored(home):
             found = reduce_case(source, Replays(settings, at, image, prefix, home, view), request)
@@ -90,9 +90,11 @@ def _seconds_in(budget: str | None) -> float | None:
         raise BadInputError(f"--budget: {error}.") from error
 
 
-def _reduce_run(run: int, home: Home, watcher: "Watcher", request: "Request") -> "Reduction":
-    from mgx_bisect.runs.reduction import reduce_result
-    from mgx_bisect.store import Store
+def _reduce_run(
+    run: int, home: Home, watcher: "Watcher", request: "ReductionRequest"
+) -> "Reduction":
+    from mgx_bisect.reduce.reduction import reduce_result
+    from mgx_bisect.store.database import Store
 
     store = Store(home)
     result = store.result(run)

@@ -13,8 +13,8 @@ from mgx_bisect.home import Home
 from mgx_bisect.text import clip_lines
 
 if TYPE_CHECKING:
-    from mgx_bisect.result import Settings
-    from mgx_bisect.runs.replaying import Replayed
+    from mgx_bisect.replays.replaying import Replayed
+    from mgx_bisect.store.result import Settings
 
 
 @options.with_settings("repo", *options.BUILD, *options.CASE, last=options.VARIANT)
@@ -32,7 +32,7 @@ def replay(
     as_json: options.Json = False,
 ) -> None:
     """Run cases on one version of MIGraphX. The exit code is 1 unless all of them pass."""
-    from mgx_bisect.runs.replaying import Replays
+    from mgx_bisect.replays.replaying import Replays
 
     with watching() as view:
         results = Replays(settings, at, image, prefix, Home.find(), view).of(cases or ())
@@ -64,7 +64,7 @@ def _as_json(result: "Replayed") -> dict[str, object]:
 
 def _show(result: "Replayed") -> None:
     from mgx_bisect.reports.terminal import text, verdict_text
-    from mgx_bisect.runs.results import excerpt
+    from mgx_bisect.search.results import excerpt
 
     console, tally = Console(highlight=False, soft_wrap=True), result.tally
     name = text(f"{result.case.name} ({result.case.where}): ", "bold")

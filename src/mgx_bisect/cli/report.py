@@ -23,7 +23,7 @@ _Run = Annotated[int | None, Argument(help="A number from `runs`. [default: the 
 def runs(as_json: options.Json = False) -> None:
     """List the searches that have been run, with their numbers."""
     from mgx_bisect.reports.terminal import table, text
-    from mgx_bisect.store import Store
+    from mgx_bisect.store.database import Store
 
     rows = Store(Home.find()).runs()
     if as_json:
@@ -50,7 +50,7 @@ def report(
     """Show a search's result again, or write it as a report. Nothing is built or run."""
     from mgx_bisect.reports import terminal
     from mgx_bisect.reports.sharing import export_commands
-    from mgx_bisect.store import Store
+    from mgx_bisect.store.database import Store
 
     output = None if output == Path("-") else output
     if as_json and not output and form not in (None, "json"):
@@ -101,9 +101,9 @@ def explain(
     ] = False,
 ) -> None:
     """Show the first compiler pass that a culprit commit changed, and the lines that matter."""
+    from mgx_bisect.explain import explanation
     from mgx_bisect.reports import findings, terminal
-    from mgx_bisect.runs import explanation
-    from mgx_bisect.store import Store
+    from mgx_bisect.store.database import Store
 
     with watching() as view:
         found = explanation.explain(run, revert, Home.find(), view, gpu, hunks)

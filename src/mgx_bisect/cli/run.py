@@ -17,9 +17,9 @@ from mgx_bisect.cli.sources import with_case
 from mgx_bisect.home import Home
 
 if TYPE_CHECKING:
-    from mgx_bisect.lab import LabFactory
-    from mgx_bisect.result import Result, Settings
-    from mgx_bisect.runs.dry_run import SearchPlan
+    from mgx_bisect.lab.local import LabFactory
+    from mgx_bisect.run.dry_run import SearchPlan
+    from mgx_bisect.store.result import Result, Settings
 
 
 class RunCommand(TyperCommand):
@@ -142,7 +142,7 @@ def run(
     settings = settings.changed(command=tuple(context.meta["command"]))
     # After a question the command starts again, and need not repeat itself.
     settings = with_case(settings, given, context.meta.setdefault("say", cache(say)))
-    from mgx_bisect.runs.arguments import per_architecture
+    from mgx_bisect.setup.arguments import per_architecture
 
     with open_lab(settings.scheduler) as lab:
         if searches := per_architecture(settings, Home.find(), lab):
@@ -174,7 +174,7 @@ def _run_each(
 
 
 def _run(settings: "Settings", lab: "LabFactory") -> "Result":
-    from mgx_bisect.runs import culprit_search
+    from mgx_bisect.run import culprit_search
 
     with watching() as view:
         return culprit_search.run(settings, Home.find(), view, lab)
@@ -198,7 +198,7 @@ def _show_result(result: "Result", as_json: bool) -> None:
 
 
 def _plan(settings: "Settings", lab: "LabFactory") -> "SearchPlan":
-    from mgx_bisect.runs.dry_run import dry_run
+    from mgx_bisect.run.dry_run import dry_run
 
     with watching() as view:
         return dry_run(settings, Home.find(), view, lab)

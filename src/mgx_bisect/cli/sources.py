@@ -7,14 +7,14 @@ from functools import cache
 from typing import TYPE_CHECKING, Any, BinaryIO
 
 if TYPE_CHECKING:
-    from mgx_bisect.result import Settings
+    from mgx_bisect.store.result import Settings
 
 
 def with_case(
     settings: "Settings", given: dict[str, Any], say: Callable[[str], None]
 ) -> "Settings":
     """As in `runs.sources`, where the case `-` is the text on stdin."""
-    from mgx_bisect.runs import sources
+    from mgx_bisect.setup import sources
 
     is_pasted = settings.case == "-" and not settings.command
     return sources.with_case(settings, given, say, _read(sys.stdin.buffer) if is_pasted else None)
@@ -22,9 +22,9 @@ def with_case(
 
 def source_of(words: Sequence[str], as_command: bool) -> dict[str, Any]:
     """The field of `Report` for them. `as_command` says that they followed `--`."""
-    from mgx_bisect.cases.intake import SUFFIXES, suffix_of
     from mgx_bisect.forms import pasted
-    from mgx_bisect.migraphx.intake import commands
+    from mgx_bisect.intake.drafting import SUFFIXES, suffix_of
+    from mgx_bisect.intake.inputs import commands
 
     if list(words) == ["-"]:
         return {"text": _read(sys.stdin.buffer)}

@@ -17,9 +17,9 @@ from mgx_bisect.home import Home
 from mgx_bisect.text import plain
 
 if TYPE_CHECKING:
-    from mgx_bisect.store import Store
+    from mgx_bisect.store.database import Store
+    from mgx_bisect.store.sweep_status import SweepStatus
     from mgx_bisect.sweep.run import Summary
-    from mgx_bisect.sweep_status import SweepStatus
 
 
 def sweep(
@@ -144,7 +144,7 @@ def status(
     gc.disable()  # it would only slow the loading of thousands of objects that all stay in use
     from mgx_bisect.reports import sweep_terminal
     from mgx_bisect.reports.privacy import Censor
-    from mgx_bisect.store import Store
+    from mgx_bisect.store.database import Store
 
     store, console = Store(Home.find()), Console(highlight=False)
     status = store.sweep_status()

@@ -6,18 +6,18 @@ import time
 from rich.console import Console, Group, RenderableType
 from rich.text import Text
 
+from mgx_bisect.bisect.observations import Observation, Tally, Verdict
 from mgx_bisect.cli.plan import describe
-from mgx_bisect.observations import Observation, Tally, Verdict
+from mgx_bisect.lab.watcher import Estimate, Progress, Watcher
 from mgx_bisect.reports.terminal import text, verdict_text
-from mgx_bisect.runs.build_words import build_words
-from mgx_bisect.runs.watcher import Estimate, Progress, Watcher
+from mgx_bisect.search.build_words import build_words
 from mgx_bisect.text import count, duration, short
 
 _BAR = 40
 _SECONDS_BETWEEN_PLAIN_UPDATES = 30
 
 
-class View(Watcher):
+class ProgressView(Watcher):
     def __init__(self, console: Console) -> None:
         self._console = console
         self._lock = threading.Lock()

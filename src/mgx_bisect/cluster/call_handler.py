@@ -10,6 +10,7 @@ from functools import cache, lru_cache, partial
 from pathlib import Path
 from typing import Any
 
+from mgx_bisect.bisect.observations import Observation, Stage
 from mgx_bisect.builders.build import BuildError
 from mgx_bisect.builders.build_cache import BuildCache, CachedBuild, size_cap
 from mgx_bisect.builders.builder import ProbeSpec
@@ -28,9 +29,8 @@ from mgx_bisect.cluster.tool_versions import ToolVersions
 from mgx_bisect.errors import BadInputError, BrokenEnvironmentError, CancelledError
 from mgx_bisect.git import Repository
 from mgx_bisect.home import Home, remove_tree
-from mgx_bisect.lab import LocalLab
+from mgx_bisect.lab.local import LocalLab
 from mgx_bisect.migraphx.build.builder import open_build
-from mgx_bisect.observations import Observation, Stage
 from mgx_bisect.sandbox.commands import Context
 from mgx_bisect.text import digest, short
 from mgx_bisect.toolchains.toolchain import Toolchain

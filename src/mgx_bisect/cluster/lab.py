@@ -7,13 +7,21 @@ from dataclasses import replace
 from functools import partial
 from statistics import mode
 
+from mgx_bisect.bisect.observations import Observation
 from mgx_bisect.builders.build import BuildSpec
 from mgx_bisect.builders.builder import ProbeSpec
 from mgx_bisect.builders.profile import Profile, probe_key
 from mgx_bisect.cluster.call_handler import CallHandler
 from mgx_bisect.cluster.connection import WorkerFaultError, WorkerInfo, WorkerLostError
 from mgx_bisect.cluster.messages import Client, WorkerState, WorkReply, WorkRequest
-from mgx_bisect.cluster.placement import BUILDER, Assignment, Placement, Role, replayer, require
+from mgx_bisect.cluster.placement import (
+    BUILDER,
+    Assignment,
+    Placement,
+    WorkerRole,
+    replayer,
+    require,
+)
 from mgx_bisect.cluster.probe_files import ProbeFiles
 from mgx_bisect.cluster.uploads import Upload, Uploader
 from mgx_bisect.cluster.worker_pool import WorkerPool
@@ -22,8 +30,7 @@ from mgx_bisect.git import Repository
 from mgx_bisect.gpu.choice import device_for
 from mgx_bisect.gpu.topology import NoGpuError
 from mgx_bisect.home import Home
-from mgx_bisect.lab import LocalLab
-from mgx_bisect.observations import Observation
+from mgx_bisect.lab.local import LocalLab
 from mgx_bisect.sandbox.commands import Context
 from mgx_bisect.text import short
 from mgx_bisect.toolchains.toolchain import Toolchain
@@ -86,7 +93,7 @@ class ClusterLab:
                 )
         return self._drivers[arch]
 
-    def _replay_role(self, toolchain: Toolchain) -> Role:
+    def _replay_role(self, toolchain: Toolchain) -> WorkerRole:
         if not device_for(toolchain).needs_gpu:
             return BUILDER
         return replayer(toolchain.arch or "", self._driver(toolchain))
@@ -150,7 +157,7 @@ class ClusterLab:
         seen = replace(seen, build_seconds=seen.build_seconds + built.seconds)
         return _with_facts(seen, request, names)
 
-    def _check_health(self, request: WorkRequest, runner: Role, context: Context) -> None:
+    def _check_health(self, request: WorkRequest, runner: WorkerRole, context: Context) -> None:
         """A first build takes an hour, so see before it that this ROCm can use some GPU."""
         probe = request.files.probe
         if probe.spec.toolchain not in self._healthy:
@@ -160,7 +167,7 @@ class ClusterLab:
             self._healthy.add(probe.spec.toolchain)
 
     @contextmanager
-    def _assign(self, role: Role, probe: ProbeSpec, context: Context) -> Iterator[Assignment]:
+    def _assign(self, role: WorkerRole, probe: ProbeSpec, context: Context) -> Iterator[Assignment]:
         toolchain, commit = probe.spec.toolchain, probe.spec.commit
         last = self._built_on.get((role.resource, probe.spec, probe.exact))
         members = self._pool(toolchain, context).members(role, context)

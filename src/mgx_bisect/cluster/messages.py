@@ -4,12 +4,12 @@ from collections.abc import Mapping
 from dataclasses import dataclass
 from typing import Any
 
+from mgx_bisect.bisect.observations import Observation
 from mgx_bisect.builders.profile import Profile
 from mgx_bisect.cluster.file_transfer import FileSet
 from mgx_bisect.cluster.probe_files import ProbeFiles
 from mgx_bisect.cluster.tool_versions import ToolVersions
 from mgx_bisect.errors import Error
-from mgx_bisect.observations import Observation
 
 
 @dataclass(frozen=True)

@@ -14,7 +14,7 @@ from mgx_bisect.sandbox.commands import Context
 
 
 @dataclass(frozen=True)
-class Role:
+class WorkerRole:
     """What a worker must have for one part of a probe."""
 
     wording: str
@@ -22,19 +22,19 @@ class Role:
     capacity: Callable[[WorkerInfo], int]
 
 
-BUILDER = Role("cores to build with", CORES, lambda member: member.cores)
+BUILDER = WorkerRole("cores to build with", CORES, lambda member: member.cores)
 
 
-def replayer(arch: str, driver: str | None = None) -> Role:
+def replayer(arch: str, driver: str | None = None) -> WorkerRole:
     arch = arch.partition(":")[0]
-    return Role(
+    return WorkerRole(
         f"a {arch} GPU" if arch else "a GPU",
         gpu_resource(arch),
         lambda member: member.gpus.count(arch) if driver in (None, member.driver) else 0,
     )
 
 
-def require(role: Role, connection: Connection) -> list[WorkerInfo]:
+def require(role: WorkerRole, connection: Connection) -> list[WorkerInfo]:
     """The workers fit for a role. Dask would wait for ever for a resource that nobody has."""
     members = connection.members()
     able = [each for each in members if role.capacity(each)]
@@ -52,7 +52,7 @@ def require(role: Role, connection: Connection) -> list[WorkerInfo]:
 @dataclass(frozen=True)
 class Assignment:
     member: WorkerInfo
-    role: Role
+    role: WorkerRole
     sharers: int  # how many probes this worker is to take at once
     again: bool  # whether it has had this build spec before
 
@@ -82,7 +82,7 @@ class Placement:
     @contextmanager
     def assignment(
         self,
-        role: Role,
+        role: WorkerRole,
         members: Sequence[WorkerInfo],
         commit: str,
         context: Context,

@@ -7,7 +7,7 @@ from concurrent.futures import Future, wait
 
 from mgx_bisect.cluster.connection import WorkerFaultError, WorkerInfo, WorkerLostError
 from mgx_bisect.cluster.messages import WorkerState
-from mgx_bisect.cluster.placement import Placement, Role, require
+from mgx_bisect.cluster.placement import Placement, WorkerRole, require
 from mgx_bisect.cluster.tool_versions import ToolVersions
 from mgx_bisect.errors import BrokenEnvironmentError, CancelledError
 from mgx_bisect.sandbox.commands import Context
@@ -20,7 +20,7 @@ class WorkerPool:
     def __init__(
         self,
         placement: Placement,
-        roles: Sequence[Role],
+        roles: Sequence[WorkerRole],
         describe: Callable[[WorkerInfo], WorkerState],
         say: Callable[[str], None],
         elected: ToolVersions | None,
@@ -110,14 +110,14 @@ class WorkerPool:
                 self._excluded[member.id] = f"{member.name}: {why}"
                 self._say(f"Leaving out the worker {member.name}: {why}")
 
-    def _no_worker_error(self, role: Role) -> BrokenEnvironmentError:
+    def _no_worker_error(self, role: WorkerRole) -> BrokenEnvironmentError:
         reasons = self._excluded.values() or ["The last one was lost."]
         return BrokenEnvironmentError(
             "\n".join([f"No worker with {role.wording} is left:", *reasons])
             + "\nThe same command goes on from where it stopped."
         )
 
-    def _fit(self, role: Role, versions: ToolVersions) -> list[WorkerInfo]:
+    def _fit(self, role: WorkerRole, versions: ToolVersions) -> list[WorkerInfo]:
         fit = []
         for member, state in self._described():
             if state.versions != versions:
@@ -126,7 +126,7 @@ class WorkerPool:
                 fit.append(member)
         return fit
 
-    def members(self, role: Role, context: Context) -> list[WorkerInfo]:
+    def members(self, role: WorkerRole, context: Context) -> list[WorkerInfo]:
         """The workers fit for a role. Waits only if none is, and a new one is getting ready."""
         versions, pending = self.versions(context), True
         while not (fit := self._fit(role, versions)):

@@ -8,13 +8,13 @@ from collections.abc import Mapping
 from dataclasses import replace
 from pathlib import Path
 
+from mgx_bisect.bisect.observations import Observation, Stage, Tally
+from mgx_bisect.bisect.reasons import Reason, reason_of
 from mgx_bisect.errors import BadInputError, BrokenEnvironmentError
 from mgx_bisect.forms.files import sha256
 from mgx_bisect.forms.form import ReplayPaths
 from mgx_bisect.forms.selected import SelectedCase
 from mgx_bisect.home import Home
-from mgx_bisect.observations import Observation, Stage, Tally
-from mgx_bisect.reasons import Reason, reason_of
 from mgx_bisect.sandbox.commands import Command, Context, Execution, Sandbox, run
 from mgx_bisect.text import digest
 from mgx_bisect.toolchains.toolchain import Target

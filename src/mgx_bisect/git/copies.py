@@ -19,7 +19,7 @@ _HALF = 0.5
 
 
 @dataclass(frozen=True)
-class _Change:
+class _ChangedLines:
     """The lines that some hunks add, remove and keep, without white space."""
 
     added: frozenset[str]
@@ -28,7 +28,7 @@ class _Change:
     paired: bool  # whether each is a line with the next, which shows a change of their order
 
     @classmethod
-    def of(cls, hunks: Collection[str], paired: bool) -> "_Change":
+    def of(cls, hunks: Collection[str], paired: bool) -> "_ChangedLines":
         old, new = (Counter(_lines(hunks, marks, paired)) for marks in ((" ", "-"), (" ", "+")))
         return cls(frozenset(new - old), frozenset(old - new), frozenset(old & new), paired)
 
@@ -36,14 +36,14 @@ class _Change:
         return len(self.added) + len(self.removed)
 
     @property
-    def reversed(self) -> "_Change":
-        return _Change(self.removed, self.added, self.kept, self.paired)
+    def reversed(self) -> "_ChangedLines":
+        return _ChangedLines(self.removed, self.added, self.kept, self.paired)
 
-    def share_in(self, other: "_Change") -> float:
+    def share_in(self, other: "_ChangedLines") -> float:
         shared = len(self.added & other.added) + len(self.removed & other.removed)
         return shared / max(len(self), 1)
 
-    def is_in_place_of(self, other: "_Change") -> bool:
+    def is_in_place_of(self, other: "_ChangedLines") -> bool:
         """A common line, such as `return;`, is added in many places."""
         return len(self.kept & (other.kept | other.added)) >= len(self.kept) * _HALF
 
@@ -71,8 +71,8 @@ def copies_of(
     if not (paths and tips):
         return {}
     bodies = [hunk.body.decode(errors="replace") for hunk in hunks if hunk.path in paths]
-    change = _Change.of(bodies, paired=False) or _Change.of(bodies, paired=True)
-    original = _Original(commit, repository.commits([commit])[commit].subject, change)
+    change = _ChangedLines.of(bodies, paired=False) or _ChangedLines.of(bodies, paired=True)
+    original = _CopiedCommit(commit, repository.commits([commit])[commit].subject, change)
     history = repository.history_of(paths, tips, after=parent)
     # On another branch, or later, its files may have other names.
     number, seen = pull_request_of(original.subject), {sha for sha, _, _ in history}
@@ -86,10 +86,10 @@ def copies_of(
 
 
 @dataclass(frozen=True)
-class _Original:
+class _CopiedCommit:
     sha: str
     subject: str
-    change: _Change
+    change: _ChangedLines
 
     def relation(self, message: str, diff: str, shas: Collection[str]) -> bool | None:
         """Whether a commit repeats it, undoes it, or does neither. `shas` has its copies."""
@@ -98,7 +98,7 @@ class _Original:
             named = re.findall(rf"{words} ([0-9a-f]{{7,64}})", message)
             return any(sha.startswith(each) for each in named for sha in shas)
 
-        other = _Change.of(
+        other = _ChangedLines.of(
             re.findall(r"(?m)^@@ .*\n((?:[-+ \\].*\n?|\n)*)", diff), self.change.paired
         )
         same, undone = self.change.share_in(other), self.change.reversed.share_in(other)

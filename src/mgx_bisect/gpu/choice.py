@@ -2,12 +2,12 @@
 
 from dataclasses import dataclass
 
+from mgx_bisect.bisect.observations import VIRTUAL_GPU
 from mgx_bisect.errors import BadInputError
 from mgx_bisect.gpu.device import Device
 from mgx_bisect.gpu.real import RealGpu
 from mgx_bisect.gpu.topology import ARCHITECTURE, NoGpuError
 from mgx_bisect.gpu.virtual import VirtualGpu
-from mgx_bisect.observations import VIRTUAL_GPU
 from mgx_bisect.toolchains.toolchain import Target, Toolchain
 
 # By the word that --gpu starts with.

@@ -5,9 +5,9 @@ from contextlib import AbstractContextManager, nullcontext
 from dataclasses import dataclass
 from typing import ClassVar, Protocol
 
+from mgx_bisect.bisect.observations import Observation
 from mgx_bisect.builders.builder import Replay
 from mgx_bisect.home import Home
-from mgx_bisect.observations import Observation
 from mgx_bisect.sandbox.commands import Context, Sandbox
 
 

@@ -7,6 +7,7 @@ from contextlib import contextmanager
 from dataclasses import dataclass, replace
 from typing import ClassVar
 
+from mgx_bisect.bisect.observations import Observation
 from mgx_bisect.builders.builder import Replay
 from mgx_bisect.gpu.device import Device, Session, Site
 from mgx_bisect.gpu.topology import (
@@ -19,7 +20,6 @@ from mgx_bisect.gpu.topology import (
     suitable,
 )
 from mgx_bisect.home import Home, write_atomically
-from mgx_bisect.observations import Observation
 from mgx_bisect.sandbox.commands import Command, Context, GpuAccess, Sandbox, run
 
 NO_DEVICE = (

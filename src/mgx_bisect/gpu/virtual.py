@@ -9,6 +9,7 @@ from functools import cache
 from pathlib import Path
 from typing import Any, ClassVar
 
+from mgx_bisect.bisect.observations import KERNELS, KILLED, RESULTS, VIRTUAL_GPU, Observation
 from mgx_bisect.builders.build import BuildError
 from mgx_bisect.builders.build_cache import BuildCache
 from mgx_bisect.builders.builder import Replay
@@ -18,7 +19,6 @@ from mgx_bisect.gpu import traps
 from mgx_bisect.gpu.device import Device, Session, Site
 from mgx_bisect.gpu.real import NO_DEVICE, NO_MEMORY, unexpected_line
 from mgx_bisect.home import remove_tree
-from mgx_bisect.observations import KERNELS, KILLED, RESULTS, VIRTUAL_GPU, Observation
 from mgx_bisect.sandbox.commands import Command, Context, GpuAccess, Process, Sandbox
 from mgx_bisect.text import digest
 from mgx_bisect.toolchains import architectures

@@ -77,7 +77,7 @@ class FoundInstall(Install):
 
 
 @dataclass(frozen=True)
-class _Report:
+class _Survey:
     text: str
 
     def values(self, name: str) -> list[str]:
@@ -88,7 +88,7 @@ def find_install(
     home: Home, sandbox: Sandbox, prefixes: Sequence[Path], where: str
 ) -> tuple[FoundInstall, dict[str, str]]:
     """The first MIGraphX under these prefixes, and facts that tell it from any other."""
-    report = _Report(ask(home, sandbox, LIST_ROCMS + _DESCRIBE_INSTALL, *prefixes))
+    report = _Survey(ask(home, sandbox, LIST_ROCMS + _DESCRIBE_INSTALL, *prefixes))
     if not report.values("prefix"):
         searched = ", ".join(map(str, prefixes))
         raise BadInputError(f"No MIGraphX in {where}: there is no libmigraphx.so under {searched}.")
@@ -109,20 +109,20 @@ def find_install(
     return install, {"migraphx": version, "library": report.values("stamp")[0]}
 
 
-def _version(report: _Report) -> str:
+def _version(report: _Survey) -> str:
     in_header = report.values("version")[:3]
     if not in_header and (in_name := _FILE_VERSION.search(report.values("file")[0])):
         return ".".join(str(int(part)) for part in in_name.groups())
     return ".".join(in_header)
 
 
-def _libraries(report: _Report) -> tuple[Path, ...]:
+def _libraries(report: _Survey) -> tuple[Path, ...]:
     core, above, *top = map(Path, report.values("lib"))
     nested = core.parent.name == "migraphx" and above.name.startswith(("lib", "x86", "aarch"))
     return tuple(dict.fromkeys([core, *([above] if nested else []), *top]))
 
 
-def _compiler(report: _Report, rocm: Path) -> tuple[str, ...]:
+def _compiler(report: _Survey, rocm: Path) -> tuple[str, ...]:
     own = [f"{rocm}/llvm/bin/clang++", f"{rocm}/lib/llvm/bin/clang++"]
     clangs = [path for path in own if path in report.values("clang")]
     compiler = [*clangs, *report.values("compiler"), "c++"][0]

@@ -5,7 +5,7 @@ from contextlib import suppress
 
 from mgx_bisect.errors import BadInputError
 from mgx_bisect.git.repository import Repository
-from mgx_bisect.sweep_status import Release, timestamp
+from mgx_bisect.store.sweep_status import Release, timestamp
 from mgx_bisect.text import short
 from mgx_bisect.toolchains.rocm import in_full, numbers, release, stream_of
 

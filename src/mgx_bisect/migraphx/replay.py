@@ -6,12 +6,12 @@ import shutil
 from dataclasses import replace
 from pathlib import Path
 
+from mgx_bisect.bisect.observations import Observation
 from mgx_bisect.builders.build import Install
 from mgx_bisect.errors import BrokenEnvironmentError
 from mgx_bisect.forms.execution import execute
 from mgx_bisect.forms.selected import SelectedCase
 from mgx_bisect.home import Home
-from mgx_bisect.observations import Observation
 from mgx_bisect.sandbox.commands import Command, Context, Sandbox
 
 MISSING_OPERATOR = r"Operator not found: (\S+)"

@@ -6,7 +6,7 @@ from dataclasses import replace
 
 from mgx_bisect.bisect.answers import Conclusion, Question
 from mgx_bisect.bisect.ends import Ends
-from mgx_bisect.observations import Observation, Observations, Tallies, Tally, Verdict
+from mgx_bisect.bisect.observations import Observation, Observations, Tallies, Tally, Verdict
 from mgx_bisect.oracles.checks import HeadlineJudge
 from mgx_bisect.oracles.judge import Rules
 from mgx_bisect.text import clip, plain, short

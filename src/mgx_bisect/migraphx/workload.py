@@ -7,10 +7,10 @@ import re
 from collections.abc import Sequence
 from dataclasses import dataclass
 
+from mgx_bisect.bisect.observations import BuildKind
 from mgx_bisect.builders.build import BuildSpec
 from mgx_bisect.migraphx.build import gpu_target
 from mgx_bisect.migraphx.build.recipe import CORE, MigraphxRecipe
-from mgx_bisect.observations import BuildKind
 from mgx_bisect.toolchains.toolchain import Target
 
 _OPERATORS = r"src/include/migraphx/op/[^/]+\.hpp"  # each gets a generated source

@@ -10,12 +10,12 @@ from dataclasses import dataclass, replace
 
 from mgx_bisect.bisect.answers import Conclusion, Question
 from mgx_bisect.bisect.ends import Ends
+from mgx_bisect.bisect.observations import Observation, Observations, Tallies, Tally, Verdict
 from mgx_bisect.bisect.planner import Oracle
+from mgx_bisect.bisect.reasons import Purpose, Reason, reason_of
 from mgx_bisect.errors import BadInputError
-from mgx_bisect.observations import Observation, Observations, Tallies, Tally, Verdict
 from mgx_bisect.oracles.failure_text import masked, normal_lines
 from mgx_bisect.oracles.judge import Judge, Rules
-from mgx_bisect.reasons import Purpose, Reason, reason_of
 from mgx_bisect.text import clip, plain
 
 _MISMATCH = r"^Mismatch: .*$"

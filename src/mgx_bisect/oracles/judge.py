@@ -6,9 +6,7 @@ from dataclasses import dataclass
 
 from mgx_bisect.bisect.answers import Concluded, Conclusion, NotReproduced, Question
 from mgx_bisect.bisect.ends import Ends
-from mgx_bisect.bisect.planner import Oracle
-from mgx_bisect.bisect.sampling import FAILURES_TO_BE_SURE, FAILURES_TO_LEARN, Standard, needs_run
-from mgx_bisect.observations import (
+from mgx_bisect.bisect.observations import (
     CANNOT_TEST,
     RESULTS,
     Observation,
@@ -18,9 +16,11 @@ from mgx_bisect.observations import (
     Tally,
     Verdict,
 )
+from mgx_bisect.bisect.planner import Oracle
+from mgx_bisect.bisect.reasons import Purpose, Reason
+from mgx_bisect.bisect.sampling import FAILURES_TO_BE_SURE, FAILURES_TO_LEARN, Standard, needs_run
 from mgx_bisect.oracles.failure_text import locations
 from mgx_bisect.oracles.signature import Signature, learn, readable
-from mgx_bisect.reasons import Purpose, Reason
 from mgx_bisect.text import first_error, plain
 
 

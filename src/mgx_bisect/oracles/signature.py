@@ -8,7 +8,7 @@ from difflib import SequenceMatcher
 from fnmatch import fnmatchcase
 from functools import lru_cache
 
-from mgx_bisect.observations import Observation
+from mgx_bisect.bisect.observations import Observation
 from mgx_bisect.oracles.failure_text import ALARM, failure_lines, is_chatter, masked, normal_lines
 
 # In a template, these stand for one value that varies, and for any text.

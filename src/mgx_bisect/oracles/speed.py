@@ -8,12 +8,12 @@ from statistics import median
 
 from mgx_bisect.bisect.answers import Concluded, Conclusion, Found, Need, NotReproduced, Question
 from mgx_bisect.bisect.ends import Ends
+from mgx_bisect.bisect.observations import Observation, Observations, Tallies, Tally, Verdict
 from mgx_bisect.bisect.planner import Oracle
+from mgx_bisect.bisect.reasons import Purpose
 from mgx_bisect.errors import BadInputError
-from mgx_bisect.observations import Observation, Observations, Tallies, Tally, Verdict
 from mgx_bisect.oracles.judge import Judge, Rules
-from mgx_bisect.oracles.statistics import Estimate
-from mgx_bisect.reasons import Purpose
+from mgx_bisect.oracles.statistics import Measurement
 from mgx_bisect.text import plain, short
 
 # The ends are looked at again after every run, so each look must be very sure. These were chosen
@@ -50,7 +50,7 @@ class _Levels:
 
     good: Sequence[Observation]
     bad: Sequence[Observation]
-    change: Estimate
+    change: Measurement
     low: float
     noise: float  # of one run
 
@@ -131,7 +131,7 @@ class SpeedJudge(Oracle):
         if self._metric.higher_is_better is None and median(after) < median(before):
             self._sign = -self._sign
             before, after = self._end_samples(good, bad)
-        low, high = Estimate.of(before), Estimate.of(after)
+        low, high = Measurement.of(before), Measurement.of(after)
         change, least = high - low, math.log1p(self._metric.min_change)
         margin = change.margin(_END_SIGMAS)
         if change.value > max(margin, least):
@@ -219,12 +219,12 @@ class SpeedJudge(Oracle):
             return Verdict.BAD, ""
         side = Verdict.UNSETTLED
         if len(samples) >= _PROBE_RUNS:
-            estimate = Estimate.of(samples)
+            estimate = Measurement.of(samples)
             side = _sided(estimate.value - limit, estimate.margin(_PROBE_SIGMAS))
         word = {Verdict.GOOD: "within", Verdict.BAD: "past"}.get(side, "near")
         return side, f"{word} the limit of {self._shown(limit)}"
 
-    def _percent(self, change: Estimate) -> str:
+    def _percent(self, change: Measurement) -> str:
         margin = change.margin(_SHOWN_SIGMAS)
         ends = (change.value - margin, change.value, change.value + margin)
         low, middle, high = sorted(math.expm1(min(self._sign * end, 50)) for end in ends)
@@ -250,7 +250,7 @@ class SpeedJudge(Oracle):
         pair = [self._samples(self._seen[c]) for c in (conclusion.parent, conclusion.culprit)]
         if min(map(len, pair)) < 2:
             return notes
-        parent, culprit = map(Estimate.of, pair)
+        parent, culprit = map(Measurement.of, pair)
         step = culprit - parent
         notes.append(
             f"{short(conclusion.culprit)} takes it from {self._shown(parent.value)} to "
@@ -268,7 +268,7 @@ def _between(levels: _Levels, samples: list[float]) -> Verdict:
         return Verdict.UNSETTLED
     # A wild run counts for no more than one that is well past an end.
     least, most = levels.low - 2 * levels.noise, levels.high + 2 * levels.noise
-    estimate = Estimate.of([min(max(sample, least), most) for sample in samples])
+    estimate = Measurement.of([min(max(sample, least), most) for sample in samples])
     error = max(levels.noise / math.sqrt(len(samples)), estimate.error)
     return _sided(estimate.value - (levels.low + levels.high) / 2, _PROBE_SIGMAS * error)
 

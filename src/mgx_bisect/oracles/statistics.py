@@ -9,13 +9,13 @@ _TRIMMED_SHARE = 0.2
 
 
 @dataclass(frozen=True)
-class Estimate:
+class Measurement:
     value: float
     error: float  # the standard error
     freedom: int
 
     @classmethod
-    def of(cls, samples: Sequence[float]) -> "Estimate":
+    def of(cls, samples: Sequence[float]) -> "Measurement":
         """The trimmed mean of at least two samples, with Yuen's error."""
         ordered, cut = sorted(samples), int(len(samples) * _TRIMMED_SHARE)
         kept = ordered[cut : len(ordered) - cut]
@@ -23,9 +23,9 @@ class Estimate:
         squares = math.dist(clamped, [fmean(clamped)] * len(clamped)) ** 2
         return cls(fmean(kept), math.sqrt(squares / len(kept) / (len(kept) - 1)), len(kept) - 1)
 
-    def __sub__(self, other: "Estimate") -> "Estimate":
+    def __sub__(self, other: "Measurement") -> "Measurement":
         error = math.hypot(self.error, other.error)
-        return Estimate(self.value - other.value, error, self.freedom + other.freedom)
+        return Measurement(self.value - other.value, error, self.freedom + other.freedom)
 
     def margin(self, sigmas: float) -> float:
         """Half the interval that is as sure as `sigmas` would be if the noise were known."""

@@ -199,7 +199,7 @@ STORY: dict[int, PlannedCommit] = {
 
 
 @dataclass(frozen=True)
-class Release:
+class ReleaseBranch:
     """A branch that leaves develop at `base`, takes some later commits, and is tagged."""
 
     series: str
@@ -212,4 +212,4 @@ class Release:
         return PlannedCommit(f"Update the changelog for {self.series}.0", (entry,))
 
 
-RELEASES = (Release("0.1", base=6), Release("0.2", base=149, backports=(152,)))
+RELEASES = (ReleaseBranch("0.1", base=6), ReleaseBranch("0.2", base=149, backports=(152,)))

@@ -9,7 +9,7 @@ from mgx_bisect.practice.edits import TUNABLE, Append, PlannedCommit, Retune, Tr
 from mgx_bisect.practice.generated import HEADERS
 
 
-class Kind(Enum):
+class CommitKind(Enum):
     DOCS = auto()
     COMMON_HEADER = auto()
     SLICE = auto()
@@ -18,7 +18,7 @@ class Kind(Enum):
 
 # With the commits in `history.STORY`: a third docs, and 16% in the fusion case's slice, of which
 # the common headers are 7%.
-QUOTAS = {Kind.DOCS: 60, Kind.COMMON_HEADER: 11, Kind.SLICE: 11}
+QUOTAS = {CommitKind.DOCS: 60, CommitKind.COMMON_HEADER: 11, CommitKind.SLICE: 11}
 
 DOCS = ("CHANGELOG.md", "docs/driver.md", "docs/operators.md", "docs/passes.md")
 COMMON_HEADERS = (f"{HEADERS}/errors.hpp", f"{HEADERS}/operation.hpp", f"{HEADERS}/shape.hpp")
@@ -47,27 +47,27 @@ def _pick(choices: Iterable[str], *key: object) -> str:
     return ordered[_draw(*key) % len(ordered)]
 
 
-def schedule(positions: Iterable[int]) -> dict[int, Kind]:
+def schedule(positions: Iterable[int]) -> dict[int, CommitKind]:
     """Scatter the kinds of commit over the free positions."""
     shuffled = sorted(positions, key=_draw)
     kinds = [kind for kind, quota in QUOTAS.items() for _ in range(quota)]
-    kinds += [Kind.OTHER] * (len(shuffled) - len(kinds))
+    kinds += [CommitKind.OTHER] * (len(shuffled) - len(kinds))
     return dict(zip(shuffled, kinds, strict=True))
 
 
-def _tunable_files(kind: Kind, tree: Tree) -> Iterable[str]:
-    if kind is Kind.COMMON_HEADER:
+def _tunable_files(kind: CommitKind, tree: Tree) -> Iterable[str]:
+    if kind is CommitKind.COMMON_HEADER:
         return COMMON_HEADERS
-    if kind is Kind.SLICE:
+    if kind is CommitKind.SLICE:
         return SLICE
     return {path for path in tree if TUNABLE.search(tree[path])} - {*COMMON_HEADERS, *SLICE}
 
 
-def routine_change(kind: Kind, position: int, tree: Tree) -> PlannedCommit:
+def routine_change(kind: CommitKind, position: int, tree: Tree) -> PlannedCommit:
     path = _pick(_tunable_files(kind, tree), position, "file")
     topic = PurePosixPath(path).stem
     _, constant, value = TUNABLE.findall(tree[path])[0]
-    if kind is Kind.DOCS:
+    if kind is CommitKind.DOCS:
         note = Append(_pick(DOCS, position, "page"), f"- `{topic}`: `{constant}` is {value}.\n")
         return PlannedCommit(f"{_pick(_DOC_VERBS, position)} {topic}", (note,))
     return PlannedCommit(f"{_pick(_CODE_VERBS, position)} {constant} in {topic}", (Retune(path),))

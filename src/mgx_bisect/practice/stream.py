@@ -5,7 +5,7 @@ from pathlib import Path
 
 from mgx_bisect.practice.edits import PlannedCommit, Tree, Write
 from mgx_bisect.practice.generated import bulk_edits
-from mgx_bisect.practice.history import LENGTH, RELEASES, STORY, Release
+from mgx_bisect.practice.history import LENGTH, RELEASES, STORY, ReleaseBranch
 from mgx_bisect.practice.routine import routine_change, schedule
 
 BRANCH = "develop"
@@ -58,7 +58,7 @@ def _root(bulk: int) -> PlannedCommit:
     return PlannedCommit("Add a small graph compiler to practise on", (*files, *bulk_edits(bulk)))
 
 
-def _release(release: Release, tree: Tree, pr: int) -> Iterator[str]:
+def _release(release: ReleaseBranch, tree: Tree, pr: int) -> Iterator[str]:
     ref = f"refs/heads/release/rocm-rel-{release.series}"
     day = max((release.base, *release.backports)) + 1
     yield f"reset {ref}\nfrom :{mark_of(release.base)}\n"

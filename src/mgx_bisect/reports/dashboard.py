@@ -8,8 +8,8 @@ from pathlib import Path
 from mgx_bisect.home import write_atomically
 from mgx_bisect.reports import pages, run_page, timeline
 from mgx_bisect.reports.privacy import Censor
-from mgx_bisect.store import Store
-from mgx_bisect.sweep_status import ChangeKind, State, SweepStatus
+from mgx_bisect.store.database import Store
+from mgx_bisect.store.sweep_status import ChangeKind, State, SweepStatus
 from mgx_bisect.text import digest
 
 

@@ -5,7 +5,7 @@ from dataclasses import dataclass
 from urllib.parse import quote
 
 from mgx_bisect.bisect.answers import Direction
-from mgx_bisect.result import REDUCING_STOPPED, Basis, Hunk, Ref, Result, Section
+from mgx_bisect.store.result import REDUCING_STOPPED, Basis, HunkInfo, Ref, Result, Section
 from mgx_bisect.text import count, short
 
 AFFECTED_TITLE, REDUCED_TITLE = "Releases and branches", "The reduced model"
@@ -58,11 +58,11 @@ def no_release(result: Result) -> str:
     return "No release holds the culprit." if broke and unreleased else ""
 
 
-def place(hunk: Hunk) -> str:
+def place(hunk: HunkInfo) -> str:
     return f"{hunk.path}:{hunk.line}" if hunk.line else hunk.path
 
 
-def address(result: Result, hunk: Hunk) -> str | None:
+def address(result: Result, hunk: HunkInfo) -> str | None:
     """Of the hunk's first line on GitHub, unless its path would mean more in an address."""
     url, deleted = result.commits[str(result.culprit)].url, hunk.diff.startswith("deleted file")
     if deleted or not (url and hunk.line and quote(hunk.path) == hunk.path):
@@ -98,7 +98,7 @@ def hunks_text(result: Result) -> str:
     return " ".join(sentences)
 
 
-def as_diff(hunks: Iterable[Hunk]) -> str:
+def as_diff(hunks: Iterable[HunkInfo]) -> str:
     return "\n".join(f"{place(hunk)}\n{hunk.diff}" for hunk in hunks)
 
 

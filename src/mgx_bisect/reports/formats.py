@@ -5,11 +5,11 @@ from pkgutil import resolve_name
 from typing import TYPE_CHECKING, NamedTuple
 
 if TYPE_CHECKING:
-    from mgx_bisect.result import Result
-    from mgx_bisect.store import Store
+    from mgx_bisect.store.database import Store
+    from mgx_bisect.store.result import Result
 
 
-class Format(NamedTuple):
+class ReportFormat(NamedTuple):
     writer: str  # module:function in this package, which turns a censored result into text
     suffixes: tuple[str, ...] = ()
     reads_logs: bool = False  # then it takes the store too
@@ -17,11 +17,11 @@ class Format(NamedTuple):
 
 
 FORMATS = {
-    "terminal": Format("terminal:render"),
-    "markdown": Format("markdown:render", (".md",), for_strangers=True),
-    "html": Format("run_page:render", (".html", ".htm"), reads_logs=True, for_strangers=True),
-    "junit": Format("junit:render", (".xml",)),
-    "json": Format("formats:_json", (".json",)),
+    "terminal": ReportFormat("terminal:render"),
+    "markdown": ReportFormat("markdown:render", (".md",), for_strangers=True),
+    "html": ReportFormat("run_page:render", (".html", ".htm"), reads_logs=True, for_strangers=True),
+    "junit": ReportFormat("junit:render", (".xml",)),
+    "json": ReportFormat("formats:_json", (".json",)),
 }
 
 

@@ -7,7 +7,7 @@ from junitparser import Failure, JUnitXml, Skipped, TestCase, TestSuite
 
 from mgx_bisect.bisect.answers import Direction, Status
 from mgx_bisect.reports import terminal, wording
-from mgx_bisect.result import Result
+from mgx_bisect.store.result import Result
 
 
 def render(result: Result) -> str:

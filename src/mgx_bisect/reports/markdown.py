@@ -9,9 +9,9 @@ from collections.abc import Iterator, Sequence
 from dataclasses import dataclass
 
 from mgx_bisect.reports import findings, wording
-from mgx_bisect.reports.sharing import Instructions, Shared, share
-from mgx_bisect.result import Result, Section
-from mgx_bisect.runs.build_words import build_words
+from mgx_bisect.reports.sharing import Instructions, SharedResult, share
+from mgx_bisect.search.build_words import build_words
+from mgx_bisect.store.result import Result, Section
 from mgx_bisect.text import duration, short
 
 # GitHub takes 65,536 characters. The rest is for what the reporter writes around the report.
@@ -74,7 +74,7 @@ def _folded(summary: str, body: str) -> str:
 @dataclass(frozen=True)
 class _Writer:
     result: Result
-    shared: Shared
+    shared: SharedResult
     room: int  # characters for one output; lines and lists shrink with it
 
     def blocks(self) -> Iterator[str]:

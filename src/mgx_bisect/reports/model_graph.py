@@ -7,7 +7,7 @@ from itertools import pairwise
 from statistics import mean
 
 from mgx_bisect.reports.wording import clip
-from mgx_bisect.result import ReducedNode
+from mgx_bisect.store.result import ReducedNode
 
 _MOST_NODES = 60
 _MOST_CHARACTERS = 32

@@ -3,8 +3,8 @@
 import math
 from dataclasses import dataclass
 
-from mgx_bisect.observations import Verdict
-from mgx_bisect.result import Probe, Result
+from mgx_bisect.bisect.observations import Verdict
+from mgx_bisect.store.result import Probe, Result
 
 
 @dataclass(frozen=True)

@@ -8,10 +8,10 @@ from typing import Any, TypeVar
 
 from pydantic import BaseModel
 
+from mgx_bisect.bisect.observations import Verdict
 from mgx_bisect.git import without_credentials
-from mgx_bisect.observations import Verdict
-from mgx_bisect.result import Result
-from mgx_bisect.sweep_status import Stretch
+from mgx_bisect.store.result import Result
+from mgx_bisect.store.sweep_status import Stretch
 from mgx_bisect.text import plain
 
 Model = TypeVar("Model", bound=BaseModel)

@@ -6,8 +6,8 @@ from mgx_bisect.home import write_atomically
 from mgx_bisect.reports import findings, model_graph, pages, pictures, wording
 from mgx_bisect.reports.privacy import Censor
 from mgx_bisect.reports.sharing import share
-from mgx_bisect.result import Result
-from mgx_bisect.store import Store
+from mgx_bisect.store.database import Store
+from mgx_bisect.store.result import Result
 
 # In characters. The page stays small enough to attach to an issue, however much was printed.
 _ALL_LOGS = 1_500_000

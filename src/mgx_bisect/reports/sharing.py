@@ -9,14 +9,14 @@ from pathlib import Path, PurePosixPath
 from urllib.parse import urlsplit
 
 from mgx_bisect.bisect.answers import Direction
+from mgx_bisect.bisect.observations import ISOLATED, LEFT_IN, STALE_FILES
 from mgx_bisect.cases import library
-from mgx_bisect.forms.github import ISSUE
 from mgx_bisect.git import UPSTREAM
 from mgx_bisect.home import Home, packaged
-from mgx_bisect.observations import ISOLATED, LEFT_IN, STALE_FILES
+from mgx_bisect.intake.sources.github import ISSUE
 from mgx_bisect.reports.privacy import Censor
-from mgx_bisect.result import Result, Revision, Settings
-from mgx_bisect.runs.results import repeat_command
+from mgx_bisect.search.results import repeat_command
+from mgx_bisect.store.result import Result, Revision, Settings
 
 _MOST_INLINE = 8_000  # bytes of a case's files
 _ABSOLUTE = re.compile(r"""(?<![^\s'"=:(<>;])/(?!/)[^\s'"=:()<>;&|]+""")
@@ -39,14 +39,14 @@ class Instructions:
 
 
 @dataclass(frozen=True)
-class Shared:
+class SharedResult:
     result: Result
     censor: Censor
     search: Instructions
     reduced: Instructions | None
 
 
-def share(result: Result) -> Shared:
+def share(result: Result) -> SharedResult:
     home = Home.find()
     paths = _local_paths(result, home)
     censor = Censor(result, paths)
@@ -55,7 +55,7 @@ def share(result: Result) -> Shared:
         shown.revert = None
     # The reduced model is there to be shared, so its file keeps its name.
     reduced = _of_reduced(result).censored(Censor(None, paths)) if result.reduced else None
-    return Shared(shown, censor, _of_search(result, home).censored(censor), reduced)
+    return SharedResult(shown, censor, _of_search(result, home).censored(censor), reduced)
 
 
 def _applies(shown: str, patch: str) -> bool:

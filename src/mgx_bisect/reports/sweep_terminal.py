@@ -8,7 +8,7 @@ from rich.console import Console
 from rich.text import Text
 
 from mgx_bisect.reports.terminal import text
-from mgx_bisect.sweep_status import (
+from mgx_bisect.store.sweep_status import (
     Branch,
     CaseStatus,
     Change,

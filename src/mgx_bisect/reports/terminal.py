@@ -9,11 +9,11 @@ from rich.panel import Panel
 from rich.table import Table
 from rich.text import Text
 
-from mgx_bisect.observations import Verdict
+from mgx_bisect.bisect.observations import Verdict
 from mgx_bisect.reports import findings
 from mgx_bisect.reports.privacy import Censor
 from mgx_bisect.reports.wording import abridge, basis
-from mgx_bisect.result import Evidence, Result, Section
+from mgx_bisect.store.result import Evidence, Result, Section
 from mgx_bisect.text import short
 
 _MOST_FILES = 15

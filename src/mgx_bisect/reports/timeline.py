@@ -3,7 +3,7 @@
 from dataclasses import dataclass, field
 from itertools import groupby, pairwise
 
-from mgx_bisect.sweep_status import Branch, Head, Outcome, Release, Stretch, by_version
+from mgx_bisect.store.sweep_status import Branch, Head, Outcome, Release, Stretch, by_version
 
 # More than a row has pixels to show. A case that changes every night would else slow the page.
 MOST_BARS = 100

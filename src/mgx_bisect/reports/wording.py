@@ -4,8 +4,8 @@ from dataclasses import dataclass
 from datetime import UTC, datetime
 
 from mgx_bisect.bisect.answers import Direction, Sought, Status
-from mgx_bisect.observations import Verdict
-from mgx_bisect.result import Evidence, Probe, Result
+from mgx_bisect.bisect.observations import Verdict
+from mgx_bisect.store.result import Evidence, Probe, Result
 from mgx_bisect.text import count, duration, short
 
 VERDICTS = {

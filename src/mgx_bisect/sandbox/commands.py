@@ -10,7 +10,7 @@ from typing import Protocol
 
 from mgx_bisect.errors import CancelledError
 from mgx_bisect.sandbox.capture import Capture
-from mgx_bisect.sandbox.mounts import View
+from mgx_bisect.sandbox.mounts import MountedView
 
 
 @dataclass(frozen=True)
@@ -23,6 +23,8 @@ class Context:
     may_build: bool = True  # False makes a missing image an error, rather than minutes of work
     background: bool = False  # whether the work may use only cores that would be idle
     say: Callable[[str], None] = lambda _: None  # what must outlast the line of progress
+    # Held during a step that is of no use unless it ends. Whoever cancels may first wait for it.
+    finishing: threading.Lock = field(default_factory=threading.Lock)
 
 
 @dataclass(frozen=True)
@@ -36,7 +38,7 @@ class Command:
     network: bool = False
     inherit: bool = False  # on the host, start from the user's whole environment
     keep: Sequence[str] = ()  # patterns whose matches survive when the output is cut
-    view: View | None = None
+    view: MountedView | None = None
     background: bool = False  # at the lowest priority
     write_log: Path | None = None  # on the host, the folder of its write log
 

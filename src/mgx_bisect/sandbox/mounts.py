@@ -35,7 +35,7 @@ class Overlay:
 
 
 @dataclass(frozen=True)
-class View:
+class MountedView:
     tree: Path
     path: Path  # where the command sees the tree
     mounts: tuple[Mount, ...] = ()
@@ -63,7 +63,7 @@ class View:
         return [mounts[target] for target in sorted(mounts)]
 
 
-def in_namespace(view: View, mounts: Sequence[Mount], cwd: Path) -> list[str]:
+def in_namespace(view: MountedView, mounts: Sequence[Mount], cwd: Path) -> list[str]:
     """What goes before a command on the host, to give it the view."""
     enter, leave = _namespace()
     steps = [step for overlay in view.overlays for step in _covering(overlay)]

@@ -56,7 +56,7 @@ class _Condition(ctypes.Structure):
     _fields_ = (("argument", _U32), ("comparison", _U32), ("mask", _U64), ("value", _U64))
 
 
-class _Call(ctypes.Structure):
+class _SystemCall(ctypes.Structure):
     _fields_ = (
         *(("id", _U64), ("pid", _U32), ("flags", _U32), ("number", _U32), ("architecture", _U32)),
         *(("address", _U64), ("arguments", _U64 * 6)),
@@ -91,7 +91,7 @@ def _watch(folder: str) -> None:
         loaded.acquire()
         listener = library.seccomp_notify_fd(rules)
         while True:
-            if library.seccomp_notify_receive(listener, ctypes.byref(call := _Call())):
+            if library.seccomp_notify_receive(listener, ctypes.byref(call := _SystemCall())):
                 continue  # the caller was interrupted
             try:
                 if (name := names[call.number]) in _RENAMED:
@@ -110,7 +110,7 @@ def _watch(folder: str) -> None:
 
 
 def _arguments(
-    call: _Call, places: tuple[int | None, ...], flags_apart: bool
+    call: _SystemCall, places: tuple[int | None, ...], flags_apart: bool
 ) -> tuple[str, int | None]:
     """The whole path, and the flags if the call opens it."""
     folder, where, how = (None if i is None else call.arguments[i] for i in places)

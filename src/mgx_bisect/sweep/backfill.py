@@ -3,19 +3,19 @@
 from collections.abc import Iterator
 
 from mgx_bisect.bisect.answers import Direction
+from mgx_bisect.bisect.observations import Verdict
 from mgx_bisect.git import Repository
+from mgx_bisect.lab.experiment import Experiment
 from mgx_bisect.migraphx.releases import OLDEST_SUPPORTED
-from mgx_bisect.observations import Verdict
-from mgx_bisect.result import Result
-from mgx_bisect.runs.experiment import Experiment
-from mgx_bisect.runs.results import commit_details
+from mgx_bisect.search.results import commit_details
+from mgx_bisect.store.result import Result
+from mgx_bisect.store.sweep_records import CaseRecord
+from mgx_bisect.store.sweep_status import Change, ChangeKind, Head, Outcome, Release, timestamp
 from mgx_bisect.sweep.questions import TransitionSearch
 from mgx_bisect.sweep.record_update import RecordUpdate
 from mgx_bisect.sweep.samples import Sample, Sampler
 from mgx_bisect.sweep.speed import SpeedComparison
 from mgx_bisect.sweep.transitions import Transition, change_of, origin_of, stretch_start
-from mgx_bisect.sweep_records import CaseRecord
-from mgx_bisect.sweep_status import Change, ChangeKind, Head, Outcome, Release, timestamp
 
 INSTANT = 0.001  # seconds between two heads whose times would be equal
 

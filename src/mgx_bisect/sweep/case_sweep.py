@@ -4,19 +4,19 @@ from collections.abc import Callable, Iterator, Sequence
 from dataclasses import dataclass, field, replace
 
 from mgx_bisect.errors import BrokenEnvironmentError
+from mgx_bisect.lab.experiment import Experiment
+from mgx_bisect.lab.watcher import Watcher
 from mgx_bisect.migraphx.revisions import Resolver
-from mgx_bisect.result import Result, Settings
-from mgx_bisect.runs.experiment import Experiment
-from mgx_bisect.runs.watcher import Watcher
 from mgx_bisect.sandbox.commands import Context
+from mgx_bisect.store.result import Result, Settings
+from mgx_bisect.store.sweep_records import CaseRecord
+from mgx_bisect.store.sweep_status import Change, ChangeKind, Head, Release
 from mgx_bisect.sweep import backfill
 from mgx_bisect.sweep.lab import BuildSearches
 from mgx_bisect.sweep.questions import TransitionSearch
 from mgx_bisect.sweep.record_update import RecordUpdate
 from mgx_bisect.sweep.samples import Sampler, StaleError
 from mgx_bisect.sweep.transitions import change_of
-from mgx_bisect.sweep_records import CaseRecord
-from mgx_bisect.sweep_status import Change, ChangeKind, Head, Release
 from mgx_bisect.text import digest
 
 _ONLY_HINTS = {"bad", "note", "suspects", "watch"}

@@ -9,21 +9,21 @@ from pydantic import BaseModel
 
 from mgx_bisect.errors import BrokenEnvironmentError
 from mgx_bisect.home import Home
-from mgx_bisect.lab import LabFactory, LocalLab
+from mgx_bisect.lab.experiment import Experiment
+from mgx_bisect.lab.local import LabFactory, LocalLab
+from mgx_bisect.lab.watcher import Watcher
 from mgx_bisect.migraphx.releases import find_releases
 from mgx_bisect.reports.privacy import Censor
-from mgx_bisect.result import Settings
-from mgx_bisect.runs.experiment import Experiment
-from mgx_bisect.runs.watcher import Watcher
 from mgx_bisect.sandbox.commands import Context
-from mgx_bisect.store import Store
+from mgx_bisect.store.database import Store
+from mgx_bisect.store.result import Settings
+from mgx_bisect.store.sweep_records import CaseRecord
+from mgx_bisect.store.sweep_status import Head, Problem, Sweep, SweptCase
 from mgx_bisect.sweep import backfill, notify, plan
 from mgx_bisect.sweep.case_sweep import CaseSweep
-from mgx_bisect.sweep.lab import Budget, Shared
+from mgx_bisect.sweep.lab import Budget, SharedByCases
 from mgx_bisect.sweep.run import SweepRun
 from mgx_bisect.sweep.settings import SweepSettings
-from mgx_bisect.sweep_records import CaseRecord
-from mgx_bisect.sweep_status import Head, Problem, Sweep, SweptCase
 from mgx_bisect.text import count, duration, short
 
 
@@ -121,7 +121,7 @@ def plan_sweep(
     settings: SweepSettings, home: Home, watcher: Watcher, lab: LabFactory = LocalLab
 ) -> SweepPlan:
     unsaved = Sweep(number=0, started=0)
-    dry = _DryRun(settings, Store(home), watcher, cache(lab), unsaved, Shared(Budget(None)))
+    dry = _DryRun(settings, Store(home), watcher, cache(lab), unsaved, SharedByCases(Budget(None)))
     dry.run(plan.case_folders(settings, home))
     planned = SweepPlan(
         cases=dry.cases,

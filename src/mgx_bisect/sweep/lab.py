@@ -7,13 +7,13 @@ from contextlib import contextmanager
 from dataclasses import dataclass, field, replace
 from typing import Any
 
+from mgx_bisect.bisect.observations import Observation, Stage
 from mgx_bisect.builders.build import BuildSpec
 from mgx_bisect.builders.builder import ProbeSpec
 from mgx_bisect.errors import CancelledError
-from mgx_bisect.lab import Lab
-from mgx_bisect.observations import Observation, Stage
-from mgx_bisect.result import Result
+from mgx_bisect.lab.local import Lab
 from mgx_bisect.sandbox.commands import Context
+from mgx_bisect.store.result import Result
 
 # One failed build may be the machine's doing.
 FAILED_BUILDS_TO_BELIEVE = 2
@@ -21,7 +21,7 @@ FAILED_BUILDS_TO_BELIEVE = 2
 BuildSearches = dict[tuple[BuildSpec, str | None], Result]  # by the new end and the old one
 
 
-class OutOfTimeError(BaseException):
+class BudgetSpentError(BaseException):
     """The budget is spent. Like an interrupt, it is no failure of the step that it ends."""
 
 
@@ -36,7 +36,7 @@ class Budget:
     def spend(self, context: Context) -> Iterator[None]:
         left = self._deadline - time.monotonic()
         if self._probed and left <= 0:
-            raise OutOfTimeError
+            raise BudgetSpentError
         alarm = threading.Timer(left, context.cancel.set)
         if self._probed:
             alarm.start()
@@ -44,7 +44,7 @@ class Budget:
             yield
         except CancelledError:
             if time.monotonic() >= self._deadline:
-                raise OutOfTimeError from None
+                raise BudgetSpentError from None
             raise
         finally:
             alarm.cancel()
@@ -52,7 +52,7 @@ class Budget:
 
 
 @dataclass
-class Shared:
+class SharedByCases:
     budget: Budget
     failed_builds: dict[BuildSpec, list[Observation]] = field(default_factory=dict)
     build_searches: BuildSearches = field(default_factory=dict)
@@ -61,7 +61,7 @@ class Shared:
 class SweepLab:
     """Another lab's probes, within the budget, and with no third try at a build that fails."""
 
-    def __init__(self, lab: Lab, shared: Shared) -> None:
+    def __init__(self, lab: Lab, shared: SharedByCases) -> None:
         self._lab, self._shared = lab, shared
 
     def __getattr__(self, name: str) -> Any:

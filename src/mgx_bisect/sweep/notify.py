@@ -10,11 +10,11 @@ from functools import partial
 
 import requests
 
+from mgx_bisect.lab.watcher import Watcher
 from mgx_bisect.reports.privacy import Censor
-from mgx_bisect.runs.watcher import Watcher
-from mgx_bisect.store import Store
+from mgx_bisect.store.database import Store
+from mgx_bisect.store.sweep_status import Change, group_changes
 from mgx_bisect.sweep.settings import SweepSettings
-from mgx_bisect.sweep_status import Change, group_changes
 
 _WEBHOOK_SECONDS = 20
 _COMMAND_SECONDS = 120

@@ -5,15 +5,15 @@ from collections.abc import Sequence
 from dataclasses import dataclass, replace
 
 from mgx_bisect.bisect.answers import Sought
+from mgx_bisect.bisect.observations import Observation, Tally, Verdict
 from mgx_bisect.bisect.planner import Oracle
+from mgx_bisect.bisect.reasons import Reason
 from mgx_bisect.forms.form import Form
-from mgx_bisect.observations import Observation, Tally, Verdict
 from mgx_bisect.oracles.judge import Judge
 from mgx_bisect.oracles.signature import Signature, learn
-from mgx_bisect.reasons import Reason
-from mgx_bisect.result import BUILD_FAILS, CANNOT_BE_TESTED
+from mgx_bisect.store.result import BUILD_FAILS, CANNOT_BE_TESTED
+from mgx_bisect.store.sweep_status import Outcome
 from mgx_bisect.sweep.lab import FAILED_BUILDS_TO_BELIEVE
-from mgx_bisect.sweep_status import Outcome
 from mgx_bisect.text import plain
 
 _NUMBER = re.compile(r"(?:- )?\b\d\w*(?: [-+.] \d\w*)*")
@@ -46,7 +46,7 @@ def outcome_of(tally: Tally, observations: Sequence[Observation]) -> Outcome | N
 
 
 @dataclass(frozen=True)
-class Failure:
+class SweptFailure:
     """One way to fail: the one that the case expects, or else one with a learned signature."""
 
     expect: str | None
@@ -55,7 +55,7 @@ class Failure:
     @classmethod
     def of(
         cls, expect: str | None, failures: Sequence[Observation], passes: Sequence[Observation]
-    ) -> "Failure":
+    ) -> "SweptFailure":
         if any(map(cls(expect, None).matches, failures)):
             return cls(expect, None)
         learned = learn(failures, passes)
@@ -88,8 +88,8 @@ class _Derived(Oracle):
 class OneFailure(_Derived):
     """Bad is failing in one way. Good is passing, or failing in any other way."""
 
-    like: Failure | None = None  # None for any
-    unlike: Failure | None = None
+    like: SweptFailure | None = None  # None for any
+    unlike: SweptFailure | None = None
 
     def _counts(self, failure: Observation) -> bool:
         excluded = self.unlike and self.unlike.matches(failure)

@@ -10,8 +10,8 @@ from mgx_bisect.forms.selected import FILE_NAME
 from mgx_bisect.git import Repository
 from mgx_bisect.home import Home
 from mgx_bisect.migraphx.revisions import Resolver
-from mgx_bisect.result import Settings
-from mgx_bisect.store import Store
+from mgx_bisect.store.database import Store
+from mgx_bisect.store.result import Settings
 from mgx_bisect.sweep.settings import SweepSettings
 from mgx_bisect.toolchains.toolchain import Target
 

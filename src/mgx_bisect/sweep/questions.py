@@ -5,22 +5,22 @@ from dataclasses import dataclass, field, replace
 from typing import Any
 
 from mgx_bisect.bisect.answers import Direction, Question, Status
+from mgx_bisect.bisect.observations import Verdict
 from mgx_bisect.bisect.planner import Oracle
 from mgx_bisect.bisect.sampling import FAILURES_TO_LEARN
+from mgx_bisect.lab.experiment import Experiment
+from mgx_bisect.lab.watcher import Watcher
 from mgx_bisect.migraphx.releases import OLDEST_SUPPORTED
-from mgx_bisect.observations import Verdict
 from mgx_bisect.reports import wording
-from mgx_bisect.result import Result, Settings
-from mgx_bisect.runs.culprit_search import answer
-from mgx_bisect.runs.experiment import Experiment
-from mgx_bisect.runs.searcher import Searcher
-from mgx_bisect.runs.watcher import Watcher
+from mgx_bisect.run.culprit_search import answer
+from mgx_bisect.search.searcher import Searcher
+from mgx_bisect.store.result import Result, Settings
+from mgx_bisect.store.sweep_records import LastTested
+from mgx_bisect.store.sweep_status import ChangeKind, Outcome
 from mgx_bisect.sweep.lab import BuildSearches
 from mgx_bisect.sweep.oracles import AlwaysFails, OneFailure, Testability
 from mgx_bisect.sweep.samples import Sample, Sampler, failures_beyond_doubt
 from mgx_bisect.sweep.transitions import Transition, kind_of
-from mgx_bisect.sweep_records import LastTested
-from mgx_bisect.sweep_status import ChangeKind, Outcome
 from mgx_bisect.text import count, short
 
 # Past this many changes of failure between two heads, the failure's text is likely just noise.

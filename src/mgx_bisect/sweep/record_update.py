@@ -3,12 +3,12 @@
 from contextlib import suppress
 from dataclasses import dataclass, field, replace
 
+from mgx_bisect.store.sweep_records import CaseRecord, LastTested
+from mgx_bisect.store.sweep_status import ChangeKind, Head, Outcome, State
 from mgx_bisect.sweep.questions import OverturnedError, TransitionSearch
 from mgx_bisect.sweep.samples import Sample, beyond_luck, streak_with
 from mgx_bisect.sweep.speed import SpeedComparison
 from mgx_bisect.sweep.transitions import Transition, kind_of, not_a_commit, origin_of, stretch_start
-from mgx_bisect.sweep_records import CaseRecord, LastTested
-from mgx_bisect.sweep_status import ChangeKind, Head, Outcome, State
 from mgx_bisect.text import short
 
 _ATTEMPTS = 3

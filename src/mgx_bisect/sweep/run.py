@@ -14,25 +14,25 @@ from mgx_bisect.errors import BadInputError, BrokenEnvironmentError, Error, Miss
 from mgx_bisect.git import Repository
 from mgx_bisect.gpu.choice import GPUS, device_for
 from mgx_bisect.home import Home, try_lock
-from mgx_bisect.lab import Lab, LabFactory, LocalLab
+from mgx_bisect.lab.experiment import Experiment
+from mgx_bisect.lab.local import Lab, LabFactory, LocalLab
+from mgx_bisect.lab.watcher import Watcher
 from mgx_bisect.migraphx.releases import find_releases, rocm_of
 from mgx_bisect.migraphx.revisions import Resolver
 from mgx_bisect.reports.dashboard import write_dashboard
 from mgx_bisect.reports.privacy import Censor
-from mgx_bisect.result import Result, Settings
-from mgx_bisect.runs.arguments import Setup, resolve, with_default_gpu
-from mgx_bisect.runs.experiment import Experiment
-from mgx_bisect.runs.follow_up import follow_up
-from mgx_bisect.runs.searcher import Searcher
-from mgx_bisect.runs.watcher import Watcher
-from mgx_bisect.store import Store
+from mgx_bisect.run.follow_up import follow_up
+from mgx_bisect.search.searcher import Searcher
+from mgx_bisect.setup.arguments import Setup, resolve, with_default_gpu
+from mgx_bisect.store.database import Store
+from mgx_bisect.store.result import Result, Settings
+from mgx_bisect.store.sweep_records import CaseRecord
+from mgx_bisect.store.sweep_status import Head, Problem, Sweep, SweepStatus
 from mgx_bisect.sweep import backfill, notify, plan
 from mgx_bisect.sweep.case_sweep import CaseSweep
-from mgx_bisect.sweep.lab import Budget, OutOfTimeError, Shared, SweepLab
+from mgx_bisect.sweep.lab import Budget, BudgetSpentError, SharedByCases, SweepLab
 from mgx_bisect.sweep.questions import OverturnedError, PostponedError
 from mgx_bisect.sweep.settings import SweepSettings
-from mgx_bisect.sweep_records import CaseRecord
-from mgx_bisect.sweep_status import Head, Problem, Sweep, SweepStatus
 from mgx_bisect.text import short
 
 
@@ -55,7 +55,7 @@ def sweep(
         store = Store(home)
         last = store.last_sweep()
         current = Sweep(number=last.number + last.announced if last else 1, started=time.time())
-        SweepRun(settings, store, watcher, cache(lab), current, Shared(budget)).run(folders)
+        SweepRun(settings, store, watcher, cache(lab), current, SharedByCases(budget)).run(folders)
         current.undelivered = notify.deliver(store, settings, watcher)
         store.save_sweep(current)
         summary = _summary(store, current)
@@ -97,7 +97,7 @@ class SweepRun:
     watcher: Watcher
     lab: LabFactory
     current: Sweep
-    shared: Shared
+    shared: SharedByCases
     repository: Repository = field(init=False)
 
     def run(self, folders: dict[str, Path]) -> None:
@@ -109,7 +109,7 @@ class SweepRun:
             case_sweeps = self._case_sweeps(folders, heads)
             try:
                 self._sweep(case_sweeps, since)
-            except OutOfTimeError:
+            except BudgetSpentError:
                 self.current.out_of_time = True
         self.current.ended = time.time()
 

@@ -6,15 +6,15 @@ from dataclasses import dataclass, replace
 from functools import partial
 
 from mgx_bisect.bisect import belief, sampling
+from mgx_bisect.bisect.observations import Observation, Tally, Verdict
 from mgx_bisect.bisect.sampling import FAILURES_TO_BE_SURE, FAILURES_TO_LEARN, Standard
-from mgx_bisect.observations import Observation, Tally, Verdict
+from mgx_bisect.lab.experiment import Experiment
+from mgx_bisect.lab.watcher import Watcher
 from mgx_bisect.oracles.checks import CheckJudge
-from mgx_bisect.runs.experiment import Experiment
-from mgx_bisect.runs.watcher import Watcher
 from mgx_bisect.sandbox.commands import Context
-from mgx_bisect.sweep.oracles import Failure, any_failure, failures_among, outcome_of
-from mgx_bisect.sweep_records import LastTested
-from mgx_bisect.sweep_status import Outcome
+from mgx_bisect.store.sweep_records import LastTested
+from mgx_bisect.store.sweep_status import Outcome
+from mgx_bisect.sweep.oracles import SweptFailure, any_failure, failures_among, outcome_of
 
 # A case that may be flaky is run at a head until a streak is less likely than this to be luck.
 _LUCK = 0.002
@@ -146,11 +146,11 @@ class Sampler:
         first, second = self.failure(one), self.failure(other)
         return any(map(first.matches, other.failures)) and any(map(second.matches, one.failures))
 
-    def failure(self, sample: Sample) -> Failure:
+    def failure(self, sample: Sample) -> SweptFailure:
         usual = self.experiment.stored([self._passed]) if self._passed else []
         passes = [o for o in usual[:FAILURES_TO_LEARN] if not failures_among(self.oracle, [o])]
         expect = self.experiment.case.form.rules().expect
-        return Failure.of(expect, sample.failures[:FAILURES_TO_BE_SURE], passes)
+        return SweptFailure.of(expect, sample.failures[:FAILURES_TO_BE_SURE], passes)
 
     def _sample(self, commit: str, seen: Sequence[Observation]) -> Sample | None:
         if not seen or not (outcome := outcome_of(tally := self.oracle.tally(seen), seen)):

@@ -8,14 +8,14 @@ from functools import partial
 
 from mgx_bisect.bisect.answers import Concluded, Direction, Need, Question
 from mgx_bisect.bisect.graph import Graph
+from mgx_bisect.bisect.observations import Verdict
 from mgx_bisect.bisect.sampling import Standard, sample
-from mgx_bisect.observations import Verdict
 from mgx_bisect.oracles.speed import Metric, SpeedJudge
+from mgx_bisect.store.sweep_records import SpeedBaseline
+from mgx_bisect.store.sweep_status import ChangeKind, Outcome
 from mgx_bisect.sweep.questions import TransitionSearch
 from mgx_bisect.sweep.samples import Sample, Sampler
 from mgx_bisect.sweep.transitions import Transition, not_a_commit, origin_of
-from mgx_bisect.sweep_records import SpeedBaseline
-from mgx_bisect.sweep_status import ChangeKind, Outcome
 
 
 @dataclass(frozen=True)

@@ -3,10 +3,17 @@
 import time
 from dataclasses import dataclass
 
-from mgx_bisect.result import Result
+from mgx_bisect.store.result import Result
+from mgx_bisect.store.sweep_records import CaseRecord, StretchStart
+from mgx_bisect.store.sweep_status import (
+    AffectedCase,
+    Change,
+    ChangeKind,
+    Origin,
+    Outcome,
+    timestamp,
+)
 from mgx_bisect.sweep.samples import Sample
-from mgx_bisect.sweep_records import CaseRecord, StretchStart
-from mgx_bisect.sweep_status import AffectedCase, Change, ChangeKind, Origin, Outcome, timestamp
 
 _ALARMING = (ChangeKind.BROKE, ChangeKind.FLAKY, ChangeKind.FAILS_DIFFERENTLY)
 

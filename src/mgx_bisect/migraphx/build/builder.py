@@ -7,6 +7,7 @@ from functools import partial
 from pathlib import Path
 from typing import Any
 
+from mgx_bisect.bisect.observations import CANNOT_TEST, BuildKind, Observation
 from mgx_bisect.builders import launcher, speedups
 from mgx_bisect.builders.build import Build, BuildError, BuildSpec, Install
 from mgx_bisect.builders.build_cache import BuildCache, CachedBuild, any_folder
@@ -26,7 +27,6 @@ from mgx_bisect.migraphx.build.short_cuts import NoShortCutError
 from mgx_bisect.migraphx.build.slices import Slicer
 from mgx_bisect.migraphx.build.symbols import is_function, qualified_name
 from mgx_bisect.migraphx.replay import replay
-from mgx_bisect.observations import CANNOT_TEST, BuildKind, Observation
 from mgx_bisect.sandbox.commands import Context, Sandbox
 from mgx_bisect.text import digest, short
 from mgx_bisect.toolchains.toolchain import Target

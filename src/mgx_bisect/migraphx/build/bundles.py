@@ -27,7 +27,7 @@ _LOCAL_NAME = re.compile(
 
 
 @dataclass(frozen=True, eq=False)
-class Source:
+class BundleSource:
     name: str  # of its object
     path: Path
     target: str
@@ -44,10 +44,10 @@ class Source:
         return {"".join(found) for found in _LOCAL_NAME.findall(self.text)}
 
 
-Bundle = tuple[Source, ...]
+Bundle = tuple[BundleSource, ...]
 
 
-def cached(sources: Sequence[Source], profile: Profile) -> list[Bundle]:
+def cached(sources: Sequence[BundleSource], profile: Profile) -> list[Bundle]:
     """The bundles of these sources that were compiled before, with the same inputs."""
     left, alone = {each.name: each for each in sources}, _alone(sources, profile)
     bundles: list[Bundle] = []
@@ -62,11 +62,11 @@ def cached(sources: Sequence[Source], profile: Profile) -> list[Bundle]:
     return bundles
 
 
-def _alone(sources: Sequence[Source], profile: Profile) -> set[str]:
+def _alone(sources: Sequence[BundleSource], profile: Profile) -> set[str]:
     return {each.name for each in sources if each.alone}.union(profile.unbundled)
 
 
-def plan(sources: Sequence[Source], profile: Profile, jobs: int) -> list[Bundle]:
+def plan(sources: Sequence[BundleSource], profile: Profile, jobs: int) -> list[Bundle]:
     """Every source is in one bundle, which may have no other."""
     bundles, alone = cached(sources, profile), _alone(sources, profile)
     placed = {each.name for bundle in bundles for each in bundle}
@@ -78,13 +78,13 @@ def plan(sources: Sequence[Source], profile: Profile, jobs: int) -> list[Bundle]
     return bundles + _soonest_done(list(groups.values()), profile.largest_bundle, jobs)
 
 
-def seconds(bundle: Sequence[Source]) -> float:
+def seconds(bundle: Sequence[BundleSource]) -> float:
     """That it is expected to take."""
     shared = sum(each.seconds for each in bundle) / float(len(bundle) ** _SHARING)
     return max(shared, *(each.seconds for each in bundle))
 
 
-def _soonest_done(groups: Sequence[list[Source]], size: int, jobs: int) -> list[Bundle]:
+def _soonest_done(groups: Sequence[list[BundleSource]], size: int, jobs: int) -> list[Bundle]:
     """Large bundles take less work in all, and small ones leave no core idle."""
     longest = max(map(seconds, groups), default=0.0)
     # No plan ends before the slowest source does.
@@ -102,10 +102,10 @@ def _wall_seconds(bundles: Sequence[Bundle], jobs: int) -> float:
     return max(cores) + sum(cores) / jobs / 4
 
 
-def _divide(sources: list[Source], size: int, limit: float) -> list[Bundle]:
+def _divide(sources: list[BundleSource], size: int, limit: float) -> list[Bundle]:
     """Into bundles that take up to `limit` seconds, with no two sources that define one name."""
 
-    def fits(part: list[Source], new: Source) -> bool:
+    def fits(part: list[BundleSource], new: BundleSource) -> bool:
         return (
             len(part) < size
             and sum(len(each.text) for each in (*part, new)) <= _MOST_TEXT
@@ -113,7 +113,7 @@ def _divide(sources: list[Source], size: int, limit: float) -> list[Bundle]:
             and all(new.local_names.isdisjoint(each.local_names) for each in part)
         )
 
-    parts: list[list[Source]] = []
+    parts: list[list[BundleSource]] = []
     # Not by their times, so that an error in those evens out within each bundle.
     for each in sorted(sources, key=lambda each: each.name):
         if part := next((part for part in parts if fits(part, each)), None):
@@ -150,9 +150,9 @@ def split(bundle: Bundle, log: str, profile: Profile) -> list[Bundle]:
     return [*((each,) for each in blamed), *filter(None, [rest])]
 
 
-def _blamed(bundle: Bundle, log: str) -> list[Source]:
+def _blamed(bundle: Bundle, log: str) -> list[BundleSource]:
     """The members that have errors. One in a header goes to the member that was named last."""
-    blamed: dict[Source, None] = {}
+    blamed: dict[BundleSource, None] = {}
     last = None
     for line in log.splitlines():
         last = next((each for each in bundle if f"/{each.path.name}:" in line), last)

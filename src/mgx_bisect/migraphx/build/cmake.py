@@ -20,7 +20,7 @@ from mgx_bisect.forms.files import sha256
 from mgx_bisect.home import remove_tree, write_atomically
 from mgx_bisect.migraphx.build import common_headers
 from mgx_bisect.migraphx.build.includes import Header, Includes
-from mgx_bisect.migraphx.build.ninja_graph import Graph
+from mgx_bisect.migraphx.build.ninja_graph import NinjaGraph
 from mgx_bisect.migraphx.build.recipe import CORE, MigraphxRecipe
 from mgx_bisect.text import digest
 from mgx_bisect.toolchains.toolchain import Target
@@ -136,6 +136,10 @@ class Project:
             if not self.steps.sandbox.has(tool):
                 raise BrokenEnvironmentError(f"{tool} was not found. Install it or put it on PATH.")
         self.steps.context.progress("configuring")
+        with self.steps.context.finishing:
+            self._configure()
+
+    def _configure(self) -> None:
         if self._stamp.exists():
             try:
                 self._configure_again()
@@ -234,8 +238,8 @@ class Project:
             launcher.offer_headers(self.build, common_headers.choose(included), digest(flags))
 
     @cached_property
-    def graph(self) -> Graph:
-        return Graph.read(self.build / "build.ninja")
+    def graph(self) -> NinjaGraph:
+        return NinjaGraph.read(self.build / "build.ninja")
 
     def make(self, *targets: str) -> None:
         jobs = str(compile_jobs(self.steps.context.sharers))

@@ -16,12 +16,12 @@ from typing import Any, cast
 
 from pydantic import TypeAdapter
 
+from mgx_bisect.bisect.observations import Observation
 from mgx_bisect.builders.build import Build
 from mgx_bisect.builders.build_cache import BuildCache
 from mgx_bisect.builders.builder import OnDevice, Replay
 from mgx_bisect.builders.steps import Steps
 from mgx_bisect.home import Home, remove_tree
-from mgx_bisect.observations import Observation
 from mgx_bisect.sandbox.commands import Command, Context, Process, Sandbox
 from mgx_bisect.text import digest
 

@@ -16,7 +16,7 @@ _LIBRARY_HEADER_SIZE = 100_000
 
 
 @dataclass(frozen=True)
-class _File:
+class _ScannedFile:
     hash: str
     size: int
     names: list[str]  # all that it may include
@@ -104,12 +104,12 @@ class Includes:
         return Header(name, read.size + _LIBRARY_HEADER_SIZE * len(outside))
 
 
-def _read(file: str) -> _File:
+def _read(file: str) -> _ScannedFile:
     return _parse(Path(file).read_text(errors="replace") if Path(file).exists() else "")
 
 
 @lru_cache(4096)
-def _parse(text: str) -> _File:
+def _parse(text: str) -> _ScannedFile:
     """Most files stay the same from one commit to the next."""
     directives = _DIRECTIVE.findall(text)
     names = [name for word, name in directives if word == "include" and name]
@@ -119,7 +119,7 @@ def _parse(text: str) -> _File:
     certain = _before_any_macro(directives[2:] if has_guard else directives)
     defines = frozenset(name.partition("(")[0] for word, name in directives if word == "define")
     tests = frozenset(re.findall(r"\w+", " ".join(_CONDITION.findall(text))))
-    return _File(digest(text), len(text), names, certain, guarded, defines, tests)
+    return _ScannedFile(digest(text), len(text), names, certain, guarded, defines, tests)
 
 
 def _before_any_macro(directives: Sequence[tuple[str, str]]) -> list[str]:

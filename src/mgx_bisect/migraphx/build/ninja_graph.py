@@ -47,12 +47,12 @@ class Edge:
 
 
 @dataclass(frozen=True)
-class Graph:
+class NinjaGraph:
     preamble: str  # the rules and variables
     edges: Mapping[str, Edge]  # by each of their outputs
 
     @classmethod
-    def read(cls, path: Path) -> "Graph":
+    def read(cls, path: Path) -> "NinjaGraph":
         text = path.read_text()
         edges: dict[str, Edge] = {}
         for line, variables in _STATEMENT.findall(text):
@@ -72,7 +72,7 @@ class Graph:
                 waiting += (*edge.inputs, *edge.waits)
         return "".join([self.preamble, *(edge.text for edge in needed)])
 
-    def with_edges(self, edges: Iterable[Edge]) -> "Graph":
+    def with_edges(self, edges: Iterable[Edge]) -> "NinjaGraph":
         changed = {output: edge for edge in edges for output in edge.outputs}
         return replace(self, edges={**self.edges, **changed})
 
@@ -80,7 +80,7 @@ class Graph:
 class Part:
     """What can be made of a graph without compiling certain objects, the withheld ones."""
 
-    def __init__(self, graph: Graph, withheld: Iterable[str]) -> None:
+    def __init__(self, graph: NinjaGraph, withheld: Iterable[str]) -> None:
         self._graph = graph
         self._blocked = dict.fromkeys(withheld, True)
         self._edges: dict[str, Edge] = {}

@@ -6,13 +6,13 @@ from contextlib import contextmanager
 from pathlib import Path
 from typing import Any
 
+from mgx_bisect.bisect.observations import Stage
 from mgx_bisect.builders.build import Install
 from mgx_bisect.builders.build_cache import BuildCache
 from mgx_bisect.builders.profile import program_key
 from mgx_bisect.builders.steps import Steps
 from mgx_bisect.errors import BrokenEnvironmentError
 from mgx_bisect.home import Home, remove_tree
-from mgx_bisect.observations import Stage
 from mgx_bisect.sandbox.commands import Context, Sandbox
 from mgx_bisect.text import digest
 from mgx_bisect.toolchains.rocm import compile_flags, root_in

@@ -7,19 +7,19 @@ from collections.abc import Collection, Iterable, Mapping, Sequence
 from dataclasses import dataclass, replace
 from pathlib import Path
 
+from mgx_bisect.bisect.observations import Stage
 from mgx_bisect.builders import launcher
 from mgx_bisect.builders.build import BuildError
 from mgx_bisect.builders.profile import Profile, ninja_seconds
 from mgx_bisect.builders.steps import BYTES_PER_JOB, check, compile_jobs
 from mgx_bisect.migraphx.build import bundles, hooks
 from mgx_bisect.migraphx.build.binaries import PROGRAM, Binary, library_objects, other_inputs
-from mgx_bisect.migraphx.build.bundles import Bundle, Source
+from mgx_bisect.migraphx.build.bundles import Bundle, BundleSource
 from mgx_bisect.migraphx.build.cmake import Project
 from mgx_bisect.migraphx.build.coverage import LINE_TABLES
 from mgx_bisect.migraphx.build.ninja_graph import Part, escaped
 from mgx_bisect.migraphx.build.recipe import CORE
 from mgx_bisect.migraphx.build.short_cuts import NoShortCutError
-from mgx_bisect.observations import Stage
 from mgx_bisect.sandbox.commands import Command, Execution
 from mgx_bisect.text import digest, first_error
 
@@ -46,7 +46,7 @@ _LIST_SYMBOLS = (
 
 
 @dataclass(frozen=True)
-class Unit:
+class CompiledBundle:
     """A bundle that has been compiled."""
 
     sources: Bundle
@@ -63,10 +63,10 @@ class SliceBuild:
         self._jobs = compile_jobs(project.steps.context.sharers)
         self._prepared: set[str] = set()
         self._part = Part(project.graph, library_objects(binaries))
-        self.units: list[Unit] = []
+        self.units: list[CompiledBundle] = []
         (project.build / _FOLDER).mkdir(exist_ok=True)
 
-    def add(self, sources: Sequence[Source]) -> None:
+    def add(self, sources: Sequence[BundleSource]) -> None:
         """Compile more sources. Raises `BuildError` for one that does not compile by itself."""
         self._prepared |= {each.target for each in sources}
         waiting = bundles.plan(sources, self._profile, self._jobs)
@@ -128,7 +128,7 @@ class SliceBuild:
         waits = self._project.graph.edges[escaped(first.name)].waits
         return [path for path in waits if not self._part.is_blocked(path)]
 
-    def _blame_commit(self, sources: Sequence[Source]) -> None:
+    def _blame_commit(self, sources: Sequence[BundleSource]) -> None:
         """Raises `BuildError` if these fail with the project's own commands too."""
         if sources:
             self._require_all_generated()
@@ -167,13 +167,15 @@ class SliceBuild:
         _write_if_changed(build / name, "".join(f'#include "{path}"\n' for path in paths))
         return name
 
-    def _read(self, bundle: Bundle) -> Unit:
+    def _read(self, bundle: Bundle) -> CompiledBundle:
         output = self._project.build / _object(bundle)
         rows = [line.split()[:2] for line in Path(f"{output}.symbols").read_text().splitlines()]
         names = Path(f"{output}.names").read_text().splitlines()
         undefined = dict(zip((symbol for symbol, kind in rows if kind == "U"), names, strict=True))
         defined = {symbol for symbol, kind in rows if kind not in "Uwv"}
-        return Unit(bundle, defined, {symbol for symbol, kind in rows if kind == "W"}, undefined)
+        return CompiledBundle(
+            bundle, defined, {symbol for symbol, kind in rows if kind == "W"}, undefined
+        )
 
     def link(self, traps: Mapping[str, str], watched: Collection[str], into: Path) -> None:
         """Make every binary, with a hook for each of these symbols that it has."""

@@ -16,7 +16,7 @@ from mgx_bisect.builders import speedups
 from mgx_bisect.builders.profile import Profile
 from mgx_bisect.migraphx.build import binaries, bundles, hooks
 from mgx_bisect.migraphx.build.binaries import GPU, PROGRAM, Binary
-from mgx_bisect.migraphx.build.bundles import Source
+from mgx_bisect.migraphx.build.bundles import BundleSource
 from mgx_bisect.migraphx.build.cmake import Object, Project
 from mgx_bisect.migraphx.build.recipe import CORE
 from mgx_bisect.migraphx.build.short_cuts import NoShortCutError, or_no_short_cut
@@ -275,12 +275,12 @@ class Slicer:
         empty = (b for b in self._binaries.values() if self._chosen.isdisjoint(b.compilers))
         return names + [b.target.removeprefix("migraphx_") for b in empty if b.target in _OPTIONAL]
 
-    def _sources(self, objects: Collection[Object]) -> Sequence[Source]:
+    def _sources(self, objects: Collection[Object]) -> Sequence[BundleSource]:
         sources = [self._source(each) for each in sorted(objects, key=lambda each: each.name)]
         inputs = self._profile.inputs
         return [replace(s, changes=not self._changing.isdisjoint(inputs[s.name])) for s in sources]
 
-    def _source(self, each: Object) -> Source:
+    def _source(self, each: Object) -> BundleSource:
         project, folder = self._project, str(self._project.steps.folder)
         binary = self._owners.get(each) or self._binaries[PROGRAM]
         compiler, text = binary.compilers[each], self._index.texts.get(each, "")
@@ -297,7 +297,7 @@ class Slicer:
         alone |= not (project.is_large and speedups.enabled("bundles"))
         alone |= each.source.suffix != ".cpp" or is_for_device(compiler)
         seconds = self._index.expected_seconds(each, compiler, inputs)
-        return Source(
+        return BundleSource(
             *(each.name, each.source, binary.target, tuple(compiler), text, version),
             alone=alone or seconds > _SLOW,
             line_tables=self._line_tables,

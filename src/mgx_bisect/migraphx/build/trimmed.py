@@ -16,7 +16,7 @@ from mgx_bisect.home import write_atomically
 from mgx_bisect.migraphx.build import binaries, hooks
 from mgx_bisect.migraphx.build.binaries import Binary
 from mgx_bisect.migraphx.build.cmake import Object, Project
-from mgx_bisect.migraphx.build.ninja_graph import Edge, Graph, Part, escaped
+from mgx_bisect.migraphx.build.ninja_graph import Edge, NinjaGraph, Part, escaped
 from mgx_bisect.migraphx.build.recipe import CORE
 from mgx_bisect.migraphx.build.short_cuts import NoShortCutError, or_no_short_cut
 from mgx_bisect.migraphx.build.symbols import SourceIndex, is_generated
@@ -87,7 +87,7 @@ def _link(
             place = inputs.index(name)
             inputs[place : place + 1] = watched.outputs
         changed.append(replace(edge, inputs=tuple(inputs)))
-    graph = Graph(project.graph.preamble + _RULE, project.graph.edges)
+    graph = NinjaGraph(project.graph.preamble + _RULE, project.graph.edges)
     _run(project, graph.with_edges([*changed, watched]).text(targets), targets)
 
 

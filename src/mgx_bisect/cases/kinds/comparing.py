@@ -1,0 +1,140 @@
+"""The kinds of case that compare a model's shapes, values or interface with what they should be."""
+
+from collections.abc import Mapping
+from typing import TYPE_CHECKING, Annotated, ClassVar, Literal, Self
+
+from pydantic import AfterValidator, Field, model_validator
+
+from mgx_bisect.bisect.observations import Observation
+from mgx_bisect.bisect.planner import Oracle
+from mgx_bisect.cases.kinds.runner import RunnerForm
+from mgx_bisect.errors import BadInputError
+from mgx_bisect.forms.form import Form
+from mgx_bisect.migraphx.models import differences
+from mgx_bisect.oracles.checks import CheckJudge, CheckResult
+
+if TYPE_CHECKING:
+    from mgx_bisect.migraphx.models.tensors import Array, Tensor
+
+_NO_GOOD = CheckResult(
+    void="it ran, but only a good revision could say whether the result is right"
+)
+
+
+class ComparingForm(RunnerForm):
+    JUDGING: ClassVar[frozenset[str]] = Form.JUDGING | {"rtol", "atol", "strides", "outputs"}
+
+    rtol: float | None = Field(default=None, ge=0, allow_inf_nan=False)
+    atol: float | None = Field(default=None, ge=0, allow_inf_nan=False)
+
+    def _compare(self, run: Observation, expected: list["Array"]) -> CheckResult:
+        from mgx_bisect.migraphx.models.tensors import Tolerance, compare_values
+
+        tolerance = Tolerance(self.rtol, self.atol, self.precision)
+        return compare_values(tensors_of(run, "output"), expected, tolerance)
+
+
+def tensors_of(run: Observation, role: str) -> list["Tensor"]:
+    from mgx_bisect.migraphx.models.tensors import decode
+
+    return [tensor for tensor in decode(run.attachment) if tensor.role == role]
+
+
+class PassesForm(ComparingForm):
+    kind: Literal["passes"]
+    precision: Literal["fp32"] = "fp32"
+    values: bool = True
+    strides: bool = False
+
+    @model_validator(mode="after")
+    def _has_passes(self) -> Self:
+        if not self.passes:
+            raise ValueError("'passes' is missing")
+        return self
+
+    @property
+    def compiles(self) -> bool:
+        return bool(self.lowering_pass)
+
+    def verify(self) -> None:
+        if self.lowering_pass and self.device != "gpu":
+            raise BadInputError(
+                f"{self.lowering_pass} needs the GPU target, so it goes in the GPU form. "
+                "--gpu virtual runs that on any machine."
+            )
+
+    def options(self) -> Mapping[str, object]:
+        return {"values": int(self.values and not self.lowering_pass)}
+
+    def judge(self, any_failure: bool) -> Oracle:
+        return CheckJudge(self.rules(), any_failure, self._check, needs_good=False)
+
+    def _check(self, run: Observation, _: Observation | None) -> CheckResult:
+        if (result := differences.compare_shapes(run.output, self.strides)).mismatches:
+            return result
+        if not tensors_of(run, "output"):
+            return CheckResult(unchecked=differences.VALUES)
+        return self._compare(run, [tensor.values for tensor in tensors_of(run, "reference")])
+
+
+class NumbersForm(ComparingForm):
+    kind: Literal["numbers"]
+    against: Literal["ref", "good", "stored"]
+    outputs: str | None = None
+
+    @model_validator(mode="after")
+    def _has_outputs(self) -> Self:
+        if (self.against == "stored") != bool(self.outputs):
+            raise ValueError("'outputs' and against = 'stored' go together")
+        return self
+
+    def own_files(self) -> tuple[str, ...]:
+        return (*super().own_files(), *filter(None, [self.outputs]))
+
+    def verify(self) -> None:
+        itself = self.device == "ref" and self.precision == "fp32" and not self.passes
+        if self.against == "ref" and itself:
+            raise BadInputError(
+                "On the host this would compare the reference target with itself. Give passes or a "
+                "precision, compare with the good revision or stored outputs, or use the GPU."
+            )
+        self._arrays(self.outputs)  # raises if the file is not valid
+
+    def beyond_virtual_gpu(self) -> str:
+        return "values"
+
+    def options(self) -> Mapping[str, object]:
+        return {"reference": int(self.against == "ref")}
+
+    def judge(self, any_failure: bool) -> Oracle:
+        return CheckJudge(self.rules(), any_failure, self._check, self.against == "good")
+
+    def _check(self, run: Observation, good: Observation | None) -> CheckResult:
+        if self.outputs:
+            return self._compare(run, list(self._arrays(self.outputs).values()))
+        other, role = (run, "reference") if self.against == "ref" else (good, "output")
+        return (
+            self._compare(run, [t.values for t in tensors_of(other, role)]) if other else _NO_GOOD
+        )
+
+
+def _valid_entry(line: str) -> str:
+    if not differences.interface_in(line):
+        raise ValueError(f"'{line}' is not like 'parameter x = float_type, {{2, 3}}, {{3, 1}}'")
+    return line
+
+
+class InterfaceForm(RunnerForm):
+    JUDGING: ClassVar[frozenset[str]] = Form.JUDGING | {"expected"}
+
+    kind: Literal["interface"]
+    offload_copy: bool = False  # only then are the outputs parameters, with names
+    expected: tuple[Annotated[str, AfterValidator(_valid_entry)], ...] = ()
+
+    def judge(self, any_failure: bool) -> Oracle:
+        return CheckJudge(self.rules(), any_failure, self._check, needs_good=not self.expected)
+
+    def _check(self, run: Observation, good: Observation | None) -> CheckResult:
+        read = differences.interface_in
+        expected = read(good.output if good else "\n".join(self.expected))
+        return differences.compare_interface(read(run.output), expected) if expected else _NO_GOOD

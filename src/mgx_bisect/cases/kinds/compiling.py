@@ -1,0 +1,92 @@
+"""The kind of case that does for printed IR what `migraphx-driver` does for a model."""
+
+from collections.abc import Mapping
+from typing import Any, Literal
+
+from mgx_bisect.bisect.observations import Observation
+from mgx_bisect.bisect.planner import Oracle
+from mgx_bisect.cases.kinds.comparing import ComparingForm, tensors_of
+from mgx_bisect.errors import BadInputError
+from mgx_bisect.oracles.checks import CheckJudge, CheckResult
+
+_ACTIONS = {"params": "compile", "perf": "run", "time": "run"}
+_KEYS: dict[str, dict[str, Any]] = {
+    **{f"--{name}": {"precision": name} for name in ("fp16", "bf16", "int8", "fp8")},
+    "--enable-offload-copy": {"offload_copy": True},
+    "--disable-fast-math": {"fast_math": False},
+    "--exhaustive-tune": {"exhaustive_tune": True},
+}
+# These say how to read the model, which the IR already shows, or what to print.
+_IDLE = {
+    *("--onnx", "--tf", "--nchw", "--nhwc", "--batch", "--input-dim", "--dyn-input-dim"),
+    *("--default-dyn-dim", "--dim-param", "--output-names", "--skip-unknown-operators"),
+    *("--text", "--brief", "-o", "--output", "-n", "--iterations", "--gpu", "--ref"),
+}
+
+
+class CompileForm(ComparingForm):
+    kind: Literal["compile"]
+    action: Literal["read", "compile", "run", "verify"] = "verify"
+    offload_copy: bool = False  # as in the driver
+    exhaustive_tune: bool = False
+
+    @property
+    def _action(self) -> str:
+        """It only runs where there is nothing to compare, or no values to compare with."""
+        itself = self.device == "ref" and self.precision == "fp32" and not self.passes
+        idle = itself or self._virtual or self.precision in ("int8", "fp8")
+        return "run" if self.action == "verify" and idle else self.action
+
+    @property
+    def compiles(self) -> bool:
+        return self.action != "read"
+
+    def caveats(self) -> list[str]:
+        if self.device != "ref" or self.action == "read":
+            return []
+        return [
+            "The host form compiles for the reference target, so it says nothing of the GPU "
+            "compiler. --gpu virtual tests that on any machine, if the case has a GPU form."
+        ]
+
+    def options(self) -> Mapping[str, object]:
+        return {
+            "action": self._action,
+            "reference": int(self._action == "verify"),
+            "exhaustive_tune": int(self.exhaustive_tune),
+        }
+
+    def judge(self, any_failure: bool) -> Oracle:
+        return CheckJudge(self.rules(), any_failure, self._check, needs_good=False)
+
+    def _check(self, run: Observation, _: Observation | None) -> CheckResult:
+        if self._action != "verify":
+            return CheckResult()
+        return self._compare(run, [tensor.values for tensor in tensors_of(run, "reference")])
+
+
+def from_driver(values: Mapping[str, Any]) -> dict[str, Any]:
+    """The keys of this kind that mean what those of a driver case do."""
+    keys = {key: value for key, value in values.items() if key not in ("args", "batch")}
+    action = str(values.get("action", "verify"))
+    keys |= {"kind": "compile", "action": _ACTIONS.get(action, action)}
+    if values.get("metric"):
+        raise BadInputError(
+            "The driver cannot read printed IR, so it prints no metric. Use --check run-time."
+        )
+    flag = ""
+    for word in map(str, values.get("args", ())):
+        if word.startswith("-") and not word[1:2].isdecimal():
+            flag = word
+            if flag not in {*_KEYS, *_IDLE, "-p", "--apply-pass", "--fill0", "--fill1"}:
+                raise BadInputError(
+                    f"The driver's {flag} does not apply to printed IR. Leave it out, or give the "
+                    "model itself."
+                )
+            keys |= _KEYS.get(flag, {})
+        elif flag in ("-p", "--apply-pass"):
+            name = "dead_code_elimination" if word == "eliminate_dead_code" else word
+            keys["passes"] = [*keys.get("passes", ()), name]
+        elif flag in ("--fill0", "--fill1"):
+            keys["fill"] = {word: int(flag[-1]), **keys.get("fill", {})}
+    return keys

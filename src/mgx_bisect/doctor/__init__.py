@@ -1,0 +1,1 @@
+"""`mgx-bisect doctor`: whether this machine can run a search."""

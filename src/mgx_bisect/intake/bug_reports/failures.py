@@ -1,0 +1,203 @@
+"""Finds the error in a report or a log, as a pattern without what is incidental."""
+
+import re
+from collections.abc import Iterator, Sequence
+from dataclasses import dataclass, replace
+from enum import IntEnum
+from itertools import zip_longest
+
+from mgx_bisect.errors import BadInputError
+from mgx_bisect.intake.sources.posts import Finding, PostLine
+
+WRONG_VALUES = "Max diff|RMS Error"
+_LONGEST_MESSAGE = 120
+_ASSERTION = re.compile(r"Assertion [`'\u2018\"](.+?)['`\u2019\"] failed|Assertion failed: ([^,]+)")
+_CUT_ASSERTION = re.compile(r"\b(?:driver|test_\w+|python[\d.]*): \S+pp:\d+: ")
+_PLACE = re.compile(r"\.[ch](?:pp)?:\d+: +(?:(?:operator\S+|[a-z_\d]+): +(?=\S))?")
+_THROWN = re.compile(r"what\(\): +|\b(?:\w+Error|Exception): +|\bError \w+: +(?=\S*\.[ch]pp:)")
+_GPU_FAULT = re.compile(r"(?i)Memory access fault|HSA_STATUS_ERROR_\w+")
+_VALUES = re.compile(r"RMS Error: |Max diff: |Mismatch at \d")
+_LOGGED = re.compile(r"(?i)(?:^|[\s\]])(?:(?:error|fatal)[:\]]|(?-i:ERROR|FATAL)) +(?=\S+ +\S)")
+_QUOTED = re.compile(
+    r"(?i)\b(?:fails?|failed|failing|error|throws?|exception|aborts?|crash(?:es)?|says)"
+    r"(?: with| message| is| as follows| below)*:? +[`\"\u201c](?![-$./])"
+    # A command, which the driver would print on every run, is no error.
+    r"(?![^`\"\u201d]*(?:driver \w| --\w|[A-Z]_\w+=|\bpython[\d.]* ))"
+    r"([^`\"\u201d]+ [^`\"\u201d]+ [^`\"\u201d]+)"
+)
+_CRASH = re.compile(r"(?i)segmentation fault|seg ?fault|SIGSEGV|core dumped|\bhang(?:s|ing)\b")
+_SAYS_NOTHING = re.compile(
+    r"Failed to call function|non-zero exit status|with exit code|^\W*$|^[\w:]+:$"
+)
+_HARMLESS = re.compile(
+    r"(?i)\b(?:warning|note)\b\W*:|\[(?:W|WARN\w*|I|INFO|DEBUG|TRACE)[:\]]|^\s*(?:raise|except) |"
+    r"\bsee `?\S+pp:\d+: "
+)
+# Its message is no more than a name, or it has none.
+_TERSE = re.compile(r"^\w+Error(?:: \S+)?\s*$")
+# After the architecture come the features and the size of the reporter's own GPU.
+_DEVICE = re.compile(r"\b(gfx[\da-f]+)(?::\w+[+-]|\s+\d).*")
+_BROKEN_OFF = re.compile(r"(?:what\(\):|pp:\d+:(?: \w+:)?) *$")
+_ON_GPU = re.compile(r"targets/gpu|gpu::|(?i:hiprtc|miopen|rocblas|hipblas|mlir)")
+_INCIDENTAL = (
+    (r"\{(?:[^{}]|\{[^{}]*\})*\}", r"\{.*\}"),
+    (r"(?<![\w/])(?:[A-Za-z]:\\|[~.]{0,2}/)[\w./\\+-]+", r"\S+"),
+    (r"(?<![\w./+-])[\w./+-]+\.(?:onnx|mxr|pb|py|[ch]pp)\b", r"\S+"),
+    (r"\bgfx[\da-f]+\b|\b0x[\da-fA-F]+|\bversion_[\d_]+", r"\w+"),
+    # Not the digits within a word, such as those of a type's name.
+    (r"-?(?<![A-Za-z\d])\d+(?:\.\d+)?(?:e[-+]?\d+)?(?![A-Za-z\d])", r"[-+.\de]+"),
+    (r"(?<=[a-z]{5})(?<!float)\d+\b", r"\d+"),
+    (r"\s{2,}|\t", r"\s+"),
+)
+_ANY_INCIDENTAL = re.compile("|".join(f"({pattern})" for pattern, _ in _INCIDENTAL))
+
+
+class FailureKind(IntEnum):
+    """The most telling first."""
+
+    THROWN = 0
+    VALUES = 1
+    LOGGED = 2
+    CRASH = 3  # which the shell reports, so that it is not in the output
+
+
+@dataclass(frozen=True)
+class ReportedFailure:
+    kind: FailureKind
+    expect: str | None
+    line: PostLine
+
+    @property
+    def is_assertion(self) -> bool:
+        return bool(_assertion(self.line) or _CUT_ASSERTION.search(self.line.text))
+
+    @property
+    def on_gpu(self) -> bool:
+        text = self.line.text
+        return self.kind is FailureKind.VALUES or bool(
+            _ON_GPU.search(text) or _GPU_FAULT.search(text)
+        )
+
+    @property
+    def finding(self) -> Finding:
+        if self.kind is FailureKind.VALUES or _GPU_FAULT.search(self.line.text):
+            return Finding("expect", self.expect, self.line, "only a real GPU can show this")
+        remark = "" if self.expect else "it has no message, so it is learned from the bad revision"
+        return Finding("expect", self.expect, self.line, remark)
+
+
+def pattern_for(message: str) -> str:
+    message = re.split(r"\\n|\.\.\.|\u2026", message.strip())[0].strip()
+    message = _DEVICE.sub(r"\1", message)
+    parts, at = [], 0
+    for found in _ANY_INCIDENTAL.finditer(message):
+        if found.start() > _LONGEST_MESSAGE:
+            break
+        general = r"\d+" if found[0].isdecimal() else _INCIDENTAL[(found.lastindex or 1) - 1][1]
+        parts += [_escaped(message[at : found.start()]), general]
+        at = found.end()
+    # A shape that was cut short has no end to be found by.
+    rest = message[at:_LONGEST_MESSAGE].partition("{")[0]
+    cut = len(message) > _LONGEST_MESSAGE
+    return "".join([*parts, _escaped(rest.rpartition(" ")[0] if cut else rest.rstrip(". "))])
+
+
+def _escaped(text: str) -> str:
+    # Any quote, since editors change them.
+    return re.sub(
+        r"['\"`\u2018\u2019\u201c\u201d]", ".", re.sub(r"[][\\.^$*+?{}|()]", r"\\\g<0>", text)
+    )
+
+
+def _message(line: PostLine, start: int) -> str:
+    """Up to the end of the line, or of the code span or the quotation that holds it."""
+    before, message = line.text[:start], line.text[start:]
+    for mark in '`"' if not line.fenced else "":
+        message = message.partition(mark)[0] if before.count(mark) % 2 else message
+    places = list(_PLACE.finditer(message))
+    return message[places[-1].end() :] if places else message
+
+
+def _assertion(line: PostLine) -> re.Match[str] | None:
+    """It follows the function's signature, which may be longer than what is read of a line."""
+    return _ASSERTION.search(line.text) or _ASSERTION.search(line.whole[-len(line.text) :])
+
+
+def _failure(line: PostLine) -> ReportedFailure | None:
+    text = line.text
+    if found := _assertion(line):
+        return ReportedFailure(
+            FailureKind.THROWN, f"Assertion.*{pattern_for(found[1] or found[2])}", line
+        )
+    if _CUT_ASSERTION.search(text):
+        return ReportedFailure(FailureKind.CRASH, None, line)
+    if found := _GPU_FAULT.search(text):
+        return ReportedFailure(
+            FailureKind.THROWN, found[0].capitalize() if " " in found[0] else found[0], line
+        )
+    if "Shape mismatch" in text:
+        return ReportedFailure(FailureKind.THROWN, "Shape mismatch", line)
+    if _VALUES.search(text):
+        return ReportedFailure(FailureKind.VALUES, WRONG_VALUES, line)
+    if _HARMLESS.search(text):
+        return None
+    if _TERSE.search(text) and not text.startswith("RuntimeError: "):
+        return ReportedFailure(FailureKind.THROWN, pattern_for(text), line)
+    thrown, place, logged, quoted = (p.search(text) for p in (_THROWN, _PLACE, _LOGGED, _QUOTED))
+    for kind, start in (
+        (FailureKind.THROWN, thrown and thrown.end()),
+        (FailureKind.THROWN, place and place.start()),
+        (FailureKind.LOGGED, quoted and quoted.start(1)),
+        (
+            FailureKind.LOGGED,
+            logged and (line.fenced or logged.start() == 0 or None) and logged.end(),
+        ),
+    ):
+        if start is not None and not _SAYS_NOTHING.search(message := _message(line, start)):
+            expect = pattern_for(message.strip().strip("`"))
+            # A few letters are what is left of a line that was cut.
+            if re.search(r"(?<!\\)[A-Za-z]{3}", expect) and not re.fullmatch(r"[a-z]{,5}", expect):
+                return ReportedFailure(kind, expect, line)
+    return ReportedFailure(FailureKind.CRASH, None, line) if _CRASH.search(text) else None
+
+
+def failures(lines: Sequence[PostLine]) -> Iterator[ReportedFailure]:
+    return filter(None, map(_failure, _unwrapped(lines)))
+
+
+def _unwrapped(lines: Sequence[PostLine]) -> Iterator[PostLine]:
+    """A terminal may put an exception's message on the line after its place."""
+    for line, following in zip_longest(lines, lines[1:]):
+        is_next = following and following.number == line.number + 1
+        goes_on = (
+            is_next and re.search(r"what\(\)|Error", line.text) and _BROKEN_OFF.search(line.text)
+        )
+        yield replace(line, whole=f"{line.whole} {following.whole.strip()}") if goes_on else line
+
+
+def telling(found: Sequence[ReportedFailure]) -> list[ReportedFailure]:
+    """The distinct failures of the most telling kind. A title often repeats a part of one."""
+    kind = min((each.kind for each in found), default=None)
+    distinct: dict[str, ReportedFailure] = {}
+    for each in sorted(found, key=lambda each: not each.line.fenced):
+        text = each.expect or ""
+        if each.kind is kind and not any(text in other or other in text for other in distinct):
+            distinct[text] = each
+    return sorted(distinct.values(), key=lambda each: each.line)
+
+
+def in_log(text: str, name: str) -> ReportedFailure:
+    """A log is of one run, so its first error is the cause of the others."""
+    alarm = re.compile(
+        r"(?i)error|fatal|what\(|pp:\d|assert|exception|fault|mismatch|max diff|dump"
+    )
+    lines = list(
+        _unwrapped([PostLine(0, n, each, True) for n, each in enumerate(text.split("\n"), 1)])
+    )
+    found = telling(list(failures([line for line in lines if alarm.search(line.text)][:5000])))
+    verdicts = (line for line in lines if re.match(r"\W*(?:FAIL|not ok)|.*\bpanic", line.text))
+    if not (found and found[0].expect) and (line := next(verdicts, None)):
+        return ReportedFailure(FailureKind.LOGGED, pattern_for(line.text), line)
+    if not found:
+        raise BadInputError(f"{name} has no line that reads as an error. Give --expect instead.")
+    return found[0]

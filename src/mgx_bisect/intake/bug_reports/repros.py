@@ -1,0 +1,379 @@
+"""The ways to reproduce its bug that a report offers, and which failure belongs to one."""
+
+import re
+from bisect import bisect_left
+from collections.abc import Iterator, Sequence
+from dataclasses import dataclass, replace
+from enum import StrEnum
+from functools import cached_property
+from itertools import islice
+
+from mgx_bisect.errors import MissingFlagError
+from mgx_bisect.intake.bug_reports.claims import (
+    NOT_NEEDED,
+    Claim,
+    ClaimedOutcome,
+    claims,
+    outcome_of,
+)
+from mgx_bisect.intake.bug_reports.command_lines import ECHO, SETS, commands_in, without_english
+from mgx_bisect.intake.bug_reports.failures import ReportedFailure, failures, telling
+from mgx_bisect.intake.bug_reports.listings import Listing, listings
+from mgx_bisect.intake.bug_reports.scripts import MODEL, Script
+from mgx_bisect.intake.inputs import commands, diffs
+from mgx_bisect.intake.sources.attachments import bare_name
+from mgx_bisect.intake.sources.posts import BugReport, PostLine, joined
+from mgx_bisect.migraphx.ir import looks_like_ir
+from mgx_bisect.text import clip
+
+_MOST_REPROS = 100
+_SUCCEEDED = re.compile(r"verification passed|\] Complete\b|Total time: ")
+_RUNS_FILE = re.compile(r"\bpython[\d.]* +(?:[\w.~/-]{0,200}/)?(\w[\w.-]*\.py)\b([^`|;&>#]*)")
+_RUNS_TEST = re.compile(r"""(?:^[\s$]*(?=\./)|bin/)(?:\./)?(test_\w+) +["']?(\w[\w<>:,*]*)""")
+_RAN_TEST = re.compile(r"\[ +RUN +\] (\w.*)")
+_NAMES_MODEL = re.compile(r"(?<![\w.+-])\w[\w.+-]{0,200}\.onnx(?:txt)?\b(?!\.\w)")
+
+
+class ReproKind(StrEnum):
+    COMMAND = "command"
+    SCRIPT = "script"
+    PROGRAM = "program"
+    DIFF = "diff"
+    FILE = "file"  # a script, a program or a diff that is attached
+    # These are a repro only where there is none of the above, since logs are full of them.
+    TEST = "test"
+    IR = "IR"
+    MODEL = "model"
+
+
+_OF_LISTING = {".py": ReproKind.SCRIPT, ".cpp": ReproKind.PROGRAM, ".diff": ReproKind.DIFF}
+_FALLBACKS = (ReproKind.TEST, ReproKind.IR, ReproKind.MODEL)
+
+
+@dataclass(frozen=True)
+class Repro:
+    kind: ReproKind
+    line: PostLine
+    lines: Sequence[PostLine]  # with those that set its variables
+    text: str = ""  # of a listing or of IR; otherwise the name of a file or a test
+    words: Sequence[str] = ()  # its arguments
+    listing: Listing | None = None
+
+    @property
+    def model(self) -> str | None:
+        if self.kind is ReproKind.COMMAND:
+            return commands.model_among(list(self.words[1:]))
+        return self.text if self.kind is ReproKind.MODEL else None
+
+    @cached_property
+    def identity(self) -> tuple[object, ...]:
+        """The same for a repro that the report repeats."""
+        env = re.findall(r"\bMIGRAPHX_\w+=\w+", joined(self.lines)) if self.words else []
+        words = sorted(bare_name(w) for w in self.words if w not in ("--gpu", "--onnx"))
+        return self.kind, self.text, *words, *sorted(env)
+
+    def __str__(self) -> str:
+        if self.kind is ReproKind.COMMAND:
+            return clip(" ".join(["migraphx-driver", *self.words]), 200)
+        if self.listing or self.kind is ReproKind.IR:
+            return f"the {self.kind} of {len(self.lines)} lines"
+        return f"the {self.kind} {self.text}"
+
+
+def _between(found: list[ReportedFailure], start: PostLine, end: PostLine) -> list[ReportedFailure]:
+    first, last = (bisect_left(found, each, key=lambda f: f.line) for each in (start, end))
+    return found[first:last]
+
+
+def _has_ir(block: Sequence[PostLine]) -> bool:
+    """In parts, so that a long program is not read to its end."""
+    return any(looks_like_ir(joined(block[at : at + 600])) for at in range(0, len(block), 500))
+
+
+@dataclass(frozen=True)
+class Reading:
+    report: BugReport
+
+    @cached_property
+    def listings(self) -> list[Listing]:
+        return listings(self.report)
+
+    @cached_property
+    def _text(self) -> list[PostLine]:
+        """The lines that are not source code."""
+        code = {line for listing in self.listings for line in listing.lines}
+        return [line for line in self.report.lines if line not in code]
+
+    @cached_property
+    def claims(self) -> list[Claim]:
+        failing = set(self._failing_banners())
+        return [
+            replace(each, outcome=ClaimedOutcome.FAILS) if each.line in failing else each
+            for each in claims(self._text)
+        ]
+
+    def _failing_banners(self) -> Iterator[PostLine]:
+        """The driver's version lines that an error follows."""
+        errors = {each.line for each in self._failures}
+        for block in self.report.blocks:
+            banner = None
+            for line in block:
+                if ECHO.search(line.text):
+                    banner = None if _SUCCEEDED.search(line.text) else line
+                elif banner and line in errors:
+                    yield banner
+
+    @cached_property
+    def _failures(self) -> list[ReportedFailure]:
+        return list(failures(self._text))
+
+    @cached_property
+    def _block_of(self) -> dict[PostLine, int]:
+        return {line: i for i, block in enumerate(self.report.blocks) for line in block}
+
+    @cached_property
+    def _commands(self) -> list[Repro]:
+        blocks = [[line for line in b if line in self._texts] for b in self.report.blocks]
+        found = islice((each for block in blocks for each in commands_in(block)), _MOST_REPROS)
+        return [Repro(ReproKind.COMMAND, line, lines, words=words) for line, lines, words in found]
+
+    @cached_property
+    def _texts(self) -> set[PostLine]:
+        return set(self._text)
+
+    @property
+    def mentioned_command(self) -> Repro | None:
+        """One with no model, as in "fails with `migraphx-driver verify --fp16`"."""
+        bare = (each for each in self._commands if not (each.model or each.line.post))
+        return next((each for each in bare if self._outcome(each) is ClaimedOutcome.FAILS), None)
+
+    def maker_of(self, model: str) -> Listing | None:
+        """The script that is this model, or that saves it."""
+        scripts = [each for each in self.listings if each.suffix == ".py" and not each.problem]
+        name = bare_name(model)
+        if name.endswith(".py"):
+            unnamed = [each for each in scripts if "add_instruction" in each.text and not each.name]
+            named = [each for each in scripts if each.name == name]
+            return next(iter(named or unnamed[: len(unnamed) == 1]), None)
+        return next((s for s in scripts if name in map(bare_name, Script(s.text).written)), None)
+
+    @cached_property
+    def _found(self) -> list[Repro]:
+        found = [each for each in self._commands if each.model or "--test" in each.words]
+        makers = [self.maker_of(each.model) for each in found if each.model]
+        imported = " ".join(re.findall(r"(?:import|from) (\w+)", joined(self.report.lines))).split()
+        helpers = [each for each in self.listings if each.name.removesuffix(".py") in imported]
+        listed = [each for each in self.listings if each not in (*makers, *helpers)]
+        found += filter(None, map(self._of_listing, listed))
+        found += self._files(any(each.kind is ReproKind.SCRIPT for each in found))
+        return sorted(found, key=lambda each: each.line)[:_MOST_REPROS]
+
+    @cached_property
+    def _runs(self) -> list[tuple[PostLine, re.Match[str]]]:
+        """The commands that run a script."""
+        found = ((line, run) for line in self._text if (run := _RUNS_FILE.search(line.text)))
+        return list(islice(found, _MOST_REPROS))
+
+    def _of_listing(self, listing: Listing) -> Repro | None:
+        text, line, words = listing.text, listing.lines[0], []
+        if listing.suffix == ".diff":
+            is_repro = any(each.path.startswith("test/") for each in diffs.parse(text))
+        elif listing.suffix == ".cpp":
+            is_repro = bool(re.search(r"\bint main\(|TEST_CASE\(|verify_program<", text))
+        else:
+            script = Script(text).with_usual_imports
+            if not (listing.problem or script.uses_migraphx):
+                made = [name for name in script.written if MODEL.fullmatch(name)]
+                return Repro(ReproKind.MODEL, line, listing.lines, made[-1]) if made else None
+            is_repro = "migraphx" in text.lower() and ("(" in text or bool(listing.problem))
+        runs = [(n, f) for n, f in self._runs if listing.name in ("", f[1]) and n.post == line.post]
+        own = list(listing.lines)
+        if listing.suffix == ".py" and runs:
+            own, words = [*own, runs[0][0]], without_english(runs[0][1][2].split())
+        kind = _OF_LISTING[listing.suffix]
+        return Repro(kind, line, own, text, words, listing) if is_repro else None
+
+    def _files(self, has_script: bool) -> Iterator[Repro]:
+        for line, found in () if has_script else self._runs:
+            if not self.maker_of(found[1]):
+                yield Repro(
+                    ReproKind.FILE, line, [line], found[1], without_english(found[2].split())
+                )
+        for link in self.report.links:
+            # Any other link to a source file shows where the bug is.
+            attached = re.search(r"/files/\d+/|//gist\.githubusercontent\.com/", link.url)
+            is_model = any(link.name == bare_name(each.model or "") for each in self._commands)
+            if attached and link.name.endswith((".py", ".cpp", ".diff", ".patch")) and not is_model:
+                yield Repro(ReproKind.FILE, link.line, [link.line], link.name)
+
+    @cached_property
+    def _fallbacks(self) -> list[Repro]:
+        found, running = [], None
+        failing = {each.line for each in self._failures}
+        for line in self._text:
+            if run := _RUNS_TEST.search(line.text):
+                found.append(Repro(ReproKind.TEST, line, [line], f"{run[1]}:{run[2]}"))
+            elif ran := _RAN_TEST.search(line.text):
+                running = Repro(ReproKind.TEST, line, [line], ran[1].strip())
+            elif running and (line in failing or "FAILED" in line.text):
+                found += [running] * (not any(each.text.endswith(running.text) for each in found))
+                running = None
+            if len(found) > _MOST_REPROS:
+                break
+        for post in range(len(self.report.posts)):
+            blocks = [b for b in self.report.blocks if b[0].post == post and b[0] in self._texts]
+            if lines := [line for b in blocks if _has_ir(b) for line in b]:
+                # With every line where it was, so that an error names the report's line.
+                numbered = {line.number: line.whole for line in lines}
+                text = "".join(f"{numbered.get(n, '')}\n" for n in range(1, max(numbered) + 1))
+                printed = [line for line in lines if "@" in line.text] or lines
+                found.append(Repro(ReproKind.IR, printed[0], printed, text))
+        named = ((line, name) for line in self._text for name in _NAMES_MODEL.findall(line.text))
+        found += [Repro(ReproKind.MODEL, n, [n], name) for n, name in islice(named, _MOST_REPROS)]
+        return found
+
+    @cached_property
+    def repros(self) -> list[Repro]:
+        """Each once, in the order in which `--repro` counts them."""
+        distinct: dict[object, Repro] = {}
+        in_commands = [bare_name(each.model or "") for each in self._found]
+        for each in (*self._found, *self._fallbacks):
+            if each in self._found or each.text not in in_commands:
+                distinct.setdefault(each.identity, each)
+        return list(distinct.values())
+
+    def likeliest(self, among: Sequence[Repro]) -> list[Repro]:
+        """Not those that are said to work. The reporter's before a commenter's."""
+        outcomes = {id(each): {self._outcome(one) for one in self._copies(each)} for each in among}
+        left = [
+            each
+            for each in among
+            if ClaimedOutcome.FAILS in outcomes[id(each)] or outcomes[id(each)] == {None}
+        ]
+
+        def rank(each: Repro) -> tuple[object, ...]:
+            is_made = each.kind is ReproKind.MODEL and each in self._found
+            fallback = (_FALLBACKS.index(each.kind) + 1) if each.kind in _FALLBACKS else 0
+            return 0 if is_made else fallback, each.line.post, not self._failures_after(each)
+
+        best = min(map(rank, left), default=None)
+        return [each for each in left if rank(each) == best]
+
+    def _copies(self, repro: Repro) -> list[Repro]:
+        return [each for each in self._found if each.identity == repro.identity] or [repro]
+
+    def _end(self, repro: Repro) -> PostLine:
+        """Where the next repro that differs, or else the next comment, begins."""
+        others = (
+            e.line for e in self._found if e.line > repro.line and e.identity != repro.identity
+        )
+        return min(next(others, PostLine(10**6, 0, "")), PostLine(repro.line.post + 1, 0, ""))
+
+    def _failures_after(self, repro: Repro) -> list[ReportedFailure]:
+        starts = {self._end(each): each.line for each in reversed(self._copies(repro))}
+        spans = sorted((start, end) for end, start in starts.items())
+        return [each for span in spans for each in _between(self._failures, *span)]
+
+    def _outcome(self, repro: Repro) -> ClaimedOutcome | None:
+        last = self.report.blocks[self._block_of[repro.line]][-1]
+        end = min(self._end(repro), replace(last, number=last.number + 1))
+        if repro.line.fenced and _between(self._failures, repro.line, end):
+            return ClaimedOutcome.FAILS
+        if repro.kind is ReproKind.MODEL:
+            naming = (each for each in self.claims if repro.text in each.text and not each.guess)
+            outcomes = {each.outcome for each in naming if each.line.post == repro.line.post}
+            return next(
+                (each for each in (ClaimedOutcome.FAILS, ClaimedOutcome.WORKS) if each in outcomes),
+                None,
+            )
+        if repro.kind in _FALLBACKS:
+            return None
+        beside = re.sub(r"`[^`]*`" if not repro.line.fenced else r"^[^#]*", " ", repro.line.text)
+        above = self._text[max((at := bisect_left(self._text, repro.line)) - 6, 0) : at]
+        leading = [n.text for n in above if n.text.strip() and not SETS.match(n.text)][-1:]
+        introduces = leading and re.search(r"^\s*#|:\W*$", leading[0])
+        sentence = re.split(r"(?<=[.!])\s+|\bbut\b", leading[0])[-1] if introduces else ""
+        if said := (None if repro.listing else outcome_of(beside)) or outcome_of(sentence):
+            return said
+        output = self._text[at : bisect_left(self._text, end)] if repro.line.fenced else []
+        succeeded = self._failures and any(_SUCCEEDED.search(line.text) for line in output)
+        return ClaimedOutcome.WORKS if succeeded else None
+
+    def failure(self, repro: Repro) -> ReportedFailure | None:
+        after = self._failures_after(repro)
+        block = {self._block_of[each.line] for each in self._copies(repro)}
+        own = telling([f for f in after if f.line.fenced and self._block_of[f.line] in block])
+        # An exception would have left its message in that log, so one elsewhere is another run's.
+        if own and (own[0].expect or re.search(r"(?i)seg\w* ?fault", own[0].line.text)):
+            return own[0]
+        posts = (repro.line.post, 0)
+        of_post = next(
+            filter(None, ([f for f in self._failures if f.line.post == p] for p in posts)), []
+        )
+        first = min((each.line for each in self._found), default=repro.line)
+        # Where errors follow their repros, those of the others are not this one's.
+        leads = any(each.expect and each.line < first and each.line.fenced for each in of_post)
+        alone = all(each.identity == repro.identity for each in self._found)
+        found = telling(after if after and not (leads or alone) else of_post)
+        # Of those in one log, the first is the cause of the rest.
+        logs = {self._block_of[f.line] if f.line.fenced else f.line: f for f in reversed(found)}
+        fenced = [each for each in logs.values() if each.line.fenced]
+        found = fenced[::-1] or found
+        # A build with assertions stops sooner, at the same bug.
+        found = [each for each in found if not each.is_assertion] or found
+        if len(found) > 1:
+            listed = "".join(f"\n  '{each.expect}', {each.line}" for each in found[:10])
+            raise MissingFlagError(f"The report has several errors:{listed}", "--expect", "REGEX")
+        return next(iter(found), None)
+
+    @property
+    def quotes_an_error(self) -> bool:
+        return any(each.expect for each in self._failures)
+
+    def with_compilation(self, repro: Repro) -> tuple[Repro, PostLine] | None:
+        """A command on a saved program, joined with the one above that compiled it."""
+        for each in reversed(self._commands):
+            words = [word for word in each.words if word != "--binary"]
+            at = next((i for i, word in enumerate(words) if word in ("-o", "--output")), 0)
+            saved = bare_name("".join(words[at + 1 : at + 2])) if at and each.model else None
+            if each.line < repro.line and saved == bare_name(repro.model or ""):
+                own = [word for word in repro.words if word not in (repro.model, "--migraphx")]
+                both = [own[0], *words[1:at], *words[at + 2 :], *own[1:]]
+                return replace(repro, words=both), each.line
+        return None
+
+    def added_flags(self, repro: Repro) -> tuple[list[str], PostLine] | None:
+        """As in "it only fails with `--fp16`", of a command that no log shows to fail."""
+        if any(self._block_of[f.line] == self._block_of[repro.line] for f in self._failures):
+            return None
+        for claim in self.claims:
+            found = re.search(r"(?i)\b(?:add\w*|with|pass\w*) (?:the )?`(--\w[^`]*)`", claim.text)
+            is_needed = claim.outcome is ClaimedOutcome.FAILS and not NOT_NEEDED.search(
+                claim.sentence
+            )
+            if found and is_needed and not claim.guess and claim.line.post == repro.line.post:
+                words = found[1].split()
+                return None if words[0] in repro.words else (words, claim.line)
+        return None
+
+    def fail_alike(self, repros: Sequence[Repro]) -> bool:
+        """Whether the same error follows each of them."""
+        errors = {tuple(f.expect for f in telling(self._failures_after(each))) for each in repros}
+        return len(errors) == 1 and any(errors.pop()) and all(r in self._found for r in repros)
+
+    def claims_about(self, repro: Repro) -> list[Claim]:
+        """Without the comments that quote only other errors, and so are of another bug."""
+        own, errors = (0, repro.line.post), [each for each in self._failures if each.expect]
+        known = {each.expect for each in errors if each.line.post in own}
+        same = {each.line.post for each in errors if each.expect in known}
+        others = {each.line.post for each in errors} - same if known else set()
+        return [each for each in self.claims if each.line.post not in others]
+
+    def lines_of_others(self, repro: Repro) -> set[PostLine]:
+        others = (each for each in (*self._commands, *self._found) if each.line != repro.line)
+        return {line for each in others for line in each.lines} - set(repro.lines)
+
+    def says(self, pattern: str, post: int = 0) -> PostLine | None:
+        """The first line of the writer's own words that matches."""
+        own = (line for line in self._text if line.post == post and not line.fenced)
+        return next((line for line in own if re.search(pattern, line.text, re.I)), None)

@@ -1,0 +1,285 @@
+"""The revisions that a report says work and fail, the most exact first."""
+
+import re
+from collections.abc import Iterator, Sequence
+from dataclasses import dataclass, replace
+from itertools import islice
+
+from mgx_bisect.intake.bug_reports.claims import Claim, ClaimedOutcome
+from mgx_bisect.intake.sources.posts import Finding, PostLine
+from mgx_bisect.migraphx.releases import SERIES, series_of
+from mgx_bisect.toolchains.rocm import RELEASE_LABEL, in_full, numbers
+
+_SHA = r"(?=[a-f\d]*[a-f])(?=[a-f\d]*\d)[a-f\d]{7,40}"
+_NUMBER = r"\d{1,2}\.\d{1,2}(?:\.\d{1,2})?"
+_END = r"(?![\w%]|\.\d)"
+# Each gives the revision as its group. The most exact comes first.
+_COMMIT, _BANNER, _RELEASE, _BRANCH = range(4)
+_PATTERNS = (
+    (_COMMIT, rf"(?i:AMDMIGraphX)/(?:commit|tree)/({_SHA})\b"),
+    (_COMMIT, rf"(?<![\w/.:@=+-])(?<!index )({_SHA})(?![\w/:@-]|\.[\w.])"),
+    (_BANNER, rf"(?i:MIGraphX(?: Version)?)[ :`]*\d+\.\d+\.\d+\.(?:[\w.+-]*-g)?({_SHA})\b"),
+    (
+        _RELEASE,
+        rf"(?i)\b(?:{_NUMBER}{RELEASE_LABEL}|rocm/dev-[\w.-]{{1,30}}:|rocm(?:/core| core sdk)?|"
+        r"therock|hip sdk)(?:[ _-]?(?:version|release|rel))?"
+        rf"[ :_=v`-]*({_NUMBER})(?:\.\d{{5}}|(?!\d))",
+    ),
+    (_RELEASE, r"(?i)(?<![\w.])2\.\d+\.\d+\.([1-9]\d?\d{4})\b"),
+    (_RELEASE, rf"(?<![\w/.=+-])v?({_NUMBER}){_END}"),
+    (_BRANCH, r"(?<![\w/-])(develop)(?![\w/-])"),
+)
+_ANY = re.compile(
+    "|".join(f"(?:{p.removeprefix('(?i)').join(('(?i:', ')'))})" for _, p in _PATTERNS)
+)
+# What may stand before a bare number, if that is to be a release and not Python's or Ubuntu's.
+_BEFORE_NUMBER = re.compile(
+    r"(?i)(?:^\W*|\b(?:in|on|with|since|from|to|of|and|or|until|after|at|under|migraphx|good|bad|"
+    r"between|works|fails|working|failing|broken|affected|than|vs)\W+)(?:(?:version|release)s?\W+)?$"
+)
+_OTHER_SOFTWARE = re.compile(
+    r"(?i)onnx ?runtime|\bort\b|rocmlir|miopen|torch|llvm|ubuntu|python|kernel|\bsha256|docker|"
+    r"container|composable|opset|tolerance|(?:github|gitlab|huggingface)\.co(?!\S*migraphx)"
+)
+# That it works with a variable, a flag, a device or another product says nothing of the version.
+_OTHER_CONDITIONS = re.compile(
+    r"\b[A-Z]+_\w+=|\s--\w|(?i:\b(?:cpu|ref|cuda|fp32|gfx\w+|MI\d+\w?|(?:an)?other models?)\b)|"
+    r"\b(?!MIGraphX|ROCm)[A-Za-z]*[a-z][A-Z]"
+)
+_BOUND = re.compile(r"(?i)\b(?:before|prior to|until|older than|up to)\b")
+_EARLIER = re.compile(r"(?i)\b(?:worked|passed|used to|last|good|previous|downgrad|back to)")
+_ONWARDS = re.compile(r"(?i)\b(?:since|after|as of|starting)\b")
+_UPGRADE = re.compile(r"(?i)\b(?:upgrad|updat|mov|switch|migrat|bump)\w+\b|\bbetween\b")
+_DOWNGRADE = re.compile(r"(?i)\bdowngrad|\bback to\b")
+# These set one version against another.
+_CHANGE = re.compile(
+    r"(?i)\b(?:(?:upgrad|downgrad|updat|mov|switch|migrat|bump|regress)\w+|between|compared|than|"
+    r"instead of|vs|versus|back (?:to|from)|went from)\b|\u2192"
+)
+_NO_CHANGE = re.compile(
+    r"(?i)\b(?:still|same|too|also|both|either|neither|as well|persists?|remains?|help\w*|hop\w+)\b"
+)
+_BASELINE = re.compile(r"(?i)\b(?:regress\w+ (?:from|vs\.?|over)|compared (?:to|with))\D{0,20}$")
+_REVERTED = re.compile(r"(?i)\brevert\w*(?: of| the)?(?: commit)?\W+(?:https\S*)?$")
+_HAS = re.compile(r"(?i)\b(?:I|we|my|our|now|us(?:e|ing)|installed|tested|currently)\b")
+_FIELD = re.compile(r"(?i)\b(?:rocm|migraphx|version|commit|branch|revision)\b")
+# The issue template's menu long ended at 6.0.0, so reporters on any release picked from these.
+_MENU = re.compile(r"5\.[5-7]\.[01]|6\.0\.0")
+
+
+@dataclass(frozen=True)
+class _Mention:
+    revision: str
+    exactness: int
+    outcome: ClaimedOutcome | None
+    line: PostLine
+    doubtful: bool = False  # in a sentence that is not understood
+    weak: bool = False  # so that it is asked about, and never taken
+    is_past: bool = False
+
+
+def _revisions(claim: Claim) -> Iterator[tuple[str, int, bool]]:
+    """Each with its exactness, and whether the words around it show that it is a revision."""
+    text, line = claim.text, claim.line
+    for found in _ANY.finditer(text):
+        index = (found.lastindex or 1) - 1
+        (exactness, _), revision, before = _PATTERNS[index], found[index + 1], text[: found.start()]
+        # The first of a list may have the label of them all.
+        labelled = _FIELD.search(before[-30:].strip() or claim.sentence) or _FIELD.search(
+            line.heading
+        )
+        if index in (1, 5, 6) and (
+            _OTHER_SOFTWARE.search(before if index == 1 and claim.sentence else before[-40:])
+            or (line.fenced and not (index == 1 and labelled) and claim.outcome is None)
+            or (line.fenced and index == 5 and not re.match(r"(?i)\W*(good|bad|works|fails)", text))
+        ):
+            continue
+        sure = index not in (1, 5) or bool(labelled or claim.outcome)
+        if index == 4:
+            revision = f"{revision[:-4]}.{int(revision[-4:-2])}.{int(revision[-2:])}"
+        if index == 5:
+            written = revision
+            revision = series_of(revision) or revision
+            known = revision.count(".") == 2 or revision in SERIES.values()
+            sure = sure and known and bool(_BEFORE_NUMBER.search(before))
+            if not (sure or (claim.sentence and written.rpartition(".")[0] in SERIES.values())):
+                continue
+        if sure or claim.sentence:
+            yield revision, exactness, sure
+
+
+def _key(revision: str) -> str:
+    """The same for both spellings of a release, such as 10.0 and 10.0.0."""
+    return in_full(revision) if "." in revision else revision
+
+
+def _pair(claim: Claim) -> dict[str, ClaimedOutcome]:
+    """The two versions between which a sentence says that it broke, in whichever order."""
+    whole = replace(claim, text=claim.sentence)
+    if not _CHANGE.search(whole.text) or _NO_CHANGE.search(whole.text):
+        return {}
+    found = list(dict.fromkeys(_key(revision) for revision, _, sure in _revisions(whole) if sure))
+    if not _CHANGE.search(claim.text) and len(list(_revisions(claim))) < 2:
+        return {}  # as in "it fails on 6.4, so I upgraded to 7.1"
+    if all("." in each for each in found):
+        found.sort(key=numbers)
+    elif not _UPGRADE.search(whole.text) or re.search(r"\bto\b.*\bfrom\b", whole.text):
+        return {}  # a commit does not show its age
+    return (
+        {found[0]: ClaimedOutcome.WORKS, found[1]: ClaimedOutcome.FAILS} if len(found) == 2 else {}
+    )
+
+
+def _by_role(claim: Claim, revision: str, outcome: ClaimedOutcome | None) -> ClaimedOutcome | None:
+    before = claim.text.partition(revision)[0]
+    if _REVERTED.search(before):
+        return (
+            ClaimedOutcome.FAILS
+            if outcome in (ClaimedOutcome.WORKS, ClaimedOutcome.FIXED)
+            else ClaimedOutcome.FIXED
+        )
+    return (
+        ClaimedOutcome.WORKS
+        if outcome is ClaimedOutcome.FAILS and _BASELINE.search(before)
+        else outcome
+    )
+
+
+def _outcomes(
+    claim: Claim, found: Sequence[str], explicit: bool
+) -> list[ClaimedOutcome | None] | None:
+    """What a clause says of each of its revisions, or None if it could be read in several ways."""
+    text, outcome = claim.text, claim.outcome
+    if claim.guess:
+        return None
+    if not explicit and (pair := _pair(claim)):
+        return [pair.get(_key(each)) for each in found]
+    if outcome is ClaimedOutcome.FIXED and _DOWNGRADE.search(text):
+        return [*[ClaimedOutcome.FAILS] * (len(found) - 1), ClaimedOutcome.WORKS]
+    if re.match(r"(?i)\W*until\b", text) and _UPGRADE.search(text):
+        return [*[ClaimedOutcome.WORKS] * (len(found) - 1), ClaimedOutcome.FAILS]
+    if outcome is ClaimedOutcome.WORKS and (
+        _OTHER_CONDITIONS.search(text) or _ONWARDS.search(text)
+    ):
+        return None
+    # One verb speaks for several releases only if they stand in a list.
+    gaps = re.split(_NUMBER, text)[1:-1] if outcome and len(set(found)) > 1 else []
+    if _BOUND.search(text) or any(len(re.findall(r"\b[a-z]+ ", gap)) > 2 for gap in gaps):
+        return None
+    return [_by_role(claim, each, outcome) for each in found]
+
+
+def _mentions(claims: Sequence[Claim]) -> Iterator[_Mention]:
+    # Where the sentence says itself what works or was fixed, that is not inferred.
+    explicit = {
+        c.sentence for c in claims if c.outcome in (ClaimedOutcome.WORKS, ClaimedOutcome.FIXED)
+    }
+    for claim in (each for each in claims if re.search(r"\d|develop", each.text)):
+        if not (found := list(_revisions(claim))):
+            continue
+        sure = [revision for revision, _, is_sure in found if is_sure]
+        outcomes = _outcomes(claim, sure, claim.sentence in explicit) if sure else None
+        said = dict(zip(sure, outcomes or (), strict=False))
+        # A field of a form has few words beside its value.
+        is_sentence = len(re.findall(r"\b[a-z]+\b", claim.text)) > 2 and ":" not in claim.text
+        doubtful = is_sentence and not _HAS.search(claim.text)
+        for each, exactness, _ in found:
+            weak, is_past = each not in said, bool(_EARLIER.search(claim.text))
+            yield _Mention(each, exactness, said.get(each), claim.line, doubtful, weak, is_past)
+
+
+def _same(one: str, other: str) -> bool:
+    if "." in one and "." in other:
+        return _key(one) == _key(other)
+    return one.startswith(other) or other.startswith(one)
+
+
+def _from_menu(mention: _Mention) -> bool:
+    return mention.line.heading == "ROCm Version" and bool(_MENU.fullmatch(mention.revision))
+
+
+def _rank(mention: _Mention) -> tuple[object, ...]:
+    """The reporter's word before a commenter's. Of releases the newest, since an older one that
+    is named with a failure may be only what it is compared with."""
+    version = numbers(_key(mention.revision)) if "." in mention.revision else ()
+    newest = [-n for n in version]
+    stated = mention.outcome is not None or mention.exactness < _RELEASE
+    order = (mention.exactness == _BRANCH, not stated, mention.exactness, not mention.outcome)
+    return mention.line.post > 0, *order, mention.line.fenced, newest, mention.line
+
+
+@dataclass(frozen=True)
+class ReportedEnds:
+    good: list[Finding]
+    bad: list[Finding]
+    both: list[Finding]  # a revision that is said to work and to fail
+    unclear: list[Finding]  # of which any may be the bad one
+    unused: list[Finding]  # of which any may be a good one
+
+
+def ends(claims: Sequence[Claim]) -> ReportedEnds:
+    mentions = list(islice(_mentions(claims), 200))
+    good = [each for each in mentions if each.outcome is ClaimedOutcome.WORKS]
+    failing = [each for each in mentions if each.outcome is ClaimedOutcome.FAILS]
+    elsewhere = [
+        each for each in mentions if each.outcome in (ClaimedOutcome.WORKS, ClaimedOutcome.FIXED)
+    ]
+    unexplained = [
+        each
+        for each in mentions
+        if not (each.outcome or each.line.post or _from_menu(each))
+        and not any(_same(each.revision, other.revision) for other in elsewhere)
+    ]
+    # A version that the reporter merely states is the one that they have, and so a bad one.
+    stated = [each for each in unexplained if not each.weak]
+    bad = sorted([*failing, *stated], key=_rank)
+    good.sort(key=_rank)
+    # With no other named, the version on which something works may be the one that they have.
+    unclear = unused = unexplained or [m for m in good if not (m.line.post or m.is_past)]
+    if bad:
+        first = bad[0].revision
+        rivals = [each for each in stated if _is_rival(each, bad[0])]
+        unclear = rivals and [bad[0], *rivals]
+        unused = [
+            each
+            for each in (*elsewhere, *unexplained, *(m for m in failing if m.line == bad[0].line))
+            if not (_same(each.revision, first) or (each.line.fenced and each.exactness < _RELEASE))
+            and (each.outcome is ClaimedOutcome.WORKS or not _is_later(each, first))
+        ]
+        # What works on a later version was fixed there.
+        good = [each for each in good if not _is_later(each, first)]
+    both = [
+        mention
+        for one in good[:1]
+        for other in failing
+        if _same(one.revision, other.revision)
+        for mention in (one, other)
+    ]
+    return ReportedEnds(
+        _findings("good", good),
+        _findings("bad", bad),
+        _findings("good", both[:2]),
+        _findings("bad", unclear),
+        _findings("good", unused),
+    )
+
+
+def _findings(end: str, mentions: Sequence[_Mention]) -> list[Finding]:
+    return [Finding(end, each.revision, each.line) for each in mentions]
+
+
+def _is_rival(stated: _Mention, bad: _Mention) -> bool:
+    """Whether the report leaves it open which of the two fails."""
+    if stated.exactness != bad.exactness or _same(stated.revision, bad.revision):
+        return False
+    if stated.exactness != _RELEASE:
+        return not bad.outcome
+    if bad.outcome:
+        return stated.doubtful and _is_later(stated, bad.revision)
+    return bad.doubtful
+
+
+def _is_later(mention: _Mention, bad: str) -> bool:
+    if "." in mention.revision and "." in bad:
+        return numbers(_key(mention.revision)) > numbers(_key(bad))
+    return mention.exactness == _BRANCH and bad != mention.revision

@@ -1,0 +1,203 @@
+"""Turns what a reporter posts into a case folder."""
+
+import re
+import shlex
+from collections.abc import Callable
+from contextlib import suppress
+from dataclasses import replace
+from functools import cache
+from pathlib import Path
+
+from mgx_bisect.cases import archive
+from mgx_bisect.cases.kinds.driver import UNCOMPILED
+from mgx_bisect.cases.kinds.models import MODEL
+from mgx_bisect.errors import BadInputError
+from mgx_bisect.forms.files import is_url
+from mgx_bisect.forms.pasted import read_text
+from mgx_bisect.git.command import GitError
+from mgx_bisect.git.repository import UPSTREAM, Repository
+from mgx_bisect.home import Home
+from mgx_bisect.intake.bug_reports import report_case
+from mgx_bisect.intake.bug_reports.claims import is_prose
+from mgx_bisect.intake.draft import Draft, Report, fetch
+from mgx_bisect.intake.inputs import commands, diffs, models, scripts, tests
+from mgx_bisect.intake.inputs.scripts import with_assertions
+from mgx_bisect.intake.sources import github
+from mgx_bisect.intake.sources.posts import LARGEST_REPORT, BugReport, require_size
+from mgx_bisect.migraphx import ir
+from mgx_bisect.migraphx.revisions import Resolver
+from mgx_bisect.text import digest
+from mgx_bisect.toolchains.toolchain import Target
+
+_MARKDOWN = (".md", ".markdown")
+_TEXT = (".diff", ".patch", ".txt", ".ir", ".log", ".sh", ".cmd", ".bat", ".ps1", *_MARKDOWN)
+SUFFIXES = (".onnx", ".onnxtxt", ".py", ".cpp", *_TEXT)
+
+
+def _name_of(source: str) -> Path:
+    return Path((re.split("[?#]", source)[0] if is_url(source) else source).lower())
+
+
+def suffix_of(source: str) -> str:
+    return _name_of(source).suffix
+
+
+def is_archive(source: str) -> bool:
+    return _name_of(source).name.endswith(archive.SUFFIXES)
+
+
+def draft(
+    report: Report,
+    home: Home,
+    check_revisions: bool = True,
+    say: Callable[[str], None] = lambda _: None,
+) -> Draft:
+    """A case for a bug report, a file, a URL, some pasted text, a command or a test's name."""
+    revisions = _Revisions(report.repo, home)
+    if posted := _bug_report(report, home, say):
+        drafted = report_case.draft(posted, report, home, say, revisions.problem)
+    elif report.repro is not None:
+        raise BadInputError("--repro goes with a bug report.")
+    else:
+        drafted = _draft(report, home)
+    for end in ("good", "bad") if check_revisions else ():
+        if end in report.values and (problem := revisions.problem(report.values[end])):
+            raise BadInputError(f"--{end}: {problem}")
+    ends = [f"--{end}" for end in ("good", "bad") if end in {**drafted.table, **report.values}]
+    if check_revisions and revisions.unchecked:
+        drafted.notes.append(
+            f"The revisions were not checked ({', '.join(ends)}){revisions.unchecked}"
+        )
+    return drafted
+
+
+def _bug_report(report: Report, home: Home, say: Callable[[str], None]) -> BugReport | None:
+    """None for a text that is only a command, a diff or printed IR, as the user saved it."""
+    source, text, suffix = report.source, report.text, suffix_of(report.source or "")
+    if report.test or not (source or text):
+        return None
+    if source and github.ISSUE.fullmatch(source):
+        return github.read_issue(source, say)
+    if source and suffix not in (*_MARKDOWN, ".txt", ""):
+        return None
+    if source:
+        if (size := (path := fetch(source, home)).stat().st_size) > LARGEST_REPORT:
+            if suffix not in _MARKDOWN:
+                return None
+            require_size(size, source)
+        text = read_text(path)
+    assert text is not None
+    if suffix not in _MARKDOWN and _is_bare(text):
+        return None
+    folder = path.parent if source and not is_url(source) else Path()
+    return BugReport(path.name if source else "pasted", [text], folder)
+
+
+def _is_bare(text: str) -> bool:
+    if re.match(r"\s*(?:diff |--- |From [0-9a-f]{40} |commit [0-9a-f]{40})", text):
+        return True
+    written = any(map(is_prose, re.findall(r"(?m)^[^-+ #\n].{0,1000}", text)))
+    # A sentence or two around a command add nothing to it.
+    tells = re.search(r"(?i)\b(?:rocm|gpu|version|commit)\b[ :]+[\w.]*\d|fail|error|crash", text)
+    labelled = re.search(
+        r"(?im)^(?:[-#*]+ )?\**(?:good|bad|gpu|rocm(?: version)?)\** *(?::|$)", text
+    )
+    holds = diffs.parse(text) or commands.DRIVER.search(text) or ir.looks_like_ir(text)
+    return not (labelled or (written and tells)) if holds else "migraphx" not in text.lower()
+
+
+class _Revisions:
+    """Checks that revisions exist, where there is a repository to ask."""
+
+    def __init__(self, repo: str | None, home: Home) -> None:
+        self._open = cache(lambda: Repository.open(repo, home))
+        self._can_ask = repo or (home.cache / "repos" / f"{digest(UPSTREAM)}.git").exists()
+        self.unchecked = ""  # why not, as the end of a sentence
+
+    def problem(self, text: str) -> str | None:
+        if not self._can_ask:
+            self.unchecked = ", since MIGraphX is not cloned yet. --repo names a clone to ask."
+        if self.unchecked:
+            return None
+        try:
+            return _problem(self._open(), text)
+        except GitError as error:
+            self.unchecked = f". {str(error).splitlines()[0]}"
+            return None
+
+
+def _problem(repository: Repository, text: str) -> str | None:
+    # It only has to exist, so a mirror is fetched only for what it lacks.
+    with suppress(BadInputError):
+        Resolver(repository, refreshed=True).resolve(text)
+        return None
+    try:
+        Resolver(repository).resolve(text)
+    except BadInputError as error:
+        return str(error)
+    return None
+
+
+def _draft(report: Report, home: Home) -> Draft:
+    if report.command:
+        return _from_command(report)
+    report.refuse("MIGraphX", "build")
+    given = [each for each in (report.source, report.text, report.test) if each]
+    if not given and report.model:
+        return models.from_model(report.model, report, home)
+    if len(given) != 1:
+        raise BadInputError(
+            "Give one of: a model, a script, a diff, a C++ file, a migraphx-driver command, --test."
+        )
+    if report.test:
+        return tests.from_name(report.test, report, home)
+    if not report.source:
+        return _from_text(given[0], "The text", report, home)
+    suffix = suffix_of(report.source)
+    if suffix in (".onnx", ".onnxtxt", ".ir"):
+        if report.model:
+            raise BadInputError("--model goes with a driver command, not with another model.")
+        return models.from_model(report.source, report, home)
+    path = fetch(report.source, home)
+    if suffix in (".py", ".cpp"):
+        read = scripts.from_python if suffix == ".py" else scripts.from_cpp
+        return with_assertions(read(path, report), read_text(path))
+    return _from_text(read_text(path), report.source, report, home)
+
+
+def _from_command(report: Report) -> Draft:
+    report.refuse("shell", "test", "model", "check", "against", "inputs", "attached")
+    table = {"kind": "shell", "build": report.build, "command": list(report.command)}
+    return Draft(shlex.join(report.command), (Target.HOST,), table)
+
+
+def _from_text(text: str, name: str, report: Report, home: Home) -> Draft:
+    if changes := diffs.parse(text):
+        return with_assertions(tests.from_diff(changes, name, report, home), text)
+    is_printed = ir.looks_like_ir(text) and not report.model
+    # The driver's log has its command and its IR. The model itself is the better of the two.
+    is_checked = "passes" in report.values or report.check or report.against or report.inputs
+    if commands.DRIVER.search(text) and not (is_printed and is_checked):
+        try:
+            return with_assertions(commands.from_command(text, report, home), text)
+        except commands.NoModelError as error:
+            if not is_printed or ir.parse(text, name).lowered:
+                raise
+            draft = _with_printed_model(text, name, report, home)
+            draft.notes.append(f"{error} Until then, the printed IR stands in for it.")
+            return with_assertions(draft, text)
+    if is_printed:
+        return with_assertions(models.from_ir(text, name, report, home), text)
+    raise BadInputError(
+        f"{name} holds neither a diff nor a migraphx-driver command, and no printed IR. "
+        "A model must end in .onnx, a script in .py and a program in .cpp."
+    )
+
+
+def _with_printed_model(log: str, name: str, report: Report, home: Home) -> Draft:
+    draft = models.from_ir(log, name, report, home)
+    if commands.parse(log)[1][0] in UNCOMPILED:
+        return draft
+    # The command's flags say how the program was compiled.
+    model = draft.own[draft.table["files"][MODEL]["path"]]
+    return commands.from_command(log, replace(report, model=str(model)), home)

@@ -1,0 +1,82 @@
+"""Reads and applies diffs that `git apply` would refuse.
+
+A browser drops the space that starts a blank line, and people trim hunks without mending their
+counts. So counts are ignored here, and lines are matched whatever their spacing.
+"""
+
+import re
+from dataclasses import dataclass, field
+
+
+@dataclass
+class PastedHunk:
+    line: int  # about where it starts in the old file
+    lines: list[tuple[str, str]] = field(default_factory=list)  # " ", "+" or "-", and the text
+
+    def side(self, without: str) -> list[str]:
+        return [text for sign, text in self.lines if sign != without]
+
+
+@dataclass
+class FileDiff:
+    path: str
+    new: bool
+    hunks: list[PastedHunk] = field(default_factory=list)
+    blob: str | None = None  # git's name for the text that the diff was made against
+
+    def reversed(self) -> "FileDiff":
+        signs = {"+": "-", "-": "+", " ": " "}
+        hunks = [
+            PastedHunk(h.line, [(signs[sign], text) for sign, text in h.lines]) for h in self.hunks
+        ]
+        return FileDiff(self.path, False, hunks)
+
+    def apply(self, text: str) -> str | None:
+        """The text with every hunk applied, or None if one does not fit."""
+        lines = text.splitlines()
+        for hunk in reversed(self.hunks):
+            old = [_bare(line) for line in hunk.side("+") if line.strip()]
+            solid = [i for i, line in enumerate(lines) if line.strip()]
+            bare = [_bare(lines[i]) for i in solid]
+            fits = [i for i in range(len(bare)) if old and bare[i : i + len(old)] == old]
+            if not fits and (old or lines):
+                return None
+            at = min(fits, key=lambda i: abs(solid[i] - hunk.line), default=0)
+            start, end = (solid[at], solid[at + len(old) - 1] + 1) if old else (0, 0)
+            lines[start:end] = hunk.side("-")
+        return "\n".join(lines) + "\n"
+
+
+def _bare(line: str) -> str:
+    return "".join(line.split())
+
+
+def parse(text: str) -> list[FileDiff]:
+    # Markdown indents or quotes every line alike.
+    if margin := re.search(r"(?m)^([> \t]+)\+\+\+ \S", text):
+        text = re.sub(rf"(?m)^(?:{margin[1]}|{margin[1].rstrip()}$)", "", text)
+    files: list[FileDiff] = []
+    hunk: PastedHunk | None = None
+    blob = None
+    lines = text.split("\n")
+    for before, line, after in zip(["", *lines], lines, [*lines[1:], ""], strict=False):
+        if index := re.match(r"index ([0-9a-f]{7,64})\.\.", line):
+            blob, hunk = index[1], None
+        elif line.startswith("diff --git "):
+            blob, hunk = None, None
+        elif line.startswith("--- ") and after.startswith("+++ "):
+            hunk = None
+        elif line.startswith("+++ ") and (before.startswith("--- ") or not hunk):
+            path = line[4:].partition("\t")[0].strip(' "').replace("\\", "/")
+            files.append(FileDiff(re.sub(r"^b/", "", path), "/dev/null" in before, blob=blob))
+            blob = None
+        elif files and line.startswith("@@"):
+            start = re.match(r"@@ -(\d{1,9})", line)
+            files[-1].hunks.append(hunk := PastedHunk(int(start[1]) if start else 0))
+        elif hunk and line.rstrip() != "--" and line[:1] in ("", " ", "+", "-"):
+            hunk.lines.append((line[:1] or " ", line[1:].rstrip()))
+        elif hunk and re.match(r"[\t{}]|TEST_CASE|int main|#include", line):
+            hunk.lines.append((" ", line.rstrip()))  # context that has lost its space
+        elif not line.startswith("\\"):
+            hunk = None
+    return [each for each in files if each.hunks]

@@ -1,0 +1,1 @@
+"""Where bug reports and their files come from."""

@@ -1,0 +1,193 @@
+"""One case under one set of conditions, observed at any commit and remembered."""
+
+from collections.abc import Callable, Iterable, Iterator, Sequence
+from contextlib import contextmanager, suppress
+from dataclasses import dataclass, replace
+from functools import cached_property
+from pathlib import Path
+
+from mgx_bisect.bisect.observations import KILLED, Observation, Stage
+from mgx_bisect.builders.build import BuildSpec
+from mgx_bisect.builders.builder import ProbeSpec
+from mgx_bisect.errors import BadInputError, BrokenEnvironmentError, CancelledError
+from mgx_bisect.forms.execution import patterns_key
+from mgx_bisect.forms.files import sha256
+from mgx_bisect.forms.recipe import BuildRecipe
+from mgx_bisect.forms.selected import SelectedCase
+from mgx_bisect.git import Patch, Repository
+from mgx_bisect.gpu.choice import device_for
+from mgx_bisect.gpu.topology import NoGpuError
+from mgx_bisect.lab.local import Lab
+from mgx_bisect.migraphx.releases import rocm_of
+from mgx_bisect.sandbox.commands import Context
+from mgx_bisect.store.database import Store
+from mgx_bisect.text import digest
+from mgx_bisect.toolchains.toolchain import Toolchain
+
+
+@contextmanager
+def suggesting_host_form(case: SelectedCase) -> Iterator[None]:
+    """Where the GPU is at fault and the case can do without one, say so."""
+    try:
+        yield
+    except NoGpuError as error:
+        if case.has_host_form:
+            way_on = f"{case.name} also has a form that needs no GPU: pass --target host."
+            raise BrokenEnvironmentError(f"{error}\n{way_on}") from error
+        raise
+
+
+def _hashes(paths: Iterable[Path]) -> dict[str, str]:
+    hashes = {}
+    for path in filter(Path.is_file, paths):
+        with suppress(FileNotFoundError, PermissionError):
+            hashes[str(path)] = sha256(path)
+    return hashes
+
+
+def _on_same_inputs(observations: Sequence[Observation]) -> list[Observation]:
+    """Without those whose outside files were edited since. A file that probes write is a log."""
+    inputs = [pair for each in observations for pair in each.inputs.items()]
+    read = {path for path, _ in inputs} - {path for path, content in inputs if not content}
+    now = _hashes(map(Path, read))
+    return [o for o in observations if all(now.get(p, old) == old for p, old in o.inputs.items())]
+
+
+@dataclass(frozen=True)
+class Experiment:
+    store: Store
+    repository: Repository
+    lab: Lab
+    case: SelectedCase
+    toolchain: Toolchain
+    patches: tuple[Patch, ...] = ()
+    gpu: int | None = None
+    own_rocms: bool = False  # whether each commit gets the ROCm that its own Dockerfile names
+    pins: tuple[str, ...] = ()
+    began: int = -1  # the last observation that was made before this command
+    after: int = 0  # observations up to this number are too old to count
+    exact: bool = False  # whether no probe may take a short cut
+    trimmed: bool = False  # whether exact probes may do without the case's unused operators
+    stores: bool = True  # False where the toolchain is not ready, and so has no key
+    # For commits that are a dependency's: the probe of the project that has one of them built in.
+    outer_probe: Callable[[str, bool], ProbeSpec] | None = None
+    # For a commit, the files that may differ at the probe that follows it.
+    changing: Callable[[str], frozenset[str]] = lambda _: frozenset()
+    covered: str | None = None  # the commit at which a search will record the lines that run
+
+    def with_rocm(self, rocm: str) -> "Experiment":
+        return replace(self, toolchain=replace(self.toolchain, rocm=rocm), own_rocms=False)
+
+    def with_own_rocms(self) -> "Experiment":
+        return replace(self, toolchain=replace(self.toolchain, rocm=None), own_rocms=True)
+
+    def toolchain_at(self, commit: str) -> Toolchain:
+        if not self.own_rocms:
+            return self.toolchain
+        return replace(self.toolchain, rocm=rocm_of(self.repository, commit))
+
+    def prepare(self, context: Context) -> None:
+        """Get the toolchain ready, so that a broken environment shows before any build."""
+        self.store.home.require_space()
+        self.device()
+        if not self.own_rocms:
+            self.lab.identity(self.toolchain, context)
+
+    def device(self) -> list[str]:
+        """The device's part of the key. Raises if there is none to use."""
+        probe = ProbeSpec(self.case, BuildSpec("", self.case.recipe, self.toolchain), gpu=self.gpu)
+        with suggesting_host_form(self.case):
+            return device_for(self.toolchain).version(lambda: self.lab.device(probe))
+
+    @cached_property
+    def subject(self) -> str:
+        """The store's key for this experiment: all that an observation depends on but the commit.
+
+        It is built from plain values, in the order of format 1, and tests/test_formats.py pins it.
+        """
+        if not self.stores:
+            return ""
+        recipe, patches = self.case.recipe, [patch.diff for patch in self.patches]
+        conditions = self._fingerprint, recipe.key, patches, recipe.inherited(self.toolchain)
+        identity = "" if self.own_rocms else self.lab.identity(self.toolchain, Context())
+        measures = self.case.form.exclusive
+        host = (self.lab.measuring_host(self.toolchain), self.gpu or 0) if measures else ""
+        toolchain = identity, self.toolchain.facts(), host, self.device()
+        return digest(digest(*conditions, *self.pins), *toolchain)
+
+    @cached_property
+    def _fingerprint(self) -> str:
+        return self.case.fingerprint(self.store.home)
+
+    def probe(self, commit: str, exact: bool = True) -> ProbeSpec:
+        if self.outer_probe:
+            return self.outer_probe(commit, exact)
+        spec = BuildSpec(commit, self._recipe, self.toolchain_at(commit), self.patches, self.pins)
+        probe = ProbeSpec(self.case, spec, exact or self.exact, self.gpu, trimmed=self.trimmed)
+        return replace(probe, changing=self.changing(commit), line_tables=commit == self.covered)
+
+    @cached_property
+    def _recipe(self) -> BuildRecipe:
+        recipe = self.case.recipe
+
+        def lifetime() -> str:
+            # A bare command's build may depend on anything that its run does, so it is kept no
+            # longer. Stored cases with one build command share the build.
+            shared = recipe.key, recipe.inherited(self.toolchain)
+            return digest(
+                shared if self.case.folder else self.subject, self.store.fresh_start(self.subject)
+            )
+
+        return recipe.kept_for(lifetime)
+
+    def stored(self, commits: Sequence[str]) -> list[Observation]:
+        """What was observed before, and would be again under the present limit and patterns."""
+        limit, patterns = self.case.form.timeout, ("", patterns_key(self.case))
+        return [
+            each
+            for each in _on_same_inputs(self.store.observations(self.subject, commits))
+            if each.id > self.after and KILLED not in each.facts.items()
+            if each.sieve in patterns and (each.run_seconds >= limit) == each.timed_out
+            if each.stage is Stage.RUN
+            or self.case.recipe.failure_facts.items() <= each.facts.items()
+            if not self.own_rocms or self._is_current(each)
+        ]
+
+    def exact_runs(self, commit: str) -> list[Observation]:
+        return [each for each in self.stored([commit]) if each.exact]
+
+    def _is_current(self, observation: Observation) -> bool:
+        """With no one toolchain in the key, each observation must show that its own is the same."""
+        toolchain = self.toolchain_at(observation.commit)
+        try:
+            identity = self.lab.identity(toolchain, Context(may_build=False))
+        except BrokenEnvironmentError:
+            return False
+        return identity.startswith(observation.facts["toolchain"])
+
+    def observe(
+        self, commit: str, context: Context, exact: bool = True, kernels: bool = False
+    ) -> Observation:
+        subject, fingerprint = self.subject, self._fingerprint
+        earlier, named = self.stored([commit]), self.case.recipe.readable
+        probe = replace(
+            self.probe(commit, exact),
+            rebuild=any(each.stage is Stage.BUILD and each.exact for each in earlier),
+            kernels=kernels,
+        )
+        before = _hashes(named)
+        with suggesting_host_form(self.case):
+            observation = self.lab.observe(probe, context)
+        after = _hashes(named)
+        inputs = {path: old if after.get(path) == old else "" for path, old in before.items()}
+        observation = replace(observation, commit=commit, inputs=inputs)
+        if observation.stage is not Stage.RUN:
+            facts = {**observation.facts, **self.case.recipe.failure_facts}
+            observation = replace(observation, facts=facts)
+        if context.cancel.is_set():
+            raise CancelledError
+        if self.case.fingerprint(self.store.home) != fingerprint:
+            raise BadInputError(
+                f"The files of the case {self.case.name} changed while it ran. Run it again."
+            )
+        return self.store.add(subject, observation)

@@ -1,1 +1,0 @@
-"""The kinds of case that run on a build of MIGraphX."""

@@ -1,1 +1,0 @@
-"""Shrinks a model while its failure stays the same."""

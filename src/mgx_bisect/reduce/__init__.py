@@ -1,0 +1,1 @@
+"""`mgx-bisect reduce`: shrinks a model while its failure stays the same."""

@@ -1,0 +1,103 @@
+"""Says how far a model shrank, and what of the original is still in it."""
+
+from collections.abc import Iterator, Mapping, Sequence
+from pathlib import PurePosixPath
+
+from mgx_bisect.forms.selected import FILE_NAME
+from mgx_bisect.intake.draft import Draft
+from mgx_bisect.reduce.formats.format import Written
+from mgx_bisect.reduce.formats.graph import ModelGraph, Value, ValueRole
+from mgx_bisect.reduce.original import ONNX_TEXT, Original
+from mgx_bisect.reduce.search import Candidate
+from mgx_bisect.store.result import ReducedNode
+from mgx_bisect.text import count
+
+_MOST_DRAWN = 200
+_FREE_TEXT = ("command", "args", "env", "expect", "success", "untestable", "links")
+
+
+def shrinkage(original: Original, best: Candidate) -> str:
+    before, after = original.format.graph, best.graph
+    text = f"{count(len(before.nodes), 'node')} became {len(after.nodes):,}"
+    if (largest := _largest(before)) != _largest(after):
+        text += f", and the largest tensor went from {largest:,} elements to {_largest(after):,}"
+    if best.dropped:
+        text += f". {len(best.dropped)} of {len(original.options)} passes and flags were dropped"
+    return text + "."
+
+
+def _largest(graph: ModelGraph) -> int:
+    return max(graph.values[name].elements for name in (*graph.sources, *graph.producers))
+
+
+def remains(original: Original, best: Candidate, written: Written, draft: Draft) -> list[str]:
+    return list(_remains(original, best, written, draft))
+
+
+def _remains(original: Original, best: Candidate, written: Written, draft: Draft) -> Iterator[str]:
+    graph, old = best.graph, original.format.graph.values
+    yield f"the attributes and types of {count(len(graph.nodes), 'operator')}"
+    tensors = graph.having(ValueRole.VARIABLE, ValueRole.WEIGHT, ValueRole.GENERATED)
+    values = [(graph.values[name].shape, old[name].shape) for name in tensors]
+    pairs = (pair for new, was in values for pair in zip(new or (), was or (), strict=False))
+    if sizes := sorted({new for new, was in pairs if isinstance(new, int) and new == was != 1}):
+        yield _listed("size", sizes)
+    if settings := graph.having(ValueRole.SETTING):
+        yield f"{count(len(settings), 'short list')} of whole numbers, such as axes"
+    if weights := graph.having(ValueRole.WEIGHT):
+        numbers = sum(graph.values[name].elements for name in weights)
+        yield f"{count(len(weights), 'weight')} with {count(numbers, 'value')}"
+    if not best.renamed:
+        yield "the names of its values"
+    yield from original.format.remains(graph)
+    yield from (f"the file {name}" for name in draft.own if name not in (written.name, ONNX_TEXT))
+    yield from (f"the path of {PurePosixPath(path).name}" for path in local_paths(draft))
+    yield from (f"a link to {f['url']}" for f in draft.table["files"].values() if "url" in f)
+    if keys := [key for key in _FREE_TEXT if draft.table.get(key)]:
+        yield f"{_listed('key', keys)} in {FILE_NAME}"
+
+
+def local_paths(draft: Draft) -> list[str]:
+    """Of the files that it reads where they are. A report must not show them."""
+    paths = (file["path"] for file in draft.table["files"].values() if "path" in file)
+    return [path for path in paths if path not in draft.own]
+
+
+def _listed(noun: str, items: Sequence[object]) -> str:
+    return f"the {noun}{'s' * (len(items) > 1)} {', '.join(map(str, items))}"
+
+
+def privacy(original: Original, best: Candidate) -> str:
+    """Nothing is promised of a model that holds more than nodes and values."""
+    gone = ["weight"] * (not best.graph.having(ValueRole.WEIGHT)) + ["name"] * best.renamed
+    if not gone or original.format.remains(best.graph):
+        return ""
+    return f"The small model has no {' and no '.join(gone)} of the original."
+
+
+def nodes(graph: ModelGraph, names: Mapping[str, str]) -> list[ReducedNode]:
+    """For a drawing, in which a node has the name of its first result."""
+
+    def label(name: str) -> str:
+        name = graph.producers[name].name if name in graph.producers else name
+        return names.get(name, name)
+
+    drawn = [
+        (name, "input" if graph.values[name].role is ValueRole.VARIABLE else "constant", ())
+        for name in graph.sources
+    ]
+    return [
+        ReducedNode(
+            name=label(name),
+            operator=operator,
+            inputs=list(map(label, reads)),
+            shape=_shape(graph.values[name]),
+        )
+        for name, operator, reads in (*drawn, *((n.name, n.operator, n.reads) for n in graph.nodes))
+        if len(graph.nodes) <= _MOST_DRAWN
+    ]
+
+
+def _shape(value: Value) -> str:
+    sizes = "" if value.shape is None else f"[{','.join(str(s) or '?' for s in value.shape)}]"
+    return value.type.removesuffix("_type") + sizes

@@ -1,0 +1,226 @@
+"""Cases against revisions, ROCm versions and images, and what makes the difference."""
+
+from collections.abc import Callable, Iterator, Sequence
+from concurrent.futures import ThreadPoolExecutor
+from dataclasses import dataclass, field
+from functools import cache, partial
+from itertools import chain, combinations, repeat
+from threading import Event
+
+from mgx_bisect.bisect import belief
+from mgx_bisect.bisect.observations import Observation, Tally, Verdict
+from mgx_bisect.bisect.sampling import FAILURES_TO_LEARN, Standard, sample
+from mgx_bisect.errors import BadInputError
+from mgx_bisect.forms.execution import require_judgeable
+from mgx_bisect.forms.selected import SelectedCase
+from mgx_bisect.home import Home
+from mgx_bisect.lab.experiment import Experiment
+from mgx_bisect.lab.local import LabFactory, LocalLab
+from mgx_bisect.lab.watcher import Watcher
+from mgx_bisect.replays.installed import Installed
+from mgx_bisect.sandbox.commands import Context
+from mgx_bisect.setup.arguments import Setup, choose_toolchain, has_rocm, resolve
+from mgx_bisect.setup.questions import resolve_aloud
+from mgx_bisect.store.result import Settings
+from mgx_bisect.toolchains.rocm import DEBIAN, release
+from mgx_bisect.toolchains.toolchain import Target
+
+_AS_INSTALLED = "its own toolchain"
+
+
+@dataclass(frozen=True)
+class Cell:
+    source: str  # a revision as it was given, or an image
+    toolchain: str
+    tally: Tally
+
+    def shares_toolchain(self, other: "Cell") -> bool:
+        return self.toolchain == other.toolchain != _AS_INSTALLED
+
+
+@dataclass(frozen=True)
+class Comparison:
+    case: SelectedCase
+    cells: Sequence[Cell]
+    notes: Sequence[str] = ()
+
+    @property
+    def _pairs(self) -> list[tuple[Cell, Cell]]:
+        return list(combinations((cell for cell in self.cells if cell.tally.verdict.testable), 2))
+
+    @property
+    def _contrasts(self) -> list[tuple[Cell, Cell]]:
+        return [(a, b) for a, b in self._pairs if a.tally.verdict != b.tally.verdict]
+
+    @property
+    def cause(self) -> str:
+        """`source`, `toolchain`, `both`, `either` (they vary together) or `none`."""
+        source = any(a.shares_toolchain(b) for a, b in self._contrasts)
+        toolchain = any(a.source == b.source for a, b in self._contrasts)
+        if source or toolchain:
+            return "both" if source and toolchain else "source" if source else "toolchain"
+        return "either" if self._contrasts else "none"
+
+    @property
+    def summary(self) -> str:
+        if not self._contrasts:
+            tested = [cell.tally.verdict for cell in self.cells if cell.tally.verdict.testable]
+            if tested:
+                return f"It is {tested[0]} wherever it could be tested."
+            if any(cell.tally.value is not None for cell in self.cells):
+                return "These are measurements. A case with a limit would judge them."
+            return "It could not be tested anywhere."
+        if self.cause == "toolchain":
+            tried = any(a.shares_toolchain(b) for a, b in self._pairs)
+            return f"The toolchain makes the difference{', and the source does not' * tried}."
+        alike = [(a, b) for a, b in self._contrasts if a.shares_toolchain(b)]
+        pair = min(alike or self._contrasts, key=self._distance)
+        good, bad = sorted(pair, key=lambda cell: cell.tally.verdict is Verdict.BAD)
+        opening = {
+            "source": "The source makes the difference",
+            "both": "The source and the toolchain both make a difference",
+            "either": "The source and the toolchain vary together, so either may be the cause",
+        }[self.cause]
+        if alike:
+            return f"{opening}: with {good.toolchain}, {good.source} is good and {bad.source} bad."
+        return (
+            f"{opening}: {good.source} is good with {good.toolchain}, and {bad.source} bad with "
+            f"{bad.toolchain}. Compare the two revisions on one --rocm to tell."
+        )
+
+    def _distance(self, pair: tuple[Cell, Cell]) -> int:
+        return self.cells.index(pair[1]) - self.cells.index(pair[0])
+
+
+@dataclass
+class _Trial:
+    """A cell in the making."""
+
+    case: SelectedCase
+    source: str
+    toolchain: str
+    observe: Callable[[Context], Observation]
+    stored: Callable[[Context], list[Observation]] = lambda _: []
+    seen: list[Observation] = field(default_factory=list)
+    tally: Tally = field(default_factory=lambda: Tally(Verdict.UNSETTLED))
+
+
+@dataclass(frozen=True)
+class Matrix:
+    settings: Settings
+    revisions: Sequence[str]
+    rocms: Sequence[str]
+    images: Sequence[str]
+
+    def compare(
+        self, cases: Sequence[str], home: Home, watcher: Watcher, lab: LabFactory = LocalLab
+    ) -> list[Comparison]:
+        if not (self.revisions or self.images):
+            raise BadInputError("Give what to compare: --at REV..., --image IMAGE..., or both.")
+        if self.rocms and not self.revisions:
+            raise BadInputError("--rocm goes with --at. An image brings its own ROCm.")
+        if self.rocms and self.settings.target == Target.HOST:
+            raise BadInputError("The host form is built without ROCm, so it takes no --rocm.")
+        context = Context(progress=partial(watcher.working, ""))
+        opened = cache(
+            lambda: {name: Installed.in_image(name, home, context) for name in self.images}
+        )
+        versions = list(dict.fromkeys(map(release, self.rocms)))
+        settings = self.settings.changed(
+            rocm=DEBIAN if DEBIAN in versions else next(iter(versions), None)
+        )
+
+        def can_compile() -> bool:
+            can_build = not self.revisions or has_rocm(settings)
+            return can_build and all(each.install.gpu for each in opened().values())
+
+        setups = [
+            resolve(settings.changed(case=name), home, watcher, lab, can_compile=can_compile)
+            for name in dict.fromkeys(cases)
+        ]
+        for setup in setups if lab is LocalLab else ():
+            setup.require_device()
+        rows = [
+            [*_installed(opened(), setup), *self._built(setup, versions, home, watcher, lab)]
+            for setup in setups
+        ]
+        watcher.working("", None)
+        self._sample(rows, watcher)
+        return [_comparison(setup, row, home) for setup, row in zip(setups, rows, strict=True)]
+
+    def _built(
+        self, setup: Setup, versions: list[str], home: Home, watcher: Watcher, lab: LabFactory
+    ) -> Iterator[_Trial]:
+        if not self.revisions:
+            return
+        for version in versions:
+            choose_toolchain(setup.settings.changed(rocm=version), setup.case)
+        opened = setup.open(home, watcher, lab)
+        for given in dict.fromkeys(self.revisions):
+            commit = resolve_aloud(opened.repository, given, watcher)
+            for rocm in versions or [opened.toolchain_at(commit).rocm or ""]:
+                experiment = opened.with_rocm(rocm) if rocm else opened
+                name = f"ROCm {rocm}" if rocm else f"the {opened.toolchain.builder} toolchain"
+                observe, stored = (
+                    partial(experiment.observe, commit),
+                    partial(_stored, experiment, commit),
+                )
+                yield _Trial(setup.case, given, name, observe, stored)
+
+    def _sample(self, rows: list[list[_Trial]], watcher: Watcher) -> None:
+        """Where cells differ, see how often the failure shows, and rule out that a pass is luck."""
+        cancel = Event()
+
+        def run(trial: _Trial, standard: Standard) -> None:
+            name, before = (
+                f"{trial.case.name}, {trial.source}, {trial.toolchain}",
+                trial.tally.verdict,
+            )
+            context = Context(cancel, partial(watcher.working, name), self.settings.jobs)
+            oracle = trial.case.form.oracle(self.settings.any_failure)
+            try:
+                trial.seen = trial.seen or trial.stored(context)
+                trial.tally = sample(
+                    oracle.tally, partial(trial.observe, context), trial.seen, standard
+                )
+            finally:
+                watcher.working(name, None)
+            if trial.tally.verdict is not before:
+                watcher.say(f"{name}: {trial.tally.verdict}")
+
+        with ThreadPoolExecutor(self.settings.jobs) as pool:
+            try:
+                list(pool.map(run, chain(*rows), repeat(Standard())))
+                for row in rows:
+                    if {Verdict.GOOD, Verdict.BAD} <= {trial.tally.verdict for trial in row}:
+                        list(pool.map(run, row, repeat(Standard(failures=FAILURES_TO_LEARN))))
+                        rate = belief.runs_at_failing_commits({str(id(t)): t.tally for t in row})
+                        list(pool.map(run, row, repeat(Standard(self.settings.confidence, rate))))
+            finally:
+                cancel.set()
+
+
+def _installed(installed: dict[str, Installed], setup: Setup) -> Iterator[_Trial]:
+    for name, found in installed.items():
+        # Releases that share a MIGraphX version differ in their source all the same.
+        source = f"{name} (MIGraphX {found.facts['migraphx']})"
+        yield _Trial(
+            setup.case,
+            source,
+            _AS_INSTALLED,
+            partial(found.using(setup.settings).observe, setup.case),
+        )
+
+
+def _stored(experiment: Experiment, commit: str, context: Context) -> list[Observation]:
+    experiment.prepare(context)
+    return experiment.exact_runs(commit)
+
+
+def _comparison(setup: Setup, row: list[_Trial], home: Home) -> Comparison:
+    if not any(trial.tally.verdict is Verdict.BAD for trial in row):
+        for trial in row:
+            require_judgeable(setup.case, trial.tally)
+    built = (trial.tally.verdict for trial in row if trial.toolchain != _AS_INSTALLED)
+    cells = [Cell(trial.source, trial.toolchain, trial.tally) for trial in row]
+    return Comparison(setup.case, cells, setup.notes(home, Verdict.GOOD in built))

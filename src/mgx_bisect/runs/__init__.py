@@ -1,1 +1,0 @@
-"""From what the user asked to a stored result."""

@@ -1,0 +1,1 @@
+"""One bisection, carried out and written down as a result."""

@@ -1,0 +1,85 @@
+"""Starts the build that will confirm an answer, on cores that the probes leave idle.
+
+The confirming probe can use whatever is the same at its own commit.
+"""
+
+import os
+import threading
+from contextlib import suppress
+
+import psutil
+
+from mgx_bisect.bisect.estimate import Forecast
+from mgx_bisect.bisect.graph import Line
+from mgx_bisect.builders import speedups
+from mgx_bisect.builders.steps import BYTES_PER_JOB, compile_jobs
+from mgx_bisect.lab.experiment import Experiment
+from mgx_bisect.lab.local import LocalLab
+from mgx_bisect.sandbox.commands import Context
+
+# A build is worth making while this much of it is expected to serve.
+_LEAST_LASTING_SHARE = 1 / 3
+_SHARERS = 2  # it gets half as many compilers as a probe does
+_SECONDS_TO_FINISH_CONFIGURING = 20
+
+
+def _has_room() -> bool:
+    """Whoever sets the number of compilers wants no more than that."""
+    compilers = len(os.sched_getaffinity(0)) + compile_jobs(_SHARERS)
+    fits = psutil.virtual_memory().available >= compilers * BYTES_PER_JOB
+    return fits and not os.environ.get("MGX_BISECT_COMPILE_JOBS")
+
+
+class EarlyBuild:
+    def __init__(self, experiment: Experiment, line: Line) -> None:
+        self._experiment, self._line = experiment, line
+        self._enabled = speedups.enabled("early-build")
+        self._at: int | None = None
+        self._running: tuple[threading.Thread, Context] | None = None
+
+    def follow(self, forecast: Forecast, low: int, high: int) -> None:
+        """Build where the answer is likely to be, now that it lies between these positions."""
+        at = forecast.likeliest_parent(low, high)
+        share = forecast.lasting_share(at, low, high)
+        present = 0.0 if self._at is None else forecast.lasting_share(self._at, low, high)
+        # A move throws away what is being compiled, so it must gain more than a little.
+        if present >= max(_LEAST_LASTING_SHARE, share - 0.2):
+            return
+        if share >= _LEAST_LASTING_SHARE:
+            self.start(at)
+        else:
+            self.stop()
+
+    def start(self, at: int) -> None:
+        if at == self._at:
+            return
+        self.stop()
+        lab = self._experiment.lab
+        if self._enabled and isinstance(lab, LocalLab) and _has_room():
+            context = Context(sharers=_SHARERS, background=True)
+            thread = threading.Thread(target=self._build, args=(lab, at, context))
+            self._at, self._running = at, (thread, context)
+            thread.start()
+
+    def _build(self, lab: LocalLab, at: int, context: Context) -> None:
+        # If it matters, the confirming probe meets the same error, and reports it.
+        with suppress(Exception):
+            probe = self._experiment.probe(self._line.commits[at])
+            with lab.builder(probe.spec, context).ahead_of(probe, context):
+                pass
+
+    def hand_over(self) -> None:
+        """Stop for the confirming probe. A half-configured folder would be of no use to it."""
+        if self._running:
+            _, context = self._running
+            if context.finishing.acquire(timeout=_SECONDS_TO_FINISH_CONFIGURING):
+                context.cancel.set()
+                context.finishing.release()
+        self.stop()
+
+    def stop(self) -> None:
+        if self._running:
+            thread, context = self._running
+            context.cancel.set()
+            thread.join()
+        self._at = self._running = None

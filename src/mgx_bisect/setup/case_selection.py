@@ -1,0 +1,152 @@
+"""The form of a case that the user's arguments mean."""
+
+import re
+import shlex
+from collections.abc import Callable
+from dataclasses import replace
+from pathlib import Path
+
+from mgx_bisect.cases import archive, library
+from mgx_bisect.cases.case import Case, load, parse_form
+from mgx_bisect.cases.kinds.models import MODEL, ModelForm
+from mgx_bisect.cases.library import review_files
+from mgx_bisect.errors import BadInputError, suggest
+from mgx_bisect.forms.execution import needs_real_gpu
+from mgx_bisect.forms.files import is_file, sha256, typed_path
+from mgx_bisect.forms.form import Form
+from mgx_bisect.forms.selected import SelectedCase
+from mgx_bisect.gpu.choice import GpuChoice
+from mgx_bisect.home import Home
+from mgx_bisect.intake.draft import Report, fetch
+from mgx_bisect.intake.writing import to_toml, unpack, write
+from mgx_bisect.store.result import Settings
+from mgx_bisect.text import digest
+from mgx_bisect.toolchains.toolchain import Target
+
+
+def select_case(settings: Settings, home: Home, loaded: Case | None = None) -> SelectedCase:
+    """The case's form, or the command, with the flags that override it."""
+    if bool(settings.case) == bool(settings.command):
+        stored = ", ".join(library.stored(home))
+        raise BadInputError(f"Give either a case ({stored}) or a command after --.")
+    if settings.case:
+        if settings.build:
+            raise BadInputError(
+                "--build goes with a command after --. A case says how it is built."
+            )
+        target = Target(settings.target) if settings.target else None
+        case = (loaded or find_case(settings.case, settings, home)).select(
+            target, is_virtual(settings)
+        )
+    else:
+        values = {"kind": "shell", "command": settings.command, "build": settings.build}
+        form = parse_form(values, "The command")
+        case = _without_case(shlex.join(settings.command), form, settings)
+    case = with_overrides(case, settings, home)
+    if case.virtual and (checked := case.form.beyond_virtual_gpu()):
+        raise needs_real_gpu(case, f"it checks {checked}")
+    return case
+
+
+def is_virtual(settings: Settings) -> bool:
+    return not GpuChoice.parse(settings.gpu).computes
+
+
+def has_gpu_options(settings: Settings) -> bool:
+    return any((settings.rocm, settings.gpu, settings.gpu_arch))
+
+
+def _without_case(name: str, form: Form, settings: Settings) -> SelectedCase:
+    return SelectedCase(name, None, Target(settings.target or "host"), form, is_virtual(settings))
+
+
+def find_case(
+    name: str, settings: Settings, home: Home, say: Callable[[str], None] = lambda _: None
+) -> Case:
+    """A case by its name or folder, or the one that `case add` would write for a file."""
+    if is_source(name, home):
+        return drafted_case(Report(name), settings, home, say)
+    if name.lower().endswith(archive.SUFFIXES):
+        path = fetch(name, home)
+        folder = home.cache / "cases" / sha256(path)[:24] / path.name.partition(".")[0][:100]
+        for warning in () if folder.exists() else unpack(path, Report(), folder, home, False):
+            say(f"Warning: {warning}")
+        return load(folder)
+    return library.find(name, home)
+
+
+def is_source(name: str, home: Home) -> bool:
+    """Whether it is something that a case is made from, such as a model or a bug report."""
+    from mgx_bisect.intake import drafting
+    from mgx_bisect.intake.sources.github import ISSUE
+
+    if "migraphx-driver " in name and not is_file(Path(name)):
+        raise BadInputError(f"Make a case of that command first: mgx-bisect case add NAME {name!r}")
+    if name in library.stored(home) or Path(name).is_dir():
+        return False
+    suffix = drafting.suffix_of(name)
+    is_text = not suffix and is_file(Path(name))
+    return is_text or suffix in drafting.SUFFIXES or bool(ISSUE.fullmatch(name))
+
+
+def drafted_case(flags: Report, settings: Settings, home: Home, say: Callable[[str], None]) -> Case:
+    """It is kept in a folder that is named for its content, and is not among the stored cases."""
+    from mgx_bisect.intake import drafting
+
+    # These override the case later. Here they only spare the user questions.
+    named = ",".join(re.findall(r"gfx\w+", f"{settings.gpu} {settings.gpu_arch}".lower()))
+    given = {key: getattr(settings, key) for key in ("good", "bad", "expect", "metric")}
+    values = {key: value for key, value in (given | {"arch": named}).items() if value}
+    target = Target(settings.target) if settings.target else None
+    asked = replace(flags, repo=settings.repo, target=target, values={**values, **flags.values})
+    draft = drafting.draft(asked, home, check_revisions=False, say=say)
+    if not target and has_gpu_options(settings) and len(draft.targets) == 1:
+        target = Target.GPU
+    report = replace(flags, target=target, values={**flags.values, "note": " ".join(draft.notes)})
+    own = {n: sha256(each) if isinstance(each, Path) else each for n, each in draft.own.items()}
+    name = draft.name or Path(flags.source or "pasted").name[:100]
+    # A report's case cannot be made again without its issue and the user's answers.
+    root = home.data / "report-cases" if draft.untrusted else home.cache / "cases"
+    folder = root / digest(to_toml(draft, report), own) / name
+    if not folder.exists():
+        write(draft, report, folder, home, replace=False)
+    return load(folder)
+
+
+def driver_case(settings: Settings) -> SelectedCase:
+    """Stands in for a case where a build is wanted for its own sake."""
+    values = {"kind": "command", "command": ["migraphx-driver", "--version"], "success": "Version"}
+    return _without_case("driver", parse_form(values, "driver"), settings)
+
+
+def with_overrides(case: SelectedCase, settings: Settings, home: Home) -> SelectedCase:
+    form = case.form
+    files = {name: file.model_dump() for name, file in form.files.items()}
+    links = dict(form.links)
+    for assignment in settings.file:
+        name, equals, path = assignment.partition("=")
+        if not (equals and path):
+            raise BadInputError(f"--file takes NAME=PATH, not '{assignment}'.")
+        if name not in files:
+            raise BadInputError(f"{case.name} takes no file named '{name}'.{suggest(name, files)}")
+        files[name] = {"path": str(typed_path(path).resolve())}
+        if name == MODEL and isinstance(form, ModelForm):
+            from mgx_bisect.intake.inputs.models import with_model
+
+            files, links = with_model(path, files, links, home)
+    # A measurement takes the place of the failure that the case expects.
+    expect = None if settings.metric else form.expect
+    case = case.changed(
+        expect=expect if settings.expect is None else settings.expect or None,
+        metric=form.metric if settings.metric is None else settings.metric,
+        links=links,
+        timeout=form.timeout if settings.timeout is None else settings.timeout,
+        watch=(*form.watch, *settings.watch),
+        suspects=(*form.suspects, *settings.suspect),
+        files=files,
+        **({"assertions": True} if settings.assertions else {}),
+    )
+    if settings.input_dim or settings.fill:
+        case = case.changed(**form.input_keys(settings.input_dim, settings.fill, case.files(home)))
+    review_files(case, home)
+    return case

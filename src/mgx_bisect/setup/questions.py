@@ -1,0 +1,113 @@
+"""Turns the revisions that the user named into the question for a search."""
+
+from mgx_bisect.bisect.answers import Question
+from mgx_bisect.bisect.graph import Graph
+from mgx_bisect.errors import BadInputError
+from mgx_bisect.forms.selected import SelectedCase
+from mgx_bisect.git.repository import Repository
+from mgx_bisect.lab.experiment import Experiment
+from mgx_bisect.lab.watcher import Watcher
+from mgx_bisect.migraphx.releases import OLDEST_SUPPORTED, unsupported
+from mgx_bisect.migraphx.revisions import Resolver
+from mgx_bisect.store.result import Revision, Settings
+from mgx_bisect.store.sweep_status import timestamp
+from mgx_bisect.text import short
+
+
+def choose_revisions(
+    settings: Settings, case: SelectedCase, resolver: Resolver, head: str
+) -> dict[str, Revision]:
+    given = {
+        "good": settings.good or case.form.good,
+        "bad": settings.bad or case.form.bad or head,
+    }
+    if settings.since and not settings.good:
+        given = {"since": settings.since, "bad": given["bad"]}
+    given |= {f"good {i}": text for i, text in enumerate(settings.also_good, 2)}
+    revisions = {}
+    for name, text in given.items():
+        if text:
+            commit, how = resolver.resolve(text)
+            revisions[name] = Revision(given=text, commit=commit, how=how)
+    return revisions
+
+
+def make_question(
+    settings: Settings, case: SelectedCase, repository: Repository
+) -> tuple[Question, dict[str, Revision]]:
+    if not 0.5 <= settings.confidence <= 0.999999:
+        raise BadInputError(f"--confidence is from 0.5 to 0.999999, not {settings.confidence}.")
+    resolver = Resolver(repository)
+    head = "HEAD" if settings.command and not repository.url else repository.mainline
+    revisions = choose_revisions(settings, case, resolver, head)
+    commits = {name: revision.commit for name, revision in revisions.items()}
+    goods, bad = (
+        [commit for name, commit in commits.items() if name.startswith("good")],
+        commits["bad"],
+    )
+    if bad in goods:
+        raise BadInputError(f"The good and the bad revision are the same commit, {short(bad)}.")
+    oldest = commits.get("since") or (None if goods else repository.find(OLDEST_SUPPORTED))
+    # The mainline is there so that an untestable end has neighbours on both sides.
+    graph = repository.graph(
+        *filter(None, [*goods, bad, oldest, repository.find(repository.mainline)])
+    )
+    if settings.first_parent:
+        graph = Graph({commit: parents[:1] for commit, parents in graph.parents.items()})
+    # Of several, the one that leaves the least in doubt. One of another root leaves everything.
+    related = [commit for commit in goods if graph.merge_base(commit, bad)]
+    good = min(related, key=lambda commit: _distance(graph, commit, bad), default=None)
+    other = good or oldest
+    base = graph.merge_base(other, bad) if other else None
+    if (other and base is None) or (goods and not good and repository.shallow_edges):
+        raise BadInputError(
+            f"{short(other or goods[0])} and {short(bad)} share no history. "
+            "If the clone is shallow, deepen it."
+        )
+    if settings.since and not good and base == bad:
+        raise BadInputError(f"--since {settings.since} is not older than the bad revision.")
+    skipped = frozenset(commit for text in settings.skip for commit in resolver.resolve_range(text))
+    floor = None if good else base
+    dates = {
+        sha: timestamp(each.date) for sha, each in repository.commits([bad, good or bad]).items()
+    }
+    newer = base == bad or (base != good and dates[good or bad] > dates[bad])
+    how = settings.confidence, settings.exhaustive, tuple(c for c in goods if c != good), newer
+    question = Question(graph, bad, good, floor, skipped, *how)
+    return question, revisions
+
+
+def _distance(graph: Graph, good: str, bad: str) -> tuple[bool, bool, int]:
+    """The bad end's own first parents come first, since the search follows them."""
+    ours = graph.ancestors(bad)
+    return good not in graph.first_parents(bad), good not in ours, len(ours - graph.ancestors(good))
+
+
+def resolve_revisions(
+    experiment: Experiment, settings: Settings, watcher: Watcher
+) -> tuple[Question, dict[str, Revision]]:
+    """Resolve the revisions, and say what each turned out to be."""
+    question, revisions = make_question(settings, experiment.case, experiment.repository)
+    commits = experiment.repository.commits(revision.commit for revision in revisions.values())
+    for name, revision in revisions.items():
+        commit = commits[revision.commit]
+        watcher.say(
+            f"{name}: {revision.given} is {short(commit.sha)} "
+            f"({revision.how}; {commit.date[:10]}) {commit.subject}"
+        )
+    ends = (revision.commit for revision in revisions.values())
+    for warning in filter(None, (unsupported(experiment.repository, end) for end in ends)):
+        watcher.say(warning)
+    if "good" in revisions and not question.good:
+        watcher.say(
+            "The good revision shares no history with the bad one, so the search looks for another."
+        )
+    return question, revisions
+
+
+def resolve_aloud(repository: Repository, given: str, watcher: Watcher) -> str:
+    commit, how = Resolver(repository).resolve(given)
+    watcher.say(f"{given} is {short(commit)} ({how})")
+    if warning := unsupported(repository, commit):
+        watcher.say(warning)
+    return commit

@@ -1,0 +1,289 @@
+"""What a run was asked and what it found, as stored and as printed by `--json`.
+
+Programs read this, and old results must keep opening: add fields, with defaults, and remove none.
+"""
+
+from enum import StrEnum
+from typing import Any
+
+from pydantic import BaseModel, ConfigDict, Field, model_validator
+
+from mgx_bisect.bisect.answers import Direction, Sought, Status
+from mgx_bisect.bisect.observations import Verdict
+
+# The first stored results say only in these words what their search sought, and what a probe did.
+BUILD_FAILS = "the build fails"
+CANNOT_BE_TESTED = "the case cannot be tested"
+ANOTHER_FAILURE = "another failure"
+_SOUGHT = {BUILD_FAILS: Sought.UNBUILDABLE, CANNOT_BE_TESTED: Sought.UNTESTABLE}
+# The titles of the sections that say why a step past the answer did not finish.
+FIX_SEARCH_STOPPED = "Looking for a fix stopped"
+EXPLAINING_STOPPED = "Explaining the culprit stopped"
+REDUCING_STOPPED = "Reducing the case stopped"
+
+
+class Settings(BaseModel):
+    """The arguments of `run`. Each is named as its flag is."""
+
+    model_config = ConfigDict(frozen=True)
+
+    case: str | None = None
+    command: tuple[str, ...] = ()
+    build: str | None = None
+    repo: str | None = None
+    good: str | None = None
+    bad: str | None = None
+    since: str | None = None
+    skip: tuple[str, ...] = ()
+    builder: str | None = None
+    base_image: str | None = None
+    target: str | None = None
+    rocm: str | None = None
+    gpu: str | None = None
+    gpu_arch: str | None = None
+    patch: tuple[str, ...] = ()
+    file: tuple[str, ...] = ()
+    expect: str | None = None
+    metric: str | None = None
+    timeout: float | None = None
+    watch: tuple[str, ...] = ()
+    suspect: tuple[str, ...] = ()
+    confidence: float = 0.99
+    jobs: int = 1
+    scheduler: str | None = None
+    any_failure: bool = False
+    exhaustive: bool = False
+    descend: bool = False
+    quick: bool = False
+    fresh: bool = False
+    full_build: bool = False
+    assertions: bool = False
+    input_dim: tuple[str, ...] = ()
+    fill: tuple[str, ...] = ()
+    also_good: tuple[str, ...] = ()  # from each --good but the first
+    first_parent: bool = False
+    find_fix: bool = False
+    explain: bool = False
+    reduce: bool = False
+    trust: bool = False  # whether a stranger's code may run outside a container
+
+    @model_validator(mode="before")
+    @classmethod
+    def _with_one_good(cls, values: Any) -> Any:
+        if not (isinstance(values, dict) and isinstance(values.get("good"), list | tuple)):
+            return values
+        first, *others = values["good"] or [None]
+        return values | {"good": first, "also_good": others}
+
+    def changed(self, **values: object) -> "Settings":
+        return self.model_copy(update=values)
+
+
+class Revision(BaseModel):
+    given: str
+    commit: str
+    how: str
+
+
+class CommitInfo(BaseModel):
+    author: str
+    date: str
+    subject: str
+    url: str | None = None
+    pull_request: int | None = None
+    pull_request_url: str | None = None
+
+
+class Probe(BaseModel):
+    """All the runs at one commit."""
+
+    commit: str
+    verdict: Verdict
+    reason: str = ""
+    purpose: str = ""
+    runs: int = 1
+    fails: int = 0
+    value: float | None = None  # what a speed case measured
+    exact: bool = True  # False for a slice, an incremental build, or skipped kernels
+    reused: bool = False  # observed by an earlier run
+    build_seconds: float = 0.0  # spent in this run
+    run_seconds: float = 0.0
+    build: str = ""  # "slice", "trimmed" or "full", for the run that best shows the verdict
+    compiled: int | None = None  # sources of MIGraphX, in this run; None if they are not counted
+    fallback: str = ""  # why it got a full build, where a smaller one was tried
+    position: int | None = None  # from the good end; None for a commit off the line
+    bracket: tuple[int, int] | None = None  # the positions still in doubt after this probe
+    observation: int = 0  # the store's number for the run that best shows the verdict
+    facts: dict[str, str] = {}
+    # Whether it counts as good only because it fails in another way.
+    another_failure: bool = Field(default_factory=lambda p: p["reason"].startswith(ANOTHER_FAILURE))
+
+
+class Evidence(BaseModel):
+    label: str
+    commit: str
+    verdict: Verdict
+    ending: str
+    output: str  # an excerpt
+
+
+class WordingChangeInfo(BaseModel):
+    """A commit that fails, as its parent does, but not in quite the same way."""
+
+    commit: str
+    parent: str
+    reworded: bool  # False if it may be another bug
+
+
+class Section(BaseModel):
+    """A further finding, such as what `explain` saw."""
+
+    title: str
+    text: str
+    code: str = ""  # to show verbatim, such as a diff
+
+
+class HunkInfo(BaseModel):
+    """One part of the culprit's diff."""
+
+    path: str
+    line: int | None = None  # of its first change, at the culprit; None if it has no lines
+    diff: str  # without the file's heading
+
+
+class Hunks(BaseModel):
+    """The fewest of the culprit's hunks that were seen to give its parent the culprit's verdict."""
+
+    needed: list[HunkInfo]
+    total: int  # how many the culprit has
+    tries: int = 0
+    complete: bool = True  # False if the search stopped at its limit
+    others: list[list[HunkInfo]] = []  # further sets, each of which is enough too
+
+
+class Revert(BaseModel):
+    """A patch with which the bad end was seen to pass."""
+
+    commit: str  # to which it applies
+    only_hunks: bool = False  # whether it leaves the rest of the culprit in place
+    patch: str
+    file: str
+
+
+class Basis(StrEnum):
+    """Why a release or a branch is taken to have the bug, or not to have it."""
+
+    TESTED = "tested"
+    CULPRIT = "culprit"
+    BACKPORT = "backport"  # a copy of the culprit, away from the development branch
+    SAME_CHANGE = "same-change"  # a copy on that branch
+    REVERT = "revert"
+    FIX = "fix"
+    FIX_BACKPORT = "fix-backport"
+    FIX_REVERT = "fix-revert"
+    EARLIER_TEST = "earlier-test"  # it descends from a commit that was tested
+
+
+class Ref(BaseModel):
+    """A release or a branch."""
+
+    name: str
+    commit: str
+    affected: bool
+    tested: bool  # False if `affected` is inferred from the history
+    basis: Basis
+    by: str  # the commit that the basis names
+    holds_culprit: bool  # itself or a backport, and no revert of them
+
+
+class FixStatus(StrEnum):
+    FIXED = "fixed"
+    STILL_FAILS = "still-fails"
+    OTHER_BRANCH = "other-branch"  # the development branch passes, and was not seen to have the bug
+    UNKNOWN = "unknown"
+
+
+class Fix(BaseModel):
+    """What `--find-fix` saw."""
+
+    status: FixStatus
+    branch: str
+    head: str
+    summary: str
+    commit: str | None = None
+    candidates: list[str] = []  # where no one commit could be named
+    first_release: str | None = None
+    tested: dict[str, bool] = {}  # whether the head, the fix and its parent fail
+
+
+class ReducedNode(BaseModel):
+    """One value of a reduced model. An input of the model has the operator "input"."""
+
+    name: str
+    operator: str
+    inputs: list[str] = []  # the names of earlier nodes
+    shape: str = ""  # such as float[2,3]
+
+
+class Reduced(BaseModel):
+    """The smallest model that was seen to show the same regression."""
+
+    case: str  # the name under which it is stored, or its folder
+    summary: str  # how far it shrank, and what of the original remains
+    listing: str = ""  # the model, as the text of a file that `run` takes
+    test: str = ""  # the same as a C++ test
+    nodes: list[ReducedNode] = []
+    files: dict[str, str] = {}  # the whole case by file name, if all of it is text
+
+
+class Result(BaseModel):
+    version: int = 1
+    run: int
+    status: Status
+    direction: Direction
+    culprit: str | None = None
+    parent: str | None = None
+    oldest_failing: str | None = None
+    candidates: list[str] = []
+    probes: list[Probe] = []
+    wording_changes: list[WordingChangeInfo] = []  # from the culprit towards the bad end
+    confidence: float | None = None
+    failure_rate: float | None = None
+    provisional: bool = False
+    summary: str  # the answer in one sentence
+    case: str
+    target: str  # the form that the answer rests on
+    virtual_gpu: str | None = None  # its architecture, if the GPU was the virtual one
+    signature: str = ""
+    sought: Sought = Field(default_factory=lambda r: _SOUGHT.get(r["signature"], Sought.FAILURE))
+    notes: list[str] = []
+    revisions: dict[str, Revision] = {}  # "good", "bad" and "since", where there is one
+    span: int = 0  # the position of the bad end
+    commits: dict[str, CommitInfo] = {}  # each probe, and as many candidates as a report can show
+    why_candidate: dict[str, str] = {}  # why each candidate of an ambiguous result is left
+    changed_files: list[str] = []
+    evidence: list[Evidence] = []
+    sections: list[Section] = []
+    repository: str = ""
+    environment: dict[str, str] = {}
+    started: float = 0.0  # seconds since 1970
+    seconds: float = 0.0
+    logs: str = ""
+    repeat: str = ""  # the command line that repeats the run
+    settings: Settings = Settings()
+    remote: str | None = None  # where others can clone the repository
+    untracked: list[str] = []  # the files beside it that the command names, and a clone lacks
+    releases: list[Ref] = []  # the oldest first
+    branches: list[Ref] = []
+    fix: Fix | None = None
+    hunks: Hunks | None = None
+    revert: Revert | None = None
+    reduced: Reduced | None = None
+
+    def add(self, section: Section) -> None:
+        """In place of an earlier one with its title."""
+        self.remove(section.title)
+        self.sections.append(section)
+
+    def remove(self, title: str) -> None:
+        self.sections = [each for each in self.sections if each.title != title]

@@ -1,0 +1,214 @@
+"""When the virtual GPU is chosen, and what is believed of it. Nothing is compiled here."""
+
+from dataclasses import replace
+from types import SimpleNamespace
+
+import pytest
+from support import write_case
+from support.fake_gpu import make_gpus
+from support.reported_files import negated_sum
+from typer.testing import CliRunner
+
+from mgx_bisect.bisect.observations import RESULTS, Observation, Stage
+from mgx_bisect.builders.build import BuildSpec
+from mgx_bisect.cases.case import load
+from mgx_bisect.cli import app
+from mgx_bisect.errors import BadInputError
+from mgx_bisect.forms.execution import require_judgeable
+from mgx_bisect.lab.watcher import Watcher
+from mgx_bisect.migraphx.build.cmake import cmake_options
+from mgx_bisect.migraphx.build.light import builds_pin
+from mgx_bisect.setup import arguments
+from mgx_bisect.setup.arguments import open_experiment
+from mgx_bisect.setup.case_selection import select_case
+from mgx_bisect.store.result import Settings
+
+COMMAND = "kind = 'command'\ncommand = 'true'\nsuccess = 'ok'\n"
+THROWN = "what():  /b/src/targets/gpu/lowering.cpp:9: apply: Not standard shape"
+
+
+@pytest.fixture(autouse=True)
+def here(tmp_path, monkeypatch):
+    monkeypatch.setenv("MGX_BISECT_GPU_ROOT", str(tmp_path / "machine"))
+    monkeypatch.setenv("ROCM_PATH", str(tmp_path / "no-rocm"))
+    monkeypatch.chdir(tmp_path)
+    negated_sum(tmp_path)
+
+
+def invoke(*arguments, code):
+    done = CliRunner().invoke(app, list(map(str, arguments)), catch_exceptions=False)
+    assert done.exit_code == code, done.output
+    return done.output
+
+
+def chosen(home, case, **flags):
+    said = []
+    watcher = SimpleNamespace(say=said.append)
+    setup = arguments.resolve(Settings(case=str(case), **flags), home, watcher, searching=True)
+    return setup.device.name or str(setup.toolchain.target), bool(said)
+
+
+@pytest.mark.parametrize(
+    ("case", "flags", "expected"),
+    [
+        ("sum.onnx", {}, ("virtual:gfx1100", True)),
+        ("sum.onnx", {"gpu_arch": "gfx950"}, ("virtual:gfx950", True)),
+        ("sum.onnx", {"target": "host"}, ("host", False)),
+        ("sum.onnx", {"target": "gpu"}, ("gpu", False)),
+        ("sum.onnx", {"builder": "local"}, ("host", False)),  # this host has no ROCm
+        ("sum.onnx", {"base_image": "debian:13"}, ("host", False)),
+        ("sum.onnx", {"base_image": "debian:13", "rocm": "debian"}, ("virtual:gfx1100", True)),
+        ("llama-reshape", {}, ("host", False)),
+        ("llama-reshape", {"gpu": " Virtual:GFX90A"}, ("virtual:gfx90a", False)),
+        ("stride-error", {"gpu": "virtual"}, ("virtual:gfx1201", False)),
+        ("stride-error", {"file": ("model=sum.onnx",)}, ("virtual:gfx1201", True)),
+    ],
+)
+def test_the_choice_on_a_machine_with_no_gpu(home, case, flags, expected):
+    assert chosen(home, case, **flags) == expected
+
+
+def test_a_real_gpu_is_never_replaced_unasked(home, tmp_path):
+    case = write_case(tmp_path / "case", f"[gpu]\n{COMMAND}")
+    assert chosen(home, case) == ("virtual:gfx1100", True)
+    make_gpus(tmp_path / "machine", ["gfx942"])
+    assert chosen(home, case) == ("gpu", False)
+    assert chosen(home, "sum.onnx") == ("host", False)
+    assert chosen(home, case, gpu="virtual") == ("virtual:gfx1100", False)
+
+
+@pytest.mark.parametrize(
+    ("flags", "code", "words"),
+    [
+        (("--target", "gpu"), 3, "pass --gpu virtual"),
+        (("--gpu", "virtual:gfx1101"), 2, "nearest valid choice is 'gfx1100'"),
+        (("--gpu", "virtual:MI300"), 2, "nearest valid choice is 'gfx942'"),
+        (("--gpu", "virtual:"), 2, "no virtual ''. The virtual GPUs are gfx90a"),
+        (("--gpu", "virtual:gfx942", "--gpu-arch", "gfx1100"), 2, "Leave out --gpu-arch"),
+        (("--target", "gpu", "--gpu", "gfx942"), 3, "pass --gpu virtual:gfx942"),
+        (("--gpu", "virtual", "--target", "host"), 2, "do not go with --target host"),
+        (("--gpu", "virtual", "--rocm", "fedora"), 2, "nor 'debian'"),
+    ],
+)
+def test_a_wrong_choice_is_refused_before_any_work(home, flags, code, words):
+    assert words in invoke("run", "llama-reshape", *flags, code=code)
+    assert not (home.cache / "repos").exists()
+
+
+@pytest.mark.parametrize(
+    "source",
+    [
+        ("sum.onnx", "--check", "numbers"),
+        ("sum.onnx", "--check", "run-time"),
+        ("sum.onnx", "--check", "memory"),
+        ("migraphx-driver perf sum.onnx", "--metric", r"Rate: (\S+)"),
+        ("migraphx-driver verify sum.onnx", "--expect", "FAILED"),
+        ("migraphx-driver verify sum.onnx", "--expect", r"RMS Error: 0\.\d"),
+        ("migraphx-driver verify sum.onnx --bisect",),
+        ("--test", "test_verify:test_add"),
+    ],
+)
+def test_a_case_of_values_or_run_time_needs_a_real_gpu(home, source):
+    invoke("case", "add", "mine", *source, code=0)
+    for command in (("run",), ("replay", "--at", "HEAD"), ("compare", "--at", "HEAD")):
+        output = invoke(command[0], "mine", *command[1:], "--gpu", "virtual", code=2)
+        assert "mine needs a real GPU" in output
+
+
+@pytest.mark.parametrize(
+    ("output", "code", "read", "verdict"),
+    [
+        ("AssertionError: not close", 1, True, "untestable"),
+        (
+            "a: /home/me/src/a.cpp:3: int main(): Assertion `y == 1' failed.",
+            134,
+            True,
+            "untestable",
+        ),
+        ("AssertionError: wrong strides", 1, False, "bad"),
+        (THROWN, 134, True, "bad"),
+        ("", 139, True, "bad"),
+        ("ok", 0, True, "good"),
+    ],
+)
+def test_a_failure_after_reading_results_is_no_verdict(tmp_path, output, code, read, verdict):
+    form = load(write_case(tmp_path / "case", f"[gpu]\n{COMMAND}")).select().form
+    seen = Observation("0", Stage.RUN, code, output, facts=dict([RESULTS] * read))
+    assert form.oracle().tally([seen]).verdict == verdict
+
+
+def test_a_command_that_reads_results_and_never_succeeds_needs_a_real_gpu(tmp_path):
+    repro = load(write_case(tmp_path / "case", f"[gpu]\n{COMMAND}")).select()
+    seen = Observation("0", Stage.RUN, 0, "FAILED: a.onnx", facts=dict([RESULTS]))
+    with pytest.raises(BadInputError, match="needs a real GPU"):
+        require_judgeable(repro, repro.form.oracle().tally([seen]))
+
+
+def test_a_hang_after_reading_results_is_no_verdict(tmp_path):
+    form = load(write_case(tmp_path / "case", f"[gpu]\n{COMMAND}")).select().form
+    hung = Observation("0", Stage.RUN, 137, "", timed_out=True)
+    assert form.oracle().tally([hung] * 2).verdict == "bad"
+    assert form.oracle().tally([replace(hung, facts=dict([RESULTS]))] * 2).verdict == "untestable"
+
+
+def test_a_failure_to_compile_may_name_rms(home):
+    invoke("case", "add", "mine", "sum.onnx", "--expect", "operator: RMSNormalization", code=0)
+    assert select_case(Settings(case="mine", target="gpu", gpu="virtual"), home).virtual
+
+
+def test_verify_still_shows_a_wrong_shape(home):
+    invoke("case", "add", "mine", "migraphx-driver verify sum.onnx", code=0)
+    form = select_case(Settings(case="mine", target="gpu", gpu="virtual"), home).form
+
+    def verdict(output):
+        seen = Observation("0", Stage.RUN, 0, f"{output}\n] Complete", facts=dict([RESULTS]))
+        return form.oracle().tally([seen]).verdict
+
+    assert verdict("FAILED: sum.onnx\nRMS Error: 1") == "good"
+    assert verdict("FAILED: sum.onnx\nShape mismatch {2} != {3}") == "bad"
+
+
+def test_the_virtual_table_changes_the_gpu_form(tmp_path):
+    gpu = f"[gpu]\n{COMMAND}expect = 'x'\n[gpu.virtual]\n"
+    same = load(write_case(tmp_path / "same", gpu + "command = 'false'")).virtual
+    assert (same.command, same.success, same.expect) == ("false", "ok", "x")
+    other = write_case(tmp_path / "other", gpu + "kind = 'cpp'\nprogram = 'a.cpp'", a_cpp="")
+    assert (load(other).virtual.expect, load(other).select().form.kind) == ("x", "command")
+    for toml, words in (
+        (gpu + "comand = 'x'", r"\[gpu.virtual\]: 'comand' is not a known key"),
+        (gpu + "kind = 'cpp'\nprogram = 'gone.cpp'", "gone.cpp, which is missing"),
+        (f"[gpu]\n{COMMAND}virtual = true", "is a table"),
+        (f"[gpu]\n{COMMAND}[gpu.virtaul]", "nearest valid choice is 'virtual'"),
+        (f"[gpu.virtual]\n{COMMAND}", r"need a \[gpu\] form"),
+        (f"arch = 'gfx942'\n[gpu]\n{COMMAND}", r"goes under \[host\] or \[gpu\]"),
+        (f"[gpu]\n{COMMAND}arch = 'gfx803'", "there is no virtual 'gfx803'"),
+    ):
+        with pytest.raises(BadInputError, match=words):
+            load(write_case(tmp_path / "wrong", toml))
+
+
+def test_observations_of_one_gpu_or_build_never_serve_another(home, repo, tmp_path):
+    make_gpus(tmp_path / "machine", ["gfx942"])
+    repo.commit()
+    case = write_case(tmp_path / "case", f"[gpu]\n{COMMAND}")
+
+    def experiment(**flags):
+        settings = Settings(case=str(case), repo=str(repo), **flags)
+        return open_experiment(settings, home, Watcher())
+
+    each = [
+        experiment(gpu="gfx942"),
+        experiment(gpu="virtual:gfx942", full_build=True),
+        experiment(gpu="virtual:gfx942"),
+        experiment(gpu="virtual:gfx950"),
+    ]
+    assert len({one.subject for one in each}) == len(each)
+    real, full, light = (
+        cmake_options(BuildSpec("", one.case.recipe, one.toolchain), one.case.recipe)
+        for one in each[:3]
+    )
+    assert real == full and real["MIGRAPHX_ENABLE_MLIR"] == "On"
+    assert (light["MIGRAPHX_ENABLE_MLIR"], light["MIGRAPHX_USE_COMPOSABLEKERNEL"]) == ("Off", "Off")
+    assert light["CMAKE_CXX_FLAGS_RELEASE"].startswith("-O0")
+    pins = ("rocMLIR", "composable_kernel", "protobuf")
+    assert [pin for pin in pins if builds_pin(each[2].toolchain, pin)] == ["protobuf"]

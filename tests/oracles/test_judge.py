@@ -1,0 +1,155 @@
+"""Verdicts from output, and signatures learned from it."""
+
+import pytest
+
+from mgx_bisect.bisect.observations import Observation, Stage, Verdict
+from mgx_bisect.oracles.judge import Judge, Rules
+from mgx_bisect.oracles.signature import learn
+from mgx_bisect.sandbox.capture import Capture
+
+
+def ran(output, code=1, **more):
+    return Observation("c", Stage.RUN, code, output, **more)
+
+
+ABORT = (
+    "terminate called after throwing an instance of 'migraphx::version_{}::exception'\n"
+    "  what():  {}/check_shapes.hpp:{}: same_dims: {}: Dimensions do not match\n"
+)
+STRIDE = (
+    'Traceback (most recent call last):\n  File "/a/run.py", line 9, in <module>\n'
+    "RuntimeError: src/program.cpp:539: operator(): Incorrect shape {{half_type, {{4, 12, 64}}}} "
+    "for parameter: main:#output_{} should be: half_type, {{4, 12, 64}}, {{295680, 64, 1}}\n"
+)
+NEW_LOG = 'Error fuse_reduce: x\nDump: "/tmp/migraphx/fuse_reduce1429290251430.mxr"\n'
+
+
+@pytest.mark.parametrize(
+    ("failures", "passing", "same", "different"),
+    [
+        (
+            [NEW_LOG + ABORT.format("2_14_0", "src/include/migraphx", 220, "pointwise")],
+            "ok",
+            ABORT.format("2_11_0", "/build/src", 7, "pointwise"),
+            ABORT.format("2_14_0", "src/include/migraphx", 220, "concat"),
+        ),
+        (
+            [STRIDE.format(i) for i in (2, 7, 2)],
+            "",
+            STRIDE.format(":00010"),
+            "RuntimeError: src/program.cpp:539: operator(): Parameter not found: x",
+        ),
+        (
+            ["2026-04-08 10:00:01.5 [ERROR] [verify.cpp:88] FAILED: gemm at 0x7ffc10 after 1.5 s"],
+            "",
+            "\x1b[31mFAILED: gemm at 0x55aa00 after 20ms\x1b[0m\r\n",
+            "FAILED: conv at 0x55aa00 after 20ms",
+        ),
+        (["fatal: bad table size 12"], "", "fatal: bad table size 12", "fatal: bad table size 120"),
+        (
+            ["build 57\noutput has the wrong stride\nFAILED"],
+            "build 3\nPASSED",
+            "build 40\noutput has the wrong stride\nFAILED",
+            "build 40\nthe parser gave up\nFAILED",
+        ),
+        (
+            ["FAIL: test_reshape (T)\nAssertionError: False is not true\nFAILED (failures=1)"],
+            "OK",
+            "FAIL: test_reshape (T)\nAssertionError: False is not true\nFAILED (failures=2)",
+            "FAIL: test_concat (T)\nAssertionError: False is not true\nFAILED (failures=1)",
+        ),
+        (
+            ["  what():  bad lens\nCalledProcessError: died with SIGABRT"],
+            "",
+            "  what():  bad lens\nCalledProcessError: died with SIGABRT",
+            "  what():  bad type\nCalledProcessError: died with SIGABRT",
+        ),
+        (
+            ["Error fuse_reduce: x\n  what():  x"],
+            "",
+            "  what():  x",
+            "Error simplify_algebra: x\n  what():  x",
+        ),
+        (
+            ["[ RUN      ] a\n[ RUN      ] b\n  what():  map::at"],
+            "[ RUN      ] a\n[ RUN      ] b",
+            "[ RUN      ] b\n  what():  map::at",
+            "[ RUN      ] a\n  what():  map::at",
+        ),
+        (["FAIL: tests/reshape.sh"], "", "FAIL: /x/t/reshape.sh", "FAIL: tests/concat.sh"),
+        (["result: 5"], "result: 4", "result: 6", "cannot open the model"),
+        (
+            ["Traceback:\n    assert rank == 2\nAssertionError"],
+            "",
+            "Traceback:\n    assert rank == 2\nAssertionError",
+            "Traceback:\n    assert name\nAssertionError",
+        ),
+        (
+            ["error: 0 tests skipped so far\ncheck failed:\n  lens differ"],
+            "error: 0 tests skipped so far",
+            "check failed:\n  lens differ",
+            "error: 0 tests skipped so far\ncheck failed:\n  types differ",
+        ),
+    ],
+)
+def test_a_signature_keeps_the_failure_and_drops_the_rest(failures, passing, same, different):
+    signature = learn([ran(output) for output in failures], [ran(passing, 0)])
+    assert all(signature.matches(ran(output)) for output in [*failures, same])
+    assert not signature.matches(ran(different))
+
+
+def test_a_hiccup_at_the_bad_end_is_outvoted():
+    outputs = ["OSError: Address already in use", *["RuntimeError: Incorrect shape"] * 2]
+    signature = learn([ran(output) for output in outputs], [])
+    assert [signature.matches(ran(output)) for output in outputs] == [False, True, True]
+
+
+@pytest.mark.parametrize("outputs", [["", ""], ["qwzx", "plmk"], ["running", "running"]])
+def test_with_no_stable_text_the_ending_is_matched(outputs):
+    signature = learn([ran(output, 139) for output in outputs], [ran("running", 0)])
+    assert str(signature) == "SIGSEGV"
+    assert signature.matches(ran("anything", 139))
+    assert not signature.matches(ran(outputs[0], 134))
+
+
+@pytest.mark.parametrize(
+    ("observation", "verdict"),
+    [
+        (ran("ok", 0), Verdict.GOOD),
+        (ran("usage: ...", 0), Verdict.UNTESTABLE),
+        (ran("FAILED: x\nok", 0), Verdict.BAD),
+        (ran("FAILED: x", 134), Verdict.BAD),
+        (ran("other", 1), Verdict.DIFFERENT_FAILURE),
+        (ran("FAILED: x", 125), Verdict.UNTESTABLE),
+        (ran("unknown flag\nok", 0), Verdict.UNTESTABLE),
+        (ran("ok", 0, void="it loaded nothing"), Verdict.UNTESTABLE),
+        (Observation("c", Stage.BUILD, 1, "FAILED: a.o"), Verdict.BUILD_FAILED),
+        (Observation("c", Stage.COMPILE, 1, "FAILED: a.o"), Verdict.DOES_NOT_COMPILE),
+    ],
+)
+def test_good_needs_positive_evidence(observation, verdict):
+    rules = Rules(expect="^FAILED:", success="^ok$", untestable="unknown flag")
+    assert Judge(rules).tally([observation]).verdict is verdict
+
+
+def test_any_failure_turns_the_matching_off():
+    assert Judge(Rules(expect="x"), any_failure=True).tally([ran("y")]).verdict is Verdict.BAD
+
+
+def test_a_time_out_is_believed_the_second_time():
+    judge, late = Judge(Rules()), ran("", 137, timed_out=True)
+    assert judge.tally([late]).verdict is Verdict.UNSETTLED
+    assert judge.tally([late, ran("", 0)]).verdict is Verdict.GOOD
+    assert judge.tally([late, late]).verdict is Verdict.BAD
+
+
+@pytest.mark.parametrize("offset", [0, 65_530, 1_000_000, 1_048_570, 2_999_000])
+@pytest.mark.parametrize("noise", [b"an error of no account\n", b"x"])
+def test_cut_output_keeps_the_expected_line_wherever_it_is(offset, noise):
+    flood = noise * (3_000_000 // len(noise))
+    stream = flood[:offset] + b"the bug is here" + flood[offset:]
+    capture = Capture(["bug is here"])
+    for start in range(0, len(stream), 2**16):
+        capture.feed(stream[start : start + 2**16])
+    assert "bug is here" in capture.text()
+    assert len(capture.text()) < 700_000

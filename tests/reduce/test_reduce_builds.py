@@ -1,0 +1,69 @@
+"""`reduce` on the practice compiler, with its C++ test, and on real MIGraphX 7.1.1."""
+
+import onnx
+import pytest
+from support import write_case
+from support.reported_files import save_model
+
+from mgx_bisect import find_culprit, reduce_run
+
+pytestmark = pytest.mark.slow
+
+
+def case_of(folder, keys):
+    return write_case(folder, f"version = 1\n[host]\nfiles.model.path = 'm.onnx'\n{keys}")
+
+
+@pytest.mark.usefixtures("warm_home")
+def test_a_regression_comes_down_to_one_node_and_a_test(practice, tmp_path, home):
+    nodes = [("Relu", ["x"], "a"), ("Add", ["a", "bias"], "b"), ("Mul", ["b", "x"], "y")]
+    save_model(tmp_path / "c/m.onnx", nodes, {"x": [8, 9], "bias": [8, 1]}, {"y": [8, 9]})
+    # The demo builds this driver at these commits, and a case of passes would compile a runner.
+    keys = "kind = 'driver'\naction = 'read'\nargs = ['-p', 'fuse_pointwise']\nenv.UNUSED = '1'"
+    case = case_of(tmp_path / "c", keys)
+    bad = practice.planted["fusion"]
+    options = {"repo": practice.repo, "builder": "local", "confidence": 0.5}
+    small = reduce_run(find_culprit(case=case, good=f"{bad}~1", bad=bad, **options).run)
+    assert [node.operator for node in small.nodes] == ["input", "input", "Add"]
+    assert "UNUSED" not in small.files["case.toml"]
+    assert f"test.cpp was seen to fail at {bad[:10]} and to pass at" in small.summary
+    assert 'make_op("multibroadcast", {{"out_lens", {2, 2}}})' in small.test
+    assert (home.cases / small.case / "test.cpp").read_text() == small.test
+
+
+def test_a_real_bug_among_300_nodes(cli, migraphx_image, tmp_path):
+    def chain(first, names):
+        return [("Tanh", [a], b) for a, b in zip([first, *names], names, strict=False)]
+
+    nodes = [
+        *chain("x", [f"a{i}" for i in range(190)]),
+        ("Reshape", ["a189", "dims"], "split"),
+        ("ReduceSum", ["a189", "axis"], "sum"),
+        ("Unsqueeze", ["sum", "axes"], "wide"),
+        ("Add", ["split", "wide"], "joined"),
+        *chain("joined", [f"b{i}" for i in range(106)]),
+    ]
+    constants = {"axis": [2], "axes": [2, 4], "dims": [8, 1, 64, 1, 32]}
+    shapes = {"x": [8, 1, 2048]}, {"b105": constants["dims"]}
+    save_model(tmp_path / "c/m.onnx", nodes, *shapes, constants)
+    keys = "kind = 'driver'\naction = 'read'\nargs = ['-p', 'fuse_pointwise', '-p', 'fuse_reduce']"
+    case = case_of(tmp_path / "c", keys)
+    small = cli("reduce", case, "--image", migraphx_image, "--no-test", "--json", code=0).json
+    assert (small["nodes_before"], small["nodes_after"]) == (300, 3) and small["tries"] <= 30
+    assert "the largest tensor went from 16,384 elements to 8." in small["summary"]
+    onnx.checker.check_model(model := onnx.load(f"{small['folder']}/model.onnx"), full_check=True)
+    assert [node.op_type for node in model.graph.node] == ["ReduceSum", "Unsqueeze", "Add"]
+
+
+@pytest.mark.parametrize(("timeout", "early"), [(600, True), (8, False)])
+def test_tries_run_early_only_if_the_time_limit_leaves_room(
+    timeout, early, cli, migraphx_image, tmp_path, monkeypatch
+):
+    monkeypatch.setenv("MGX_BISECT_COMPILE_JOBS", "2")
+    nodes = [("Sqrt", ["x"], "a"), ("Tanh", ["a"], "b"), ("Relu", ["b"], "y")]
+    save_model(tmp_path / "c/m.onnx", nodes, {"x": [2]}, {"y": [2]})
+    command = 'migraphx-driver read $MGX_FILE_MODEL | grep -o "= sqrt" && exit 1; echo fine'
+    keys = f"kind = 'command'\ncommand = '{command}'\nsuccess = 'fine'\ntimeout = {timeout}"
+    case = case_of(tmp_path / "c", keys)
+    small = cli("reduce", case, "--image", migraphx_image, "--json", code=0).json
+    assert (small["nodes_after"], small["wasted_tries"] > 0) == (1, early)
