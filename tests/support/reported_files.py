@@ -96,4 +96,4 @@ diff --git a/test/eliminate_common_subexpression_test.cpp b/test/eliminate_commo
 +}
 +
  int main(int argc, const char* argv[]) { test::run(argc, argv); }
-"""
+"""  # noqa: E501
