@@ -16,7 +16,9 @@ from mgx_bisect.builders.steps import Steps
 from mgx_bisect.cases.case import load
 from mgx_bisect.home import write_atomically
 from mgx_bisect.lab.watcher import Watcher
-from mgx_bisect.migraphx.build import binaries, bundles, cmake, slice_build, slice_hints
+from mgx_bisect.migraphx.build import binaries, cmake
+from mgx_bisect.migraphx.build.slices import bundles, slice_build
+from mgx_bisect.migraphx.build.slices.hints import hints_of
 from mgx_bisect.migraphx.build.symbols import SourceIndex
 from mgx_bisect.sandbox.commands import Context
 from mgx_bisect.setup.arguments import open_experiment
@@ -223,7 +225,7 @@ def test_a_model_names_its_parsers(home, tmp_path):
     nodes = [("Sqrt", ["x"], "t"), ("ReduceSum", ["t"], "y")]
     case = write_case(tmp_path / "case", "[host]\nkind = 'driver'\nfiles.model.path = 'm.onnx'")
     save_model(case / "m.onnx", nodes, {"x": [4]}, {"y": [1]})
-    assert slice_hints.of_case(load(case).select(), home) >= {"Sqrt", "ReduceSum", "verify"}
+    assert hints_of(load(case).select(), home) >= {"Sqrt", "ReduceSum", "verify"}
 
 
 def sources(names, changed="", changing="", texts=None):

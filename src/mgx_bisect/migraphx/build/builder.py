@@ -16,7 +16,7 @@ from mgx_bisect.builders.profile import Profile, probe_key, profile_key
 from mgx_bisect.builders.steps import Steps
 from mgx_bisect.git import Checkout, Repository
 from mgx_bisect.home import Home
-from mgx_bisect.migraphx.build import coverage, gpu_target, hooks, light, slice_hints, trimmed
+from mgx_bisect.migraphx.build import coverage, gpu_target, hooks, light, trimmed
 from mgx_bisect.migraphx.build.binaries import PROGRAM
 from mgx_bisect.migraphx.build.cmake import Project, cmake_options
 from mgx_bisect.migraphx.build.dependencies import Dependencies
@@ -24,7 +24,8 @@ from mgx_bisect.migraphx.build.pins import read_pins
 from mgx_bisect.migraphx.build.program import compiled
 from mgx_bisect.migraphx.build.recipe import MigraphxRecipe
 from mgx_bisect.migraphx.build.short_cuts import NoShortCutError
-from mgx_bisect.migraphx.build.slices import Slicer
+from mgx_bisect.migraphx.build.slices.hints import hints_of
+from mgx_bisect.migraphx.build.slices.slicer import Slicer
 from mgx_bisect.migraphx.build.symbols import is_function, qualified_name
 from mgx_bisect.migraphx.replay import replay
 from mgx_bisect.sandbox.commands import Context, Sandbox
@@ -254,7 +255,7 @@ class MigraphxBuilder:
         """What the case is known to need, and the names and functions that a replay just missed."""
         program, known = probe.sliced_program, probe_key(self.repository, probe, sliced=True)
         lines = probe.coverage or probe.line_tables
-        hints = slice_hints.of_case(probe.case, self.home) | set(self._targets)
+        hints = hints_of(probe.case, self.home) | set(self._targets)
         if self._on_gpu:
             # Every such case names the reference target, which is slow to compile. Few load it.
             hints -= {"migraphx_ref"}

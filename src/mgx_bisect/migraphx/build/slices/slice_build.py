@@ -12,14 +12,15 @@ from mgx_bisect.builders import launcher
 from mgx_bisect.builders.build import BuildError
 from mgx_bisect.builders.profile import Profile, ninja_seconds
 from mgx_bisect.builders.steps import BYTES_PER_JOB, check, compile_jobs
-from mgx_bisect.migraphx.build import bundles, hooks
+from mgx_bisect.migraphx.build import hooks
 from mgx_bisect.migraphx.build.binaries import PROGRAM, Binary, library_objects, other_inputs
-from mgx_bisect.migraphx.build.bundles import Bundle, BundleSource
 from mgx_bisect.migraphx.build.cmake import Project
 from mgx_bisect.migraphx.build.coverage import LINE_TABLES
 from mgx_bisect.migraphx.build.ninja_graph import Part, escaped
 from mgx_bisect.migraphx.build.recipe import CORE
 from mgx_bisect.migraphx.build.short_cuts import NoShortCutError
+from mgx_bisect.migraphx.build.slices import bundles
+from mgx_bisect.migraphx.build.slices.bundles import Bundle, BundleSource
 from mgx_bisect.sandbox.commands import Command, Execution
 from mgx_bisect.text import digest, first_error
 

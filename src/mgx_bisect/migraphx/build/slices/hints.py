@@ -35,7 +35,7 @@ _KEYS = ("action", "args", "command", "precision")
 _WORD = re.compile(r"[\w:]+")
 
 
-def of_case(case: SelectedCase, home: Home) -> set[str]:
+def hints_of(case: SelectedCase, home: Home) -> set[str]:
     """Words that may name an operator, a parser or a source."""
     form, files = case.form, case.files(home)
     words = set(_WORD.findall(str([getattr(form, k, "") for k in _KEYS])))

@@ -14,14 +14,15 @@ from pathlib import Path
 
 from mgx_bisect.builders import speedups
 from mgx_bisect.builders.profile import Profile
-from mgx_bisect.migraphx.build import binaries, bundles, hooks
+from mgx_bisect.migraphx.build import binaries, hooks
 from mgx_bisect.migraphx.build.binaries import GPU, PROGRAM, Binary
-from mgx_bisect.migraphx.build.bundles import BundleSource
 from mgx_bisect.migraphx.build.cmake import Object, Project
 from mgx_bisect.migraphx.build.recipe import CORE
 from mgx_bisect.migraphx.build.short_cuts import NoShortCutError, or_no_short_cut
-from mgx_bisect.migraphx.build.slice_build import SliceBuild
-from mgx_bisect.migraphx.build.slice_hints import GPU_OPERATORS, SELDOM_RUN
+from mgx_bisect.migraphx.build.slices import bundles
+from mgx_bisect.migraphx.build.slices.bundles import BundleSource
+from mgx_bisect.migraphx.build.slices.hints import GPU_OPERATORS, SELDOM_RUN
+from mgx_bisect.migraphx.build.slices.slice_build import SliceBuild
 from mgx_bisect.migraphx.build.symbols import (
     ANY_PARSER,
     SourceIndex,

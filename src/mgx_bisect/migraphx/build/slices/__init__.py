@@ -1,0 +1,1 @@
+"""Builds only the sources of MIGraphX that one case needs."""
