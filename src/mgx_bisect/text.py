@@ -8,10 +8,24 @@ from pathlib import PurePath
 _ESCAPES = re.compile(r"\x1b(?:\[[0-?]*[ -/]*[@-~]|\][^\x07\x1b\n]*(?:\x07|\x1b\\)?)")
 _CONTROLS = re.compile(r"[\x00-\x08\x0b-\x1f\x7f-\x9f\ud800-\udfff\ufffe\uffff]")
 
+# Up to the end of a folder that this tool made for a checkout, a build or a file. A report for
+# strangers has already put a word in place of the home or the cache.
+_OWN_FOLDER = re.compile(
+    r"(?:(?<![\w./-])|(?<=\s-[IL]))(?:\.\./source|(?:<\w+>|[~.])?(?:/[\w.+@-]+){0,30}?/(?:"
+    r"slots/[\w-]+(?:/(?:build/\.\./)?source)?|"
+    r"(?:builds|scratch|runners|cases|report-cases|models|downloads|attachments)/[0-9a-f]{24,}"
+    r"(?:/source)?))/"
+)
+
 
 def plain(text: str) -> str:
     """The text without terminal escapes or control characters, so it is safe to show anywhere."""
     return _CONTROLS.sub("", _ESCAPES.sub("", text))
+
+
+def short_paths(text: str) -> str:
+    """With each path in one of this tool's hashed folders made relative to that folder."""
+    return _OWN_FOLDER.sub("", text)
 
 
 def clip(line: str, most: int = 500) -> str:

@@ -4,7 +4,7 @@ import pytest
 
 from mgx_bisect.bisect.observations import Observation, Stage, Verdict
 from mgx_bisect.oracles.judge import Judge, Rules
-from mgx_bisect.oracles.signature import learn
+from mgx_bisect.oracles.signature import learn, readable
 from mgx_bisect.sandbox.capture import Capture
 
 
@@ -96,6 +96,34 @@ def test_a_signature_keeps_the_failure_and_drops_the_rest(failures, passing, sam
     signature = learn([ran(output) for output in failures], [ran(passing, 0)])
     assert all(signature.matches(ran(output)) for output in [*failures, same])
     assert not signature.matches(ran(different))
+
+
+def test_a_learned_failure_is_quoted_as_it_was_printed():
+    line = "@{} = sub(x,y) -> float_type, {{2, 3}}"
+    thrown = f"what():  /home/me/.cache/slots/{'a1' * 12}-0/source/src/shape.cpp:12: Bad lens"
+    signature = learn([ran(f"{line.format(n)}\n  {thrown}\n", 134) for n in (5, 7)], [])
+    assert str(signature) == (
+        '"@5 = sub(x,y) -> float_type, {2, 3}" and "what():  src/shape.cpp:12: Bad lens"'
+    )
+    assert signature.matches(ran(f"{line.format(9)}\n{thrown}", 134))
+
+
+def test_a_line_whose_output_is_not_at_hand_is_still_readable():
+    assert readable("@ … = sub ( x , y ) - > float_type") == "@… = sub(x, y) -> float_type"
+
+
+@pytest.mark.parametrize("expect", [None, "FAILED"])
+@pytest.mark.parametrize(
+    ("details", "reason"),
+    [
+        ("RMS Error: 0.25\nMax diff: 3", "wrong values: RMS Error: 0.25"),
+        ("Shape mismatch {2} != {3}", "wrong output shapes: Shape mismatch {2} != {3}"),
+    ],
+)
+def test_a_failed_verification_is_summed_up_by_what_is_wrong(expect, details, reason):
+    judge = Judge(Rules(expect=expect, failure="FAILED:"))
+    tally = judge.tally([ran(f"FAILED: /a/long/path/model.onnx\n{details}\n", 0)])
+    assert (tally.verdict, tally.reason) == (Verdict.BAD, reason)
 
 
 def test_a_hiccup_at_the_bad_end_is_outvoted():

@@ -1,6 +1,7 @@
 """The lines of a failure, without what differs between builds, machines and moments."""
 
 import re
+from collections.abc import Mapping
 from functools import lru_cache
 
 from mgx_bisect.text import digest, plain
@@ -53,29 +54,34 @@ _LONGEST_LINE = 2000
 _MOST_LINES = 100  # from each end, and of the alarming ones between
 
 
-@lru_cache(256)
 def normal_lines(output: str) -> tuple[str, ...]:
     """The distinct lines without what is incidental, as tokens with single spaces between."""
-    lines = []
-    for line in dict.fromkeys(plain(output).splitlines()):
+    return tuple(printed_lines(output))
+
+
+@lru_cache(256)
+def printed_lines(output: str) -> Mapping[str, str]:
+    """Each normal line, with the first line of the output that gave it."""
+    lines: dict[str, str] = {}
+    for printed in dict.fromkeys(plain(output).splitlines()):
+        line = printed
         if len(line) > 2 * _LONGEST_LINE:
             middle = digest(re.findall(r"\b[A-Za-z_]+\b", line[_LONGEST_LINE:-_LONGEST_LINE]))
             line = f"{line[:_LONGEST_LINE]} _{middle} {line[-_LONGEST_LINE:]}"
         for pattern in _INCIDENTAL:
             line = pattern.sub(r"\1", line)
         if re.search(r"\w", line):
-            lines.append(" ".join(_tokens(line)))
-    return tuple(dict.fromkeys(lines))
+            lines.setdefault(" ".join(_tokens(line)), printed)
+    return lines
 
 
 def _tokens(line: str) -> list[str]:
     """A path is one token."""
-    words = line.split()
-    return [
-        t
-        for w in words
-        for t in (_TOKEN.findall(w) if "/" in w and len(w) < 300 else re.findall(r"\w+|\S", w))
-    ]
+    tokens = []
+    for word in line.split():
+        may_be_path = "/" in word and len(word) < 300
+        tokens += _TOKEN.findall(word) if may_be_path else re.findall(r"\w+|\S", word)
+    return tokens
 
 
 def is_chatter(line: str) -> bool:

@@ -23,6 +23,10 @@ from mgx_bisect.oracles.failure_text import locations
 from mgx_bisect.oracles.signature import Signature, learn, readable
 from mgx_bisect.text import first_error, plain
 
+# What MIGraphX prints when a program's results are not the reference's.
+_VERIFY_FAILED = re.compile(r"\bFAILED:")
+_WRONG_RESULTS = {"wrong output shapes": r"Shape mismatch.*", "wrong values": r"RMS Error.*"}
+
 
 @dataclass(frozen=True)
 class Rules:
@@ -49,6 +53,15 @@ def _line_with(pattern: str | None, output: str) -> str | None:
 
 def _complaint(output: str) -> str:
     return (_line_with(r"what\(\):|Assertion .* failed", output) or first_error(output))[:300]
+
+
+def _wrong_results(line: str, output: str) -> str | None:
+    """What a failed verification found, if the line is of one. Its first line names only a file."""
+    text = output if _VERIFY_FAILED.search(line) else line
+    for what, pattern in _WRONG_RESULTS.items():
+        if found := re.search(pattern, text):
+            return f"{what}: {found[0].strip()[:300]}"
+    return None
 
 
 class Judge(Oracle):
@@ -81,10 +94,11 @@ class Judge(Oracle):
         if self._any_failure:
             return
         passes = [t.shown for t in ends.tallies.values() if t.verdict is Verdict.GOOD and t.shown]
-        evidence = (*failures[:FAILURES_TO_BE_SURE], *passes[:FAILURES_TO_BE_SURE])
+        first_failures, first_passes = failures[:FAILURES_TO_BE_SURE], passes[:FAILURES_TO_BE_SURE]
+        evidence = (*first_failures, *first_passes)
         if self._learned is None or evidence != self._learned_from:
-            known = (failures[:FAILURES_TO_BE_SURE], passes[:FAILURES_TO_BE_SURE])
-            self._learned, self._learned_from = learn(*known, self.rules.ignored), evidence
+            self._learned = learn(first_failures, first_passes, self.rules.ignored)
+            self._learned_from = evidence
         if self.rules.expect:
             return
         others = [t.shown for t in ends.tallies.values() if t.verdict is Verdict.BAD and t.shown]
@@ -102,7 +116,8 @@ class Judge(Oracle):
     def _wording(self, failure: Observation) -> str:
         if not self._signature:
             return ""
-        if (key := (id(failure), self._signature)) not in self._wordings:
+        key = (id(failure), self._signature)
+        if key not in self._wordings:
             self._wordings[key] = failure, self._signature.wording(failure)
         return self._wordings[key][1]
 
@@ -120,12 +135,8 @@ class Judge(Oracle):
     def describe(self) -> str:
         if self._any_failure:
             return "any failure"
-        return (
-            f"output that matches /{self.rules.expect}/" if self.rules.expect else self._described
-        )
-
-    @property
-    def _described(self) -> str:
+        if self.rules.expect:
+            return f"output that matches /{self.rules.expect}/"
         return f"{self._signature} (learned from the bad end)" if self._signature else "any failure"
 
     def remarks(self, conclusion: Conclusion, tallies: Tallies) -> Sequence[str]:
@@ -140,9 +151,9 @@ class Judge(Oracle):
         signature = self._learned.across_commits(failures)
         for failure in sorted(failures, key=lambda each: each.commit not in conclusion.rests_on):
             if not signature.matches(failure):
-                ours, theirs = (
-                    readable(next(iter(side), "nothing")) for side in signature.difference(failure)
-                )
+                lacks, extra = signature.difference(failure)
+                ours = readable(lacks[0], signature.output) if lacks else "nothing"
+                theirs = readable(extra[0], failure.output) if extra else "nothing"
                 return [Reason.MATCHES_DIFFER(commit=failure.commit, theirs=theirs, ours=ours)]
         return []
 
@@ -194,7 +205,7 @@ class Judge(Oracle):
             return Verdict.UNTESTABLE, f"{observation.ending}: {_complaint(output)}".rstrip(": ")
         failed = observation.exit_code != 0 or _line_with(self.rules.failure, output)
         if (failed or not self._trust_exit) and (expected := _line_with(self.rules.expect, output)):
-            return Verdict.BAD, expected
+            return Verdict.BAD, _wrong_results(expected, output) or expected
         if not failed:
             if self.rules.success and not _line_with(self.rules.success, output):
                 return Verdict.UNTESTABLE, f"exit 0, but nothing matches /{self.rules.success}/"
@@ -206,7 +217,8 @@ class Judge(Oracle):
         )
         verdict = Verdict.BAD if same or self._any_failure else Verdict.DIFFERENT_FAILURE
         complaint = _line_with(self.rules.failure, output) or _complaint(output)
-        return verdict, f"{observation.ending}: {complaint}".rstrip(": ")
+        reason = f"{observation.ending}: {complaint}".rstrip(": ")
+        return verdict, _wrong_results(complaint, output) or reason
 
 
 def _crowded_out(passes: int, runs: int) -> bool:

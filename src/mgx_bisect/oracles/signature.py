@@ -3,16 +3,25 @@
 import re
 from collections import Counter
 from collections.abc import Collection, Iterator, Sequence
-from dataclasses import dataclass, replace
+from dataclasses import dataclass, field, replace
 from difflib import SequenceMatcher
 from fnmatch import fnmatchcase
 from functools import lru_cache
 
 from mgx_bisect.bisect.observations import Observation
-from mgx_bisect.oracles.failure_text import ALARM, failure_lines, is_chatter, masked, normal_lines
+from mgx_bisect.oracles.failure_text import (
+    ALARM,
+    failure_lines,
+    is_chatter,
+    masked,
+    normal_lines,
+    printed_lines,
+)
+from mgx_bisect.text import clip, count, short_paths
 
 # In a template, these stand for one value that varies, and for any text.
-_VALUE, _ANYTHING = "…", "……"
+_VALUE = "…"
+_ANYTHING = "……"
 # Where a failure happened. Not every commit says, but two that do must agree.
 _PLACES = (re.compile(r"^Error (\w+) :"), re.compile(r"^\[ RUN \] (.+)"))
 # A line that says only that something else failed.
@@ -27,6 +36,7 @@ _ALIKE = 0.5
 # A number that has had this many values at different commits changes with the commit.
 _VALUES_TO_VARY = 4
 _MOST_SHOWN = 4
+_LONGEST_SHOWN = 300
 _MOST_LISTED_WORDS = 12
 
 
@@ -48,7 +58,8 @@ def _fits(line: str, template: str) -> bool:
 
 def _value_ends(tokens: Sequence[str], start: int) -> Iterator[int]:
     """A value may be several tokens, as -1.5e-3 is."""
-    start += tokens[start : start + 1] == ["-"]
+    if start < len(tokens) and tokens[start] == "-":
+        start += 1
     for last in range(start, min(start + 7, len(tokens)), 2):
         if last > start and tokens[last - 1] not in (".", ":", "+", "-"):
             return
@@ -85,7 +96,8 @@ def _loosened(template: str, lines: Sequence[str]) -> str | None:
         return template
     if not (pair := _nearest(template, lines)):
         return None
-    old, new, tokens = template.split(), pair.b, list[str]()  # type: ignore[attr-defined]
+    old, new = template.split(), pair.b  # type: ignore[attr-defined]
+    tokens: list[str] = []
     for _, i, j, k, m in pair.get_opcodes():
         one_for_one = j - i == m - k and _ANYTHING not in old[i:j]
         tokens += map(_varying, old[i:j], new[k:m]) if one_for_one else [_ANYTHING]
@@ -95,11 +107,13 @@ def _loosened(template: str, lines: Sequence[str]) -> str | None:
 def _places(output: str, usual: Collection[str]) -> tuple[str | None, ...]:
     """For each of `_PLACES`, and then how far through a passing run's lines the failure came."""
     lines = normal_lines(output)
-    named = (
-        next((f[1] for f in map(pattern.match, reversed(lines)) if f), None) for pattern in _PLACES
-    )
+    named = []
+    for pattern in _PLACES:
+        matches = map(pattern.match, reversed(lines))
+        named.append(next((found[1] for found in matches if found), None))
     before = [line for line in _before_alarm(lines) if not is_chatter(line)]
-    return *named, next((line for line in before[-1:] if line in usual), None)
+    reached = before[-1] if before and before[-1] in usual else None
+    return *named, reached
 
 
 def _says_why(line: str) -> bool:
@@ -124,9 +138,10 @@ def _blanks(usual: frozenset[str]) -> Counter[tuple[str, ...]]:
 
 
 def _with_a_blank(line: str) -> list[tuple[str, ...]]:
-    words = readable(line).split()
-    places = range(len(words) if 1 < len(words) <= _MOST_LISTED_WORDS else 0)
-    return [(*words[:i], "", *words[i + 1 :]) for i in places if _ITEM.search(words[i])]
+    words = _respaced(line).split()
+    if not 1 < len(words) <= _MOST_LISTED_WORDS:
+        return []
+    return [(*words[:i], "", *words[i + 1 :]) for i, word in enumerate(words) if _ITEM.search(word)]
 
 
 def _before_alarm(lines: Sequence[str]) -> Sequence[str]:
@@ -141,6 +156,7 @@ class Signature:
     usual: frozenset[str] = frozenset()  # what passing runs print
     ignored: str | None = None  # matches lines that are no part of any failure
     noisy: bool = False  # whether whole lines came and went from run to run
+    output: str = field(default="", compare=False, repr=False)  # of one such failure, to quote
 
     def lines(self, observation: Observation) -> list[str]:
         lines = failure_lines(observation.output, self.usual, self.ignored)
@@ -210,9 +226,8 @@ class Signature:
 
     def across_commits(self, failures: Sequence[Observation]) -> "Signature":
         """Without the numbers that change with the commit, given one failure of each commit."""
-        lines = {line for failure in failures for line in self.lines(failure)}
+        lines = {line for failure in failures for line in self.lines(failure)} - set(self.templates)
         templates = []
-        lines -= set(self.templates)
         for template in self.templates:
             alike = sorted(line for line in lines if _fits(line, masked(template)))
             unfit = {
@@ -220,8 +235,9 @@ class Signature:
                 for line in alike
                 if not _fits(line, template)
             }
-            for line in alike if len(unfit) + 1 >= _VALUES_TO_VARY else ():
-                template = _loosened(template, [line]) or masked(template)
+            if len(unfit) + 1 >= _VALUES_TO_VARY:
+                for line in alike:
+                    template = _loosened(template, [line]) or masked(template)
             templates.append(template)
         return replace(self, templates=tuple(templates))
 
@@ -230,14 +246,27 @@ class Signature:
             self.templates, key=lambda line: (not _says_why(line), not ALARM.search(line))
         )
         shown = [line for line in self.templates if line in telling[:_MOST_SHOWN]]
-        quoted = [f'"{readable(line)}"' for line in shown]
-        more = [f"{len(telling) - len(shown)} more lines"] * (len(telling) > len(shown))
-        ending = [" or ".join(sorted(self.endings))] * (not any(map(_says_why, shown)))
-        return " and ".join(filter(None, [*quoted, *more, *ending]))
+        parts = [f'"{readable(line, self.output)}"' for line in shown]
+        if len(telling) > len(shown):
+            parts.append(count(len(telling) - len(shown), "more line"))
+        if self.endings and not any(map(_says_why, shown)):
+            parts.append(" or ".join(sorted(self.endings)))
+        return " and ".join(parts)
 
 
-def readable(line: str) -> str:
-    return _SPACE_BETWEEN_TOKENS.sub("", line.replace(_ANYTHING, _VALUE))[:300]
+def readable(line: str, output: str = "") -> str:
+    """A normal line or a template as the output prints it, or as near to that as can be guessed."""
+    printed = printed_lines(output)
+    # A failure's cause is only the end of its line.
+    for template in (line, f"{_ANYTHING} {line}"):
+        for normal in printed:
+            if normal == line or _fits(normal, template):
+                return clip(short_paths(printed[normal].strip()), _LONGEST_SHOWN)
+    return _respaced(line).replace("- >", "->").replace("@ ", "@")
+
+
+def _respaced(line: str) -> str:
+    return _SPACE_BETWEEN_TOKENS.sub("", line.replace(_ANYTHING, _VALUE))[:_LONGEST_SHOWN]
 
 
 def learn(
@@ -249,7 +278,8 @@ def learn(
     that they ended all there is to go by.
     """
     usual = {line for observation in passes for line in normal_lines(observation.output)}
-    blank = Signature((), frozenset(), (), frozenset(usual | set(map(masked, usual))), ignored)
+    usual |= {masked(line) for line in usual}
+    blank = Signature(templates=(), endings=frozenset(), usual=frozenset(usual), ignored=ignored)
     alone = [_learn([failure], blank) for failure in failures]
     same = max(([f for f in failures if each.matches(f)] for each in alone), key=len)
     near = max(
@@ -282,4 +312,6 @@ def _learn(failures: Sequence[Observation], blank: Signature) -> Signature:
     )
     seen_at = zip(*(_places(failure.output, blank.usual) for failure in failures), strict=True)
     places = tuple(each[0] if len(set(each)) == 1 else None for each in seen_at)
-    return replace(blank, templates=templates, places=places, noisy=noisy)
+    return replace(
+        blank, templates=templates, places=places, noisy=noisy, output=failures[0].output
+    )
