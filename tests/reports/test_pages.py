@@ -15,6 +15,8 @@ from mgx_bisect.store.database import Store
 
 pytestmark = pytest.mark.slow
 
+SUBJECT = "Change the layout of operator 566 (#566)"
+
 # The lowest contrast, as WCAG defines it, of any text against the nearest opaque background.
 LOWEST_CONTRAST = """() => {
   const canvas = new OffscreenCanvas(1, 1).getContext("2d", {willReadFrequently: true});
@@ -100,13 +102,35 @@ def test_hostile_text_stays_text_even_without_the_security_policy(visit, written
 
 def test_a_runs_page_gives_the_answer_first_and_needs_no_script(visit, written):
     page = visit(written("unsure"), java_script_enabled=False)
-    expect(page.locator("h1")).to_have_text(f"{sha(566)[:10]} broke reshape")
+    expect(page.locator("h1")).to_have_text(SUBJECT)
+    expect(page.locator(".lead")).to_contain_text(f"{sha(566)[:10]} broke reshape")
     expect(page.locator(".badges .badge")).to_have_text(["Culprit found", "Provisional", "Flaky"])
     assert page.get_by_role("link", name="#566").get_attribute("href") == f"{WEB}/pull/566"
     failing, passing = (each.bounding_box() for each in page.locator("#evidence figure").all())
     assert failing["y"] == passing["y"] and failing["x"] < passing["x"]
     expect(page.locator("#evidence mark")).to_have_text(FAILURE)
     expect(page.locator("#untestable .badge")).to_have_text(["does not build", "fails differently"])
+
+
+def test_the_first_screen_has_the_subject_the_error_and_the_guilty_lines(visit, written):
+    page = visit(written("whole"), viewport={"width": 1280, "height": 720})
+    assert page.title().startswith(SUBJECT)
+    expect(page.locator("#error")).to_have_text(FAILURE)
+    for part in ("h1", "#error", "#hunks .hunk"):
+        expect(page.locator(part)).to_be_in_viewport(ratio=1)
+
+
+def test_only_a_note_that_casts_doubt_gets_the_banner(visit, written):
+    page = visit(written("unsure"))
+    expect(page.locator(".note")).to_have_text(["Warning: This rests on partial builds."])
+    expect(page.locator("#search .aside")).to_contain_text("was not tested")
+
+
+def test_the_dashboard_has_one_legend_and_gives_the_releases_in_words(visit, written):
+    page = visit(written("dashboard"))
+    expect(page.locator(".legend, section:not(#answer) .badges")).to_have_count(1)
+    ranges = page.locator("#releases .ranges").first.locator("> span")
+    expect(ranges).to_have_text(["passes in rocm-7.0.0", "fails in rocm-7.1.0"])
 
 
 def test_the_picture_puts_each_probe_at_its_place_in_the_range(visit, written):
@@ -142,7 +166,8 @@ def test_the_keyboard_reaches_a_log_and_copies_the_command(visit, written):
     page = visit(written("break"), permissions=["clipboard-read", "clipboard-write"])
     log = page.locator(f"#log-{sha(1000)} pre")
     expect(log).to_be_hidden()
-    page.keyboard.press("Tab")
+    for _ in range(page.locator("#answer a, #culprit a").count() + 1):
+        page.keyboard.press("Tab")
     page.keyboard.press("Enter")
     expect(log).to_be_in_viewport()
     page.get_by_role("button", name="Copy").press("Enter")
@@ -158,10 +183,10 @@ def test_a_moved_dashboard_leads_to_a_run_and_back_with_no_script(visit, written
     page.locator(".case summary").first.press("Enter")
     expect(page.locator(".about").first).to_contain_text("fails in rocm-7.1.0")
     page.locator("#changes").get_by_role("link", name="run 1").press("Enter")
-    expect(page.locator("h1")).to_contain_text("broke reshape")
+    expect(page.locator(".lead")).to_contain_text("broke reshape")
     page.get_by_role("link", name="Dashboard").click()
     page.locator(".bars a").first.click()
-    expect(page.locator("h1")).to_contain_text("broke reshape")
+    expect(page.locator(".lead")).to_contain_text("broke reshape")
 
 
 def test_the_dashboards_filters(visit, written):

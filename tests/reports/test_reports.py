@@ -85,7 +85,7 @@ def test_each_kind_of_answer(store, name, headline, junit):
     result = RESULTS[name](store)
     written = {form: formats.render(result, store, form) for form in FORMATS}
     assert written["markdown"].startswith(f"## {headline} `reshape`\n")
-    assert written["terminal"].startswith(result.summary)
+    assert written["terminal"].removeprefix("Provisional: ").startswith(result.summary)
     assert Result.model_validate_json(written["json"]) == result
     suite = ElementTree.fromstring(written["junit"])[0]
     assert [each.tag for each in suite.find("testcase")] == [*filter(None, [junit]), "system-out"]

@@ -3,6 +3,7 @@
 import hashlib
 
 from mgx_bisect.bisect.observations import Observation, Stage
+from mgx_bisect.bisect.reasons import Reason
 from mgx_bisect.store.result import (
     CommitInfo,
     Evidence,
@@ -177,7 +178,10 @@ RESULTS = {
     "break": found,
     "fix": lambda store: found(store, direction="fix"),
     "unsure": lambda store: found(
-        store, provisional=True, failure_rate=0.2, notes=["This rests on partial builds."]
+        store,
+        provisional=True,
+        failure_rate=0.2,
+        notes=["This rests on partial builds.", Reason.GOOD_END_NOT_NEEDED(end=sha(0))],
     ),
     "speed": lambda store: found(
         store,

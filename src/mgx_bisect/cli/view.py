@@ -1,5 +1,6 @@
 """Shows a run as it goes: live on a terminal, and as plain lines anywhere else. Uses stderr."""
 
+import textwrap
 import threading
 import time
 
@@ -9,11 +10,14 @@ from rich.text import Text
 from mgx_bisect.bisect.observations import Observation, Tally, Verdict
 from mgx_bisect.cli.plan import describe
 from mgx_bisect.lab.watcher import Estimate, Progress, Watcher
-from mgx_bisect.reports.terminal import text, verdict_text
+from mgx_bisect.reports.screen import print_words, text, wrapped
+from mgx_bisect.reports.terminal import verdict_text
 from mgx_bisect.search.build_words import build_words
-from mgx_bisect.text import count, duration, short
+from mgx_bisect.text import count, duration, short, short_paths
 
-_BAR = 40
+_WIDEST_BAR = 40
+_UNDER_THE_VERDICT = 12  # the column at which a commit's line goes on
+_LONGEST_REASON = 200
 _SECONDS_BETWEEN_PLAIN_UPDATES = 30
 
 
@@ -27,9 +31,9 @@ class ProgressView(Watcher):
         self._estimated = False
         self._last_line = time.monotonic()
 
-    def _print(self, line: Text) -> None:
+    def _print(self, line: Text, indent: int = 2) -> None:
         self._last_line = time.monotonic()
-        self._console.print(line, soft_wrap=True)
+        print_words(line, self._console, indent)
 
     def say(self, message: str) -> None:
         self._print(text(message))
@@ -40,6 +44,7 @@ class ProgressView(Watcher):
             if doing is None:
                 self._busy.pop(commit, None)
                 return
+            doing = short_paths(doing)
             self._busy[commit] = (doing, began)
         quiet = time.monotonic() - self._last_line
         if not self._console.is_terminal and quiet > _SECONDS_BETWEEN_PLAIN_UPDATES:
@@ -53,12 +58,13 @@ class ProgressView(Watcher):
             return
         self._verdicts[key] = tally.verdict
         took = duration(observation.seconds)
-        how = ", ".join([purpose, *build_words(observation)])
-        reason = f"  {tally.reason[:160]}" if tally.reason and not tally.verdict.testable else ""
+        how = short_paths(", ".join([purpose, *build_words(observation)]))
         verdict = verdict_text(tally.verdict)
         verdict.pad_right(18 - len(verdict))
         line = text(f"{short(observation.commit)}  ") + verdict + text(f"{took:>7}  {how}", "dim")
-        self._print(line + text(reason))
+        if tally.reason and not tally.verdict.testable:
+            line += text("  " + textwrap.shorten(short_paths(tally.reason), _LONGEST_REASON))
+        self._print(line, _UNDER_THE_VERDICT)
 
     def estimated(self, estimate: Estimate) -> None:
         """The first in full. The later ones show as the time to go."""
@@ -75,19 +81,24 @@ class ProgressView(Watcher):
     def __rich__(self) -> RenderableType:
         with self._lock:
             busy = list(self._busy.items())
-        lines = [
-            text(f"{short(commit)}  {doing}  {duration(time.monotonic() - began)}".strip(), "cyan")
-            for commit, (doing, began) in busy
-        ]
-        if progress := self._progress:
-            low, high = (_BAR * position // max(progress.span, 1) for position in progress.bracket)
-            low = min(low, _BAR - 1)
-            doubt = max(high - low, 1)
-            bar = text("─" * low, "green") + text("█" * doubt, "yellow")
-            lines.append(
-                bar + text("─" * (_BAR - low - doubt), "red") + text(f"  {_left(progress)}")
-            )
+        width, lines = self._console.width, []
+        for commit, (doing, began) in busy:
+            line = f"{short(commit)}  {doing}  {duration(time.monotonic() - began)}".strip()
+            lines.append(wrapped(text(line, "cyan"), width, _UNDER_THE_VERDICT))
+        if self._progress:
+            lines.append(_bar(self._progress, width))
         return Group(*lines)
+
+
+def _bar(progress: Progress, width: int) -> Text:
+    """The range, with the part that is still in doubt. It shrinks to leave its words room."""
+    words = text(f"  {_left(progress)}")
+    length = max(min(_WIDEST_BAR, width - words.cell_len), 1)
+    low, high = (length * position // max(progress.span, 1) for position in progress.bracket)
+    good = min(low, length - 1)
+    doubt = max(high - good, 1)
+    bad = length - good - doubt
+    return Text.assemble(("─" * good, "green"), ("█" * doubt, "yellow"), ("─" * bad, "red"), words)
 
 
 def _left(progress: Progress) -> str:

@@ -15,14 +15,16 @@ from mgx_bisect.text import digest
 
 def write_dashboard(store: Store) -> Path:
     """Returns the index. The folder that holds it can be moved or uploaded whole."""
-    status, folder = store.sweep_status(), store.home.data / "dashboard"
+    status = store.sweep_status()
+    folder = store.home.data / "dashboard"
     _write_runs(_linked_runs(status), store, folder / "runs")
     write_atomically(folder / "index.html", render(status))
     return folder / "index.html"
 
 
 def render(status: SweepStatus) -> str:
-    status, kinds = Censor().model(status), list(ChangeKind)
+    status = Censor().model(status)
+    kinds = list(ChangeKind)
     states = Counter(case.state for branch in status.branches for case in branch.cases)
     news = [change for change in status.changes if not change.past]
     return pages.fill(
@@ -47,11 +49,13 @@ def _linked_runs(status: SweepStatus) -> set[int]:
 
 def _write_runs(runs: set[int], store: Store, folder: Path) -> None:
     """Only the pages that are missing, or whose result has changed, as `explain` changes it."""
-    index, tool = folder / ".written-1.json", version("mgx-bisect")
+    index = folder / ".written-2.json"  # its number goes up when the page changes
+    tool = version("mgx-bisect")
     before = json.loads(index.read_text()) if index.exists() else {}
     now = {}
     for run in runs:
-        result, page = store.result(run), folder / f"{run}.html"
+        result = store.result(run)
+        page = folder / f"{run}.html"
         now[page.name] = digest(tool, result.model_dump_json())
         if before.get(page.name) != now[page.name] or not page.exists():
             write_atomically(page, run_page.render(result, store, "../index.html"))

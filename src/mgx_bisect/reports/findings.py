@@ -1,6 +1,5 @@
 """What was found past the commit, in the words that every format uses."""
 
-from collections.abc import Iterable
 from dataclasses import dataclass
 from urllib.parse import quote
 
@@ -8,7 +7,8 @@ from mgx_bisect.bisect.answers import Direction
 from mgx_bisect.store.result import REDUCING_STOPPED, Basis, HunkInfo, Ref, Result, Section
 from mgx_bisect.text import count, short
 
-AFFECTED_TITLE, REDUCED_TITLE = "Releases and branches", "The reduced model"
+AFFECTED_TITLE = "Releases and branches"
+REDUCED_TITLE = "The reduced model"
 FIX_TITLE = "Is it fixed?"
 _BASES = {
     Basis.TESTED: "",
@@ -47,8 +47,10 @@ def affected(result: Result) -> list[Alike]:
 def _why(ref: Ref) -> str:
     basis = _BASES[ref.basis].format(short(ref.by), "fails" if ref.affected else "passes")
     if ref.holds_culprit and ref.basis in (Basis.TESTED, Basis.EARLIER_TEST):
-        basis = ", but ".join(filter(None, [basis, _BASES[Basis.CULPRIT]]))
-    return ": ".join(filter(None, ["tested" if ref.tested else "inferred", basis]))
+        holds = _BASES[Basis.CULPRIT]
+        basis = f"{basis}, but {holds}" if basis else holds
+    how = "tested" if ref.tested else "inferred"
+    return f"{how}: {basis}" if basis else how
 
 
 def no_release(result: Result) -> str:
@@ -64,7 +66,8 @@ def place(hunk: HunkInfo) -> str:
 
 def address(result: Result, hunk: HunkInfo) -> str | None:
     """Of the hunk's first line on GitHub, unless its path would mean more in an address."""
-    url, deleted = result.commits[str(result.culprit)].url, hunk.diff.startswith("deleted file")
+    url = result.commits[str(result.culprit)].url
+    deleted = hunk.diff.startswith("deleted file")
     if deleted or not (url and hunk.line and quote(hunk.path) == hunk.path):
         return None
     return f"{url.rpartition('/commit/')[0]}/blob/{result.culprit}/{hunk.path}#L{hunk.line}"
@@ -72,16 +75,16 @@ def address(result: Result, hunk: HunkInfo) -> str | None:
 
 def hunks_title(result: Result) -> str:
     assert result.hunks
-    verb = "fix" if result.direction is Direction.FIX else "break"
+    fix = result.direction is Direction.FIX
     if len(result.hunks.needed) > 1:
-        return f"The hunks that {verb} it"
-    return f"The hunk that {'fixes' if verb == 'fix' else 'breaks'} it"
+        return "The hunks that fix it" if fix else "The hunks that break it"
+    return "The hunk that fixes it" if fix else "The hunk that breaks it"
 
 
 def hunks_text(result: Result) -> str:
-    hunks, fix = result.hunks, result.direction is Direction.FIX
+    hunks = result.hunks
     assert hunks
-    commit, does = ("fix", "passes") if fix else ("culprit", "fails")
+    commit, does = ("fix", "passes") if result.direction is Direction.FIX else ("culprit", "fails")
     if hunks.total == 1:
         return f"It is the {commit}'s only hunk."
     needed = len(hunks.needed)
@@ -98,14 +101,19 @@ def hunks_text(result: Result) -> str:
     return " ".join(sentences)
 
 
-def as_diff(hunks: Iterable[HunkInfo]) -> str:
-    return "\n".join(f"{place(hunk)}\n{hunk.diff}" for hunk in hunks)
+def own_sections(result: Result) -> list[Section]:
+    """The stored ones, less the word of a stopped reduction that a later one has finished."""
+    return [s for s in result.sections if not (result.reduced and s.title == REDUCING_STOPPED)]
+
+
+def has_stopped(section: Section) -> bool:
+    return " stopped" in section.title
 
 
 def around_hunks(result: Result) -> tuple[list[Section], list[Section]]:
     """The sections that go before the hunks, and those about reverts and stopped steps."""
-    current = [s for s in result.sections if not (result.reduced and s.title == REDUCING_STOPPED)]
-    after = [each for each in current if " reverted" in each.title or " stopped" in each.title]
+    current = own_sections(result)
+    after = [each for each in current if " reverted" in each.title or has_stopped(each)]
     return [each for each in current if each not in after], after
 
 
@@ -113,6 +121,6 @@ def sections(result: Result) -> list[Section]:
     """A run's own, with its hunks, as plain text."""
     before, after = around_hunks(result)
     if result.hunks:
-        code = as_diff(result.hunks.needed)
+        code = "\n".join(f"{place(hunk)}\n{hunk.diff}" for hunk in result.hunks.needed)
         before.append(Section(title=hunks_title(result), text=hunks_text(result), code=code))
     return before + after

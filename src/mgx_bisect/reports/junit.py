@@ -11,6 +11,7 @@ from mgx_bisect.store.result import Result
 
 
 def render(result: Result) -> str:
+    result = wording.for_display(result)
     test = TestCase(result.case, f"mgx-bisect.{result.target}", round(result.seconds, 3))
     subject = f" {result.commits[result.culprit].subject}" if result.culprit else ""
     if result.status is Status.NOT_REPRODUCED:

@@ -5,7 +5,7 @@ Users' text goes only into code spans and fences: a backslash does not stop GitH
 """
 
 import re
-from collections.abc import Iterator, Sequence
+from collections.abc import Iterable, Iterator, Sequence
 from dataclasses import dataclass
 
 from mgx_bisect.reports import findings, wording
@@ -26,11 +26,16 @@ _WEB_ADDRESS = re.compile(r"https://[\w./-]+(#L\d+)?")
 
 def render(result: Result) -> str:
     shared = share(result)
+    result = wording.for_display(shared.result)
     for room in _OUTPUT_LIMITS:
-        text = "\n\n".join(filter(None, _Writer(shared.result, shared, room).blocks())) + "\n"
+        text = _paragraphs(_Writer(result, shared, room).blocks()) + "\n"
         if len(text.encode()) <= MOST_BYTES:
             break
     return text
+
+
+def _paragraphs(blocks: Iterable[str]) -> str:
+    return "\n\n".join(block for block in blocks if block)
 
 
 def _limit_backticks(text: str) -> str:
@@ -45,7 +50,8 @@ def _ticks(text: str, least: int) -> str:
 def _code(text: str) -> str:
     text = _limit_backticks(text).replace("\n", " ").strip()
     # Three backticks that begin a line are no fence, as long as more follow on that line.
-    ticks, pad = _ticks(text, 1), " " * ("`" in text)
+    ticks = _ticks(text, 1)
+    pad = " " if "`" in text else ""
     return f"{ticks}{pad}{text}{pad}{ticks}" if text else ""
 
 
@@ -79,8 +85,7 @@ class _Writer:
 
     def blocks(self) -> Iterator[str]:
         result = self.result
-        prefix = "Provisional: " * result.provisional
-        yield f"## {prefix}{wording.headline(result)} {self._value(result.case)}"
+        yield f"## {wording.qualified(result, wording.headline(result))} {self._value(result.case)}"
         yield self._culprit(result.culprit) if result.culprit else self._prose(wording.lead(result))
         if result.fix:
             yield f"**{findings.FIX_TITLE}** {self._prose(result.fix.summary)}"
@@ -131,10 +136,9 @@ class _Writer:
             yield self._whole("The same, as a test", reduced.test, "cpp")
 
     def _affected(self) -> Iterator[str]:
-        most, rows = max(self.room // 200, 3), []
+        rows = []
         for row in findings.affected(self.result):
-            more = [f"and {len(row.names) - most:,} more"] * (len(row.names) > most)
-            names = ", ".join([*map(self._value, row.names[:most]), *more])
+            names = self._values(row.names, max(self.room // 200, 3))
             rows.append(f"**{row.status.capitalize()}** ({self._prose(row.why)}): {names}")
         if rows:
             yield f"### {findings.AFFECTED_TITLE}"
@@ -143,7 +147,7 @@ class _Writer:
     def _repeat(self) -> Iterator[str]:
         def written(each: Instructions) -> str:
             script = _fence(wording.clip(each.script, _MOST_SCRIPT), "sh")
-            return "\n\n".join(filter(None, [self._prose(each.text), script]))
+            return _paragraphs([self._prose(each.text), script])
 
         yield from ["### To repeat it", "Install mgx-bisect, which wrote this report."]
         if self.shared.reduced:
@@ -155,14 +159,15 @@ class _Writer:
     def _value(self, text: str) -> str:
         return _code(wording.clip(text, max(self.room // 10, 60)))
 
+    def _values(self, texts: Sequence[str], most: int) -> str:
+        return ", ".join(wording.first_few([self._value(text) for text in texts], most))
+
     def _prose(self, text: str) -> str:
         words = _WORD.findall(wording.clip(text, self.room // 2))
         return " ".join(map(_inert, words))
 
     def _list(self, items: Sequence[str]) -> str:
-        most = max(self.room // 50, 5)
-        more = [f"and {len(items) - most:,} more"] if len(items) > most else []
-        return "\n".join(f"- {item}" for item in [*items[:most], *more])
+        return "\n".join(f"- {item}" for item in wording.first_few(items, max(self.room // 50, 5)))
 
     def _facts(self, rows: Sequence[tuple[str, str]]) -> str:
         return self._list([f"{self._prose(name)}: {self._value(fact)}" for name, fact in rows])
@@ -176,25 +181,24 @@ class _Writer:
         return self._value(info.subject) if info else ""
 
     def _culprit(self, sha: str) -> str:
-        info, files = self.result.commits[sha], self.result.changed_files
+        info = self.result.commits[sha]
         rows = [
             f"Commit: {_link(f'`{sha}`', info.url)}",
             f"Author: {self._value(info.author)}, {info.date[:10]}",
         ]
         if info.pull_request_url:
             rows.append(f"Pull request: {_link(f'`#{info.pull_request}`', info.pull_request_url)}")
-        more = [f"and {len(files) - _MOST_FILES:,} more"] if len(files) > _MOST_FILES else []
-        rows.append(f"Changed: {', '.join([*map(self._value, files[:_MOST_FILES]), *more])}")
+        rows.append(f"Changed: {self._values(self.result.changed_files, _MOST_FILES)}")
         return "\n\n".join([self._subject(sha), self._list(rows)])
 
     def _candidates(self) -> Iterator[str]:
-        if rows := [
+        rows = [
             f"{self._commit(sha)} {self._subject(sha)}: {self._value(why)}"
             for sha, why in self.result.why_candidate.items()
-        ]:
+        ]
+        if rows:
             yield "### Candidates"
-            short_list = len(rows) <= 10
-            yield self._list(rows) if short_list else _folded("Show them", self._list(rows))
+            yield self._list(rows) if len(rows) <= 10 else _folded("Show them", self._list(rows))
 
     def _evidence(self) -> Iterator[str]:
         yield from ["### Evidence", self._facts(wording.basis(self.result))]
@@ -214,6 +218,6 @@ class _Writer:
             how += map(self._prose, [probe.purpose, *build_words(probe)])
             reason = "" if probe.verdict.testable else f" {self._value(probe.reason)}"
             did = wording.verdict(self.result, probe)
-            verdict = f"**{did}** ({', '.join(filter(None, how))})"
+            verdict = f"**{did}** ({', '.join(part for part in how if part)})"
             rows.append(f"{self._commit(probe.commit)} {verdict}{reason}")
         return _folded(f"Probes ({len(rows):,})", self._list(rows))

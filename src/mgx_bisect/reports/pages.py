@@ -9,7 +9,7 @@ from markupsafe import Markup
 
 from mgx_bisect.reports import wording
 from mgx_bisect.search.build_words import build_words
-from mgx_bisect.text import count, duration, short
+from mgx_bisect.text import count, duration, short, short_paths
 
 _LOADER = PackageLoader(__package__)
 
@@ -29,7 +29,7 @@ def _environment() -> Environment:
         auto_reload=False,
     )
     made.filters |= {"short": short, "counted": count, "duration": duration, "percent": _percent}
-    made.filters |= {"clip": wording.clip, "moment": wording.moment}
+    made.filters |= {"clip": wording.clip, "moment": wording.moment, "short_paths": short_paths}
     made.tests["web_address"] = lambda value: str(value).startswith("https://")
     made.globals |= {"wording": wording, "asset": _asset, "fingerprint": _fingerprint}
     made.globals["build_words"] = build_words

@@ -3,7 +3,7 @@
 from pathlib import Path
 
 from mgx_bisect.home import write_atomically
-from mgx_bisect.reports import findings, model_graph, pages, pictures, wording
+from mgx_bisect.reports import doubts, findings, model_graph, pages, pictures, wording
 from mgx_bisect.reports.privacy import Censor
 from mgx_bisect.reports.sharing import share
 from mgx_bisect.store.database import Store
@@ -17,7 +17,7 @@ _ONE_LOG = 60_000
 def render(result: Result, store: Store, dashboard: str | None = None) -> str:
     """`dashboard` is the relative address of a page to link back to."""
     shared = share(result)
-    result = shared.result
+    result = wording.for_display(shared.result)
     return pages.fill(
         "run.html",
         result=result,
@@ -26,9 +26,10 @@ def render(result: Result, store: Store, dashboard: str | None = None) -> str:
         answer=pictures.answer(result),
         plot=pictures.plot(result),
         time_spent=pictures.time_spent(result),
-        logs=_logs(result, store, shared.censor),
+        logs=_logs(shared.result, store, shared.censor),
         shared=shared,
         findings=findings,
+        doubts=doubts,
         graph=model_graph.draw(result.reduced.nodes) if result.reduced else None,
     )
 
@@ -40,8 +41,8 @@ def write(result: Result, store: Store) -> Path:
     return path
 
 
-def _logs(result: Result, store: Store, censor: Censor) -> dict[str, tuple[str, str]]:
-    """How each probe ended, and what it printed."""
+def _logs(result: Result, store: Store, censor: Censor) -> dict[str, tuple[str, str, str]]:
+    """How each probe ended, what it printed, and a piece of the line that decided its verdict."""
     room = min(_ONE_LOG, _ALL_LOGS // max(len(result.probes), 1))
     logs = {}
     for probe in result.probes:
@@ -51,5 +52,5 @@ def _logs(result: Result, store: Store, censor: Censor) -> dict[str, tuple[str, 
             output = censor.text(seen.output).strip("\n")
             telling = wording.telling_text(result, probe)
             ending = f"{seen.stage}: {seen.ending}"
-            logs[probe.commit] = (ending, wording.abridge(output, room, telling))
+            logs[probe.commit] = (ending, wording.abridge(output, room, telling), telling)
     return logs

@@ -1,7 +1,7 @@
-"""A result for the terminal. Users' text goes in as `Text`, never as markup."""
+"""A result for the terminal: the answer on one screen, or all the details."""
 
+import math
 from collections.abc import Iterator, Sequence
-from functools import cache, partial
 from io import StringIO
 
 from rich.console import Console, Group, RenderableType
@@ -10,22 +10,23 @@ from rich.table import Table
 from rich.text import Text
 
 from mgx_bisect.bisect.observations import Verdict
-from mgx_bisect.reports import findings
+from mgx_bisect.reports import doubts, findings, wording
 from mgx_bisect.reports.privacy import Censor
-from mgx_bisect.reports.wording import abridge, basis
+from mgx_bisect.reports.screen import LABEL_WIDTH, Entry, cut, fitted, folded, print_words
+from mgx_bisect.reports.screen import text as text
 from mgx_bisect.store.result import Evidence, Result, Section
-from mgx_bisect.text import short
+from mgx_bisect.text import count, short
 
+_ANSWER_ROWS = 22  # of 24, which leaves one for the prompt and one for a caller's last word
+_MOST_SUMMARY_ROWS = 4
+_MOST_CANDIDATES = 5
 _MOST_FILES = 15
 _MOST_NAMES = 30
 _MOST_LISTED = 3000  # characters of a model
 _SIDE_BY_SIDE_WIDTH = 120
-_censor = cache(Censor)
-
-
-def text(content: object, style: str = "") -> Text:
-    """Fit for a terminal, and for the log that a scheduled sweep's terminal is."""
-    return Text(_censor().text(str(content)), style)
+# The ranks of what competes for the answer's screen, after its facts and its warnings.
+_FINDING = 4
+_NOTE = 5.5
 
 
 def verdict_text(verdict: Verdict) -> Text:
@@ -39,54 +40,151 @@ def table(*headers: str) -> Table:
     return made
 
 
-def show(result: Result, console: Console) -> None:
-    line = partial(console.print, soft_wrap=True)
-    result = Censor().model(result)
-    console.print()
-    line(text(result.summary, "bold green" if result.culprit else "bold yellow"))
-    for label, value in [*_culprit(result), *basis(result)]:
-        line(text(f"  {label:<11}", "dim") + text(value))
-    if result.why_candidate:
-        console.print("\nCandidates:", style="bold")
+def show_answer(result: Result, console: Console) -> None:
+    """One screen, which ends with the culprit."""
+    result = wording.for_display(Censor().model(result))
+    ending = _ending(result, console)
+    ending_rows = sum(math.ceil(line.cell_len / console.width) for line in ending)
+    room = _ANSWER_ROWS - ending_rows - 3  # two blank rows, and the one that names the details
+    entries = [*_facts(result), *_findings(result), *_remarks(result)]
+    shown = fitted(entries, room, console)
+    left_out = [entry.label for entry, rows in zip(entries, shown, strict=True) if not rows]
+    details = _fact("Details", f"mgx-bisect report {result.run}")
+    if unseen := left_out.count("Warning"):
+        details += text(f"  (with {count(unseen, 'more warning')})", "yellow")
+    elif unseen := left_out.count("Note"):
+        details += text(f"  (with {count(unseen, 'more note')})", "dim")
+    lines = [Text(), *(row for rows in shown for row in rows), details, Text(), *ending]
+    console.print(Text("\n").join(lines), soft_wrap=True)
+
+
+def _fact(label: str, value: str) -> Text:
+    return Text.assemble(text(label.ljust(LABEL_WIDTH), "dim"), text(value))
+
+
+def _facts(result: Result) -> Iterator[Entry]:
+    error = wording.error(result)
+    for label, value in wording.basis(result):
+        if label == "Failure":
+            if error:
+                yield Entry("Error", error, most_rows=3)
+            if wording.signature_says_more(result):
+                yield Entry(label, value, rank=_FINDING if error else 0)
+        elif label != "Compiled":
+            yield Entry(label, value, rank=_FINDING if label in ("Probed", "Patched") else 0)
+
+
+def _findings(result: Result) -> Iterator[Entry]:
+    if hunks := result.hunks:
+        places = ", ".join(map(findings.place, hunks.needed))
+        yield Entry("Lines" if hunks.complete else "Lines among", places, rank=_FINDING - 1)
+    for section in findings.own_sections(result):
+        if not (findings.has_stopped(section) or doubts.casts_doubt(section.text)):
+            yield Entry("Finding", f"{section.title}: {section.text}", rank=_FINDING)
+    if result.reduced:
+        yield Entry("Reduced", result.reduced.summary, rank=_FINDING)
+    if names := [release.name for release in result.releases if release.affected]:
+        yield Entry("Affected", ", ".join(names), rank=_FINDING + 1, most_rows=1)
+    if result.fix:
+        yield Entry("Fixed?", result.fix.summary, rank=_FINDING - 1)
+
+
+def _remarks(result: Result) -> Iterator[Entry]:
+    for number, note in enumerate(doubts.other_notes(result)):
+        yield Entry("Note", note, rank=_NOTE + number, most_rows=3)
+    for section in filter(findings.has_stopped, findings.own_sections(result)):
+        yield Entry("Warning", f"{section.title}: {section.text}", style="yellow")
+    # Of very many, a few that can be read say more than the first words of all.
+    for number, warning in enumerate(doubts.warnings(result), 1):
+        yield Entry("Warning", warning, rank=number / 2, most_rows=4, style="yellow")
+
+
+def _summary(result: Result) -> Text:
+    summary = result.summary.removeprefix(wording.PROVISIONAL)
+    style = "bold green" if result.culprit and not result.provisional else "bold yellow"
+    return text(wording.qualified(result, summary), style)
+
+
+def _ending(result: Result, console: Console) -> list[Text]:
+    """The answer, with the culprit or the first candidates. Only a link may be too wide."""
+    width = console.width
+    lines = cut(folded(_summary(result), width, console), _MOST_SUMMARY_ROWS, width)
+    if not result.culprit:
+        candidates = list(_candidates(result))
+        for line in candidates[:_MOST_CANDIDATES]:
+            line.truncate(width, overflow="ellipsis")
+            lines.append(line)
+        if len(candidates) > _MOST_CANDIDATES:
+            lines.append(text(f"  and {len(result.candidates) - _MOST_CANDIDATES:,} more"))
+        return lines
+    commit = result.commits[result.culprit]
+    entries = [
+        Entry("Commit", result.culprit),
+        Entry("Subject", commit.subject),
+        Entry("Author", f"{commit.author}, {commit.date[:10]}", most_rows=1),
+    ]
+    lines += [row for rows in fitted(entries, _ANSWER_ROWS, console) for row in rows]
+    if link := commit.pull_request_url or commit.url:
+        lines.append(_fact("Link", link))
+    return lines
+
+
+def _candidates(result: Result) -> Iterator[Text]:
     for commit, why in result.why_candidate.items():
         subject = result.commits[commit].subject if commit in result.commits else ""
-        line(text(f"  {short(commit)} {subject} ") + text(f"[{why}]", "yellow"))
+        why = " ".join(why.split())
+        yield text(f"  {short(commit)} {subject} ".expandtabs(1)) + text(f"[{why}]", "yellow")
+
+
+def show(result: Result, console: Console) -> None:
+    """All the details. They begin with the answer, and end with the culprit."""
+    result = wording.for_display(Censor().model(result))
+    console.print()
+    print_words(_summary(result), console)
+    for label, value in wording.basis(result):
+        print_words(_fact(label, value), console, LABEL_WIDTH)
+    for number, path in enumerate(wording.first_few(result.changed_files, _MOST_FILES)):
+        console.print(_fact("" if number else "Changed", path), soft_wrap=True)
+    if result.why_candidate:
+        console.print("\nCandidates:", style="bold")
+        print_words(Text("\n").join(_candidates(result)), console, indent=4)
     if result.evidence:
         console.print(_evidence(result.evidence, console.width))
     show_sections([*findings.sections(result), *_further(result)], console)
     for note in result.notes:
-        line(text("Note: ", "yellow") + text(note))
-    share = f"mgx-bisect report {result.run} --output answer.md (or .html)"
-    patch = [("Patch", result.revert.file)] if result.revert else []
-    for label, value in [
-        *patch,
-        ("Logs", result.logs),
-        ("Share", share),
-        ("Repeat", result.repeat),
-    ]:
-        line(text(f"{label}: ", "dim") + text(value))
+        kind = text("Warning: ", "yellow") if doubts.casts_doubt(note) else text("Note: ", "dim")
+        print_words(Text.assemble(kind, text(note)), console, indent=2)
+    # These are there to be copied, so no line break is put into them.
+    to_copy = {
+        "Patch": result.revert.file if result.revert else "",
+        "Logs": result.logs,
+        "Share": f"mgx-bisect report {result.run} --output answer.md (or .html)",
+        "Repeat": result.repeat,
+    }
+    lines = [_fact(label, value) for label, value in to_copy.items() if value]
+    console.print(Text("\n").join([*lines, Text(), *_ending(result, console)]), soft_wrap=True)
 
 
 def show_sections(sections: Sequence[Section], console: Console) -> None:
     for section in sections:
         console.print(text(f"\n{section.title}", "bold"))
         if section.text:
-            console.print(text(section.text), soft_wrap=True)
+            print_words(text(section.text), console)
         for line in section.code.splitlines():
             colour = {"+": "green", "-": "red"}.get(line[:1], "")
-            console.print(text(f"  {line}", colour), soft_wrap=True)
+            print_words(text(f"  {line}", colour), console, indent=6)
     if sections:
         console.print()
 
 
 def _further(result: Result) -> Iterator[Section]:
     if reduced := result.reduced:
-        listing = abridge(reduced.listing.strip("\n"), _MOST_LISTED)
+        listing = wording.abridge(reduced.listing.strip("\n"), _MOST_LISTED)
         yield Section(title=findings.REDUCED_TITLE, text=reduced.summary, code=listing)
     if rows := findings.affected(result):
         lines = (f"{row.status:<13} {_some(row.names)} ({row.why})" for row in rows)
-        title, about = findings.AFFECTED_TITLE, findings.no_release(result)
-        yield Section(title=title, text=about, code="\n".join(lines))
+        about = findings.no_release(result)
+        yield Section(title=findings.AFFECTED_TITLE, text=about, code="\n".join(lines))
     if result.fix:
         yield Section(title=findings.FIX_TITLE, text=result.fix.summary)
 
@@ -96,21 +194,6 @@ def _some(names: list[str]) -> str:
         return ", ".join(names)
     half = _MOST_NAMES // 2
     return ", ".join([*names[:half], f"{len(names) - 2 * half} more", *names[-half:]])
-
-
-def _culprit(result: Result) -> list[tuple[str, str]]:
-    if not result.culprit:
-        return []
-    commit, files = result.commits[result.culprit], result.changed_files
-    more = [f"and {len(files) - _MOST_FILES} more"] if len(files) > _MOST_FILES else []
-    rows = [
-        ("Commit", result.culprit),
-        ("Subject", commit.subject),
-        ("Author", f"{commit.author}, {commit.date[:10]}"),
-        ("Link", commit.pull_request_url or commit.url or ""),
-        *(("" if i else "Changed", path) for i, path in enumerate([*files[:_MOST_FILES], *more])),
-    ]
-    return [row for row in rows if row[1]]
 
 
 def _evidence(evidence: list[Evidence], width: int) -> RenderableType:
@@ -134,7 +217,7 @@ def _evidence(evidence: list[Evidence], width: int) -> RenderableType:
 
 
 def render(result: Result) -> str:
-    """The same as plain text, for a file."""
-    console = Console(file=(page := StringIO()), width=100, color_system=None, highlight=False)
-    show(result, console)
+    """The details as plain text, for a file."""
+    page = StringIO()
+    show(result, Console(file=page, width=100, force_terminal=False, color_system=None))
     return page.getvalue().lstrip("\n")

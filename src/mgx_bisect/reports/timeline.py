@@ -3,14 +3,15 @@
 from dataclasses import dataclass, field
 from itertools import groupby, pairwise
 
-from mgx_bisect.store.sweep_status import Branch, Head, Outcome, Release, Stretch, by_version
+from mgx_bisect.store.sweep_status import Branch, Head, Outcome, Release, Stretch
 
 # More than a row has pixels to show. A case that changes every night would else slow the page.
 MOST_BARS = 100
 _LISTED = 10
 _WINDOWS = (30, 100, 365)
 # The share of a phone's width that a tag's label takes, lying and upright.
-_LYING, _UPRIGHT = 0.28, 0.036
+_LYING = 0.28
+_UPRIGHT = 0.036
 
 
 @dataclass(frozen=True)
@@ -64,16 +65,12 @@ def places(branch: Branch) -> list[tuple[float, str]]:
     """Where each release is, counted in heads. Those between two heads share the room there."""
     found = []
     for position, group in groupby(marked(branch), key=lambda each: each.position):
-        releases, at = list(group), [head.commit for head in branch.heads[position : position + 1]]
+        releases = list(group)
+        at = [head.commit for head in branch.heads[position : position + 1]]
         between = [each.tag for each in releases if each.commit not in at]
         found += [(position - 1 + n / (len(between) + 1), tag) for n, tag in enumerate(between, 1)]
         found += [(position, each.tag) for each in releases if each.commit in at]
     return found
-
-
-def tried(branch: Branch) -> list[str]:
-    """The releases that any case was run on."""
-    return by_version({tag for case in branch.cases for tag in case.releases})
 
 
 def axis(branch: Branch, window: int) -> Axis:
@@ -86,9 +83,11 @@ def axis(branch: Branch, window: int) -> Axis:
     beside: dict[str, list[str]] = {}
     for place, tag in reversed(places(branch)):
         x = 1 - (len(branch.heads) - place) / len(shown)
-        if x >= 0 and tags and tags[-1][0] - x < _UPRIGHT:
+        if x < 0:
+            continue
+        if tags and tags[-1][0] - x < _UPRIGHT:
             beside.setdefault(tags[-1][1], []).append(tag)
-        elif x >= 0:
+        else:
             tags.append((x, tag))
     crowded = any(right - left < _LYING for (right, _), (left, _) in pairwise(tags))
     return Axis(window, heads, tags, crowded, beside)

@@ -1,13 +1,16 @@
 """What every format of a report says, in the same words."""
 
+import re
+from collections.abc import Sequence
 from dataclasses import dataclass
 from datetime import UTC, datetime
 
 from mgx_bisect.bisect.answers import Direction, Sought, Status
 from mgx_bisect.bisect.observations import Verdict
 from mgx_bisect.store.result import Evidence, Probe, Result
-from mgx_bisect.text import count, duration, short
+from mgx_bisect.text import count, duration, short, short_paths
 
+PROVISIONAL = "Provisional: "
 VERDICTS = {
     Verdict.GOOD: "passes",
     Verdict.BAD: "fails",
@@ -37,10 +40,32 @@ _WORDS = {
 }
 
 
+def for_display(result: Result) -> Result:
+    """Without the hashed folders in what it quotes. The logs and the JSON keep them."""
+    result = result.model_copy(deep=True)
+    result.summary = short_paths(result.summary)
+    result.signature = short_paths(result.signature)
+    result.notes = [short_paths(note) for note in result.notes]
+    result.why_candidate = {sha: short_paths(why) for sha, why in result.why_candidate.items()}
+    for probe in result.probes:
+        probe.reason = short_paths(probe.reason)
+        probe.fallback = short_paths(probe.fallback)
+    for evidence in result.evidence:
+        evidence.output = short_paths(evidence.output)
+    for section in result.sections:
+        section.text = short_paths(section.text)
+        section.code = short_paths(section.code)
+    if result.fix:
+        result.fix.summary = short_paths(result.fix.summary)
+    return result
+
+
 def seen_as(result: Result, side: Probe | Evidence) -> Verdict:
     """What a commit did, where its verdict says only which side of the search it is on."""
-    other = any(probe.another_failure for probe in _probes_of(result, side))
-    return Verdict.DIFFERENT_FAILURE if other and side.verdict is Verdict.GOOD else side.verdict
+    probe = _probe_of(result, side)
+    if probe and probe.another_failure and side.verdict is Verdict.GOOD:
+        return Verdict.DIFFERENT_FAILURE
+    return side.verdict
 
 
 def verdict(result: Result, side: Probe | Evidence) -> str:
@@ -65,6 +90,28 @@ def headline(result: Result) -> str:
     if result.status is Status.NO_GOOD:
         return "No good commit was found for"
     return "Could not reproduce"
+
+
+def qualified(result: Result, answer: str) -> str:
+    return PROVISIONAL + answer if result.provisional else answer
+
+
+def _failing_side(result: Result) -> Probe | None:
+    failing = (each for each in result.evidence if each.verdict is Verdict.BAD)
+    return next((_probe_of(result, each) for each in failing), None)
+
+
+def error(result: Result) -> str:
+    """The line that shows the failure at the commit that the answer rests on, if one fails."""
+    probe = _failing_side(result)
+    return " ".join(probe.reason.split()) if probe else ""
+
+
+def signature_says_more(result: Result) -> bool:
+    """It does not if all that it quotes, lines or a plain pattern, is in the error."""
+    quoted = re.findall(r'"(.*?)"(?= and | or | \(learned|$)', result.signature)
+    quoted = quoted or re.findall(r"^output that matches /(.*)/$", result.signature)
+    return not quoted or any(" ".join(line.split()) not in error(result) for line in quoted)
 
 
 def lead(result: Result) -> str:
@@ -138,6 +185,13 @@ def clip(text: str, most: int) -> str:
     return text if len(text) <= most else f"{text[: most - 1]}…"
 
 
+def first_few(items: Sequence[str], most: int) -> list[str]:
+    """With a last item that counts the rest."""
+    if len(items) <= most:
+        return list(items)
+    return [*items[:most], f"and {len(items) - most:,} more"]
+
+
 def abridge(output: str, most: int, telling: str = "") -> str:
     """About `most` characters of an output: both ends, and the part around a line that matters."""
     if len(output) <= most:
@@ -155,13 +209,14 @@ def abridge(output: str, most: int, telling: str = "") -> str:
     return "".join(pieces)
 
 
-def _probes_of(result: Result, side: Probe | Evidence) -> list[Probe]:
+def _probe_of(result: Result, side: Probe | Evidence) -> Probe | None:
     if isinstance(side, Probe):
-        return [side]
-    return [probe for probe in result.probes if probe.commit == side.commit]
+        return side
+    return next((probe for probe in result.probes if probe.commit == side.commit), None)
 
 
 def telling_text(result: Result, side: Probe | Evidence) -> str:
     """A piece of the line that decided a commit's verdict. A reason may begin with the ending."""
-    reason = "".join(probe.reason for probe in _probes_of(result, side))
+    probe = _probe_of(result, side)
+    reason = probe.reason if probe else ""
     return (reason.partition(": ")[2].strip() or reason)[:60]
