@@ -17,7 +17,8 @@ from typer.main import get_command
 from mgx_bisect.cli import app
 
 ROOT = Path(__file__).parents[2]
-PAGES = [ROOT / "README.md", ROOT / "CONTRIBUTING.md", *sorted(ROOT.glob("docs/*.md"))]
+MANUAL = [ROOT / "README.md", *sorted(ROOT.glob("docs/*.md"))]
+PAGES = [*MANUAL, ROOT / "CONTRIBUTING.md"]
 MARKDOWN = MarkdownIt("commonmark").enable("table")
 
 
@@ -117,7 +118,9 @@ def local_links(page):
             yield (page.parent / path).resolve() if path else page, anchor
 
 
-@pytest.mark.parametrize("page", PAGES, ids=lambda page: page.name)
+@pytest.mark.parametrize(
+    "page", [*PAGES, ROOT / "benchmarks/README.md"], ids=lambda page: str(page.relative_to(ROOT))
+)
 def test_links_resolve(page):
     broken = [
         f"{path.name}#{anchor}"
@@ -130,6 +133,11 @@ def test_links_resolve(page):
 def test_the_readme_links_to_every_page():
     linked = {path for path, _ in local_links(PAGES[0])}
     assert {page.resolve() for page in PAGES[1:]} <= linked
+
+
+def test_the_manual_stays_short():
+    assert len(MANUAL) <= 14
+    assert sum(len(page.read_text(encoding="utf-8").split()) for page in MANUAL) < 24_000
 
 
 def examples(*, of_cases):
