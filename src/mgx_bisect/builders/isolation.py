@@ -43,9 +43,10 @@ class Isolation:
     @contextmanager
     def attempt(self, command: Command) -> Iterator[Command]:
         with self.outside.in_use(), ExitStack() as held:
-            self._cover(record := self.outside.record())
+            record = self.outside.record()
+            self._cover(record)
             self._written, self.logs = Record(), record.of(*APPENDED)
-            reads = [READS] * bool(self.logs and self.wanted)
+            reads = [READS] if self.logs and self.wanted else []
             log = held.enter_context(self.outside.logging(self._written, WRITES, *reads))
             layers = overlays.for_a_build(self.outside, self.covered, self.uppers, self.work)
             view = overlays.with_overlays(command.view, command.cwd, layers)

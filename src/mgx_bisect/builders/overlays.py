@@ -41,7 +41,8 @@ def place_of(path: Path, covered: Sequence[Path], uppers: Path) -> Path | None:
 
 
 def hide(path: Path, place: Path, is_covered_folder: bool) -> None:
-    for mark in [place / each.name for each in path.iterdir()] if is_covered_folder else [place]:
+    marks = [place / each.name for each in path.iterdir()] if is_covered_folder else [place]
+    for mark in marks:
         mark.parent.mkdir(parents=True, exist_ok=True)
         os.mknod(mark, stat.S_IFCHR)  # which overlayfs reads as a deletion
 

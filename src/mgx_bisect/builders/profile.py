@@ -4,7 +4,9 @@ A profile only ever guides a search or seeds a slice, so a lost or outdated one 
 """
 
 import os
-from collections.abc import Collection
+from collections.abc import Iterator
+from contextlib import contextmanager
+from functools import cache
 from pathlib import Path
 from typing import Protocol
 
@@ -45,29 +47,37 @@ class Profile(BaseModel):
         except (FileNotFoundError, ValidationError):
             return cls()
 
+    @classmethod
+    @contextmanager
+    def editing(cls, home: Home, key: str) -> Iterator["Profile"]:
+        """It is saved if it has changed, unless the block raises."""
+        profile = cls.load(home, key)
+        before = profile.model_dump_json()
+        yield profile
+        if profile.model_dump_json() != before:
+            profile.save(home, key)
+
     def save(self, home: Home, key: str) -> None:
         write_atomically(_path(home, key), self.model_dump_json())
 
     def units(self) -> list[Unit]:
         return [Unit(self.seconds.get(name, 0.0), paths) for name, paths in self.inputs.items()]
 
-    def learn(self, project: NinjaBuild, only: Collection[str] = ()) -> None:
-        """Take in Ninja's records of the build just made, or of some of its objects."""
+    def learn(self, project: NinjaBuild) -> None:
+        """Take in Ninja's records of the build just made."""
         within = f"{project.source}{os.sep}"
-        known: dict[str, str] = {}
-
-        def add(name: str, paths: list[str]) -> None:
-            for path in set(paths) - known.keys():
-                known[path] = os.path.normpath(project.build / path)
-            inside = {known[p].removeprefix(within) for p in paths if known[p].startswith(within)}
-            self.inputs[name] = sorted(inside.union(self.inputs.get(name, ())))
-
-        for block in project.ask_ninja("deps", *only).split("\n\n"):
-            header, *paths = block.strip().splitlines() or [""]
+        in_full = cache(lambda path: os.path.normpath(project.build / path))
+        for block in project.ask_ninja("deps").split("\n\n"):
+            header, *lines = block.strip().splitlines() or [""]
             if "#deps" in header:
-                add(header.partition(": #deps")[0], [path.strip() for path in paths])
+                paths = (in_full(line.strip()) for line in lines)
+                inside = {path.removeprefix(within) for path in paths if path.startswith(within)}
+                self.add_inputs(header.partition(": #deps")[0], inside)
         for name, took in ninja_seconds(project.build).items():
             self.add_time(name, took)
+
+    def add_inputs(self, name: str, paths: set[str]) -> None:
+        self.inputs[name] = sorted(paths.union(self.inputs.get(name, ())))
 
     def add_time(self, name: str, seconds: float) -> None:
         # A cache hit is quick, and says nothing of what a miss would cost.
@@ -91,17 +101,14 @@ def program_key(program: Path) -> str:
     return digest([sha256(file) for file in files if file.is_file()])
 
 
-def profile_key(repository: Repository, spec: BuildSpec, program: Path | None) -> str:
+def profile_key(repository: Repository, spec: BuildSpec, program: Path | None = None) -> str:
     scope = program and program_key(program)
     return digest(repository.location, spec.recipe.key, spec.toolchain.target, scope)
 
 
-def slice_key(repository: Repository, spec: BuildSpec, program: Path | None, case: str) -> str:
-    """Cases that share a program, such as the driver, still have a slice each."""
-    return digest(profile_key(repository, spec, program), "slice", case)
-
-
 def probe_key(repository: Repository, probe: ProbeSpec, sliced: bool) -> str:
-    if sliced:
-        return slice_key(repository, probe.spec, probe.sliced_program, probe.case.name)
-    return profile_key(repository, probe.spec, None)
+    if not sliced:
+        return profile_key(repository, probe.spec)
+    # Cases that share a program, such as the driver, still have a slice each.
+    shared = profile_key(repository, probe.spec, probe.sliced_program)
+    return digest(shared, "slice", probe.case.name)

@@ -55,7 +55,8 @@ _OUTCOMES: dict[str, Outcomes] = defaultdict(Outcomes)
 
 
 def _named(paths: list[Path]) -> str:
-    return ", ".join(map(str, paths[:_MOST_NAMED])) + " and more" * (len(paths) > _MOST_NAMED)
+    named = ", ".join(map(str, paths[:_MOST_NAMED]))
+    return f"{named} and more" if len(paths) > _MOST_NAMED else named
 
 
 def _take_settled(build_folder: Path) -> str:
@@ -94,8 +95,8 @@ class ShellBuilder(Builder):
 
     @property
     def _family(self) -> str:
-        where = self.repository.git_dir, self.repository.work_tree
-        return digest(*where, self.recipe.command, self.sandbox.identity)[:12]
+        git_dir, clone = self.repository.git_dir, self.repository.work_tree
+        return digest(git_dir, clone, self.recipe.command, self.sandbox.identity)[:12]
 
     @property
     def _outside(self) -> Outside:
@@ -143,13 +144,18 @@ class ShellBuilder(Builder):
                 scratch = held.enter_context(self.home.scratch())
                 command = self.command([], tree.folder, scratch, tree.view)
                 watched = tree.exact and not form.exclusive
-                with self._outside.running(read := Record(), watched) as log:
-                    rest = (case, replace(command, write_log=log), None, scratch, context)
-                    seen = on_device(tree, lambda box: execute(self.home, box, *rest))
+                read = Record()
+                with self._outside.running(read, watched) as log:
+                    logged = replace(command, write_log=log)
+                    seen = on_device(
+                        tree,
+                        lambda box: execute(self.home, box, case, logged, None, scratch, context),
+                    )
             if read:  # it is no log, then, and the next clean build starts it afresh
                 return run(False) if probe.exact else replace(seen, exact=False)
             expected = form.expect and re.search(form.expect, seen.output, re.M)
-            outcomes.add(tree, failed := bool(seen.exit_code or expected))
+            failed = bool(seen.exit_code or expected)
+            outcomes.add(tree, failed)
             if not tree.borrowed or outcomes.vouch_for(tree, failed):
                 return seen
             if probe.exact or outcomes.own[tree.key]:
@@ -207,10 +213,10 @@ class ShellBuilder(Builder):
             outputs = set(map(Path, entry.manifest.get("outputs", ())))
             view = self._view(checkout, self._untracked().keys() - outputs)
             covered = list(map(Path, entry.manifest.get("covered", ())))
-            places = entry.folder / _OVERLAYS, build_folder / _OVERLAYS
+            uppers, work = entry.folder / _OVERLAYS, build_folder / _OVERLAYS
             # The command may build too, and other jobs must not get what it makes.
             layers = for_a_build if context.sharers > 1 else for_a_run
-            view = with_overlays(view, checkout.tree, layers(self._outside, covered, *places))
+            view = with_overlays(view, checkout.tree, layers(self._outside, covered, uppers, work))
             latest, facts = last.partition(" ")[0], entry.manifest["facts"]
             exact = self._is_exact(entry)
             yield BuiltTree(checkout.tree, None, exact, facts, borrowed, view, key, latest)
@@ -280,8 +286,9 @@ class ShellBuilder(Builder):
         while True:
             given = untracked.keys() - hidden
             # With every source new, even a build folder somewhere else is brought up to date.
-            for path in [*_beside(build_folder), *build_folder.glob("source")] if clean else ():
-                remove(path)
+            if clean:
+                for path in [*_beside(build_folder), *build_folder.glob("source")]:
+                    remove(path)
             checkout, facts = self._check_out(build_folder)
             view = self._view(checkout, given)
             places = {path: view.beneath(path) for path in untracked} if view else {}
@@ -292,7 +299,8 @@ class ShellBuilder(Builder):
             outputs |= {path for path in copies if not is_copy(places[path])}
             if hidden == outputs and not isolation.must_repeat(execution):
                 break
-            hidden, clean = outputs, clean or hidden != outputs or isolation.wanted
+            clean = clean or hidden != outputs or isolation.wanted
+            hidden = outputs
         exact = isolation.wanted or (clean and isolation.is_alone)
         check(self.home, command, execution, exact=exact)
         if isolation.wanted and isolation.exposed:

@@ -145,6 +145,12 @@ class Steps:
         check(self.home, command, execution, stage)
         return execution
 
+    def make_library(self, source: str | Path, library: str | Path, *flags: str) -> None:
+        """A shared one, from a source of the tool's own."""
+        self.run(
+            self.compiler(), "-std=c++17", "-w", "-shared", "-fPIC", *flags, source, "-o", library
+        )
+
     def read(self, *argv: str | Path, cwd: Path | None = None) -> str:
         """All that a command writes to stdout, which may be more than a log keeps."""
         answer = self.folder / "tmp" / "answer"

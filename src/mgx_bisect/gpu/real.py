@@ -73,7 +73,8 @@ print(100 - 100 * free.value // total.value, "percent taken")
 def attach(sandbox: Sandbox, gpu: Gpu, log_errors: bool = False) -> Sandbox:
     """The sandbox, with this GPU and no other."""
     env = {OVERRIDE: os.environ[OVERRIDE]} if OVERRIDE in os.environ else {}
-    env |= {"AMD_LOG_LEVEL": "1"} if log_errors else {}
+    if log_errors:
+        env["AMD_LOG_LEVEL"] = "1"
     return sandbox.with_gpu(GpuAccess(gpu.files, gpu.groups, env, host_variables(gpu)))
 
 

@@ -77,10 +77,10 @@ def _root() -> Path:
 
 def _architecture(version: int) -> str:
     """The runtime's name for it, which the user can override for a GPU that ROCm does not list."""
-    parts = (version // 10000, version // 100 % 100, version % 100)
+    major, minor, stepping = version // 10000, version // 100 % 100, version % 100
     if override := re.fullmatch(r"(\d+)\.(\d+)\.(\d+)", os.environ.get(OVERRIDE, "")):
-        parts = (int(override[1]), int(override[2]), int(override[3]))
-    return "gfx{}{:x}{:x}".format(*parts)
+        major, minor, stepping = map(int, override.groups())
+    return f"gfx{major}{minor:x}{stepping:x}"
 
 
 def find_gpus() -> list[Gpu]:
@@ -119,7 +119,8 @@ def _all_gpus() -> list[Gpu]:
 
 def suitable(arch: str | None, index: int | None, granted_groups: bool) -> list[Gpu]:
     """The GPUs that may replay a build for this architecture. There is at least one."""
-    gpus, named = find_gpus(), f":{arch}" if arch in ARCHITECTURES else ""
+    gpus = find_gpus()
+    named = f":{arch}" if arch in ARCHITECTURES else ""
     try_virtual = f"A failure to compile needs no real GPU: pass --gpu virtual{named}."
     if not gpus:
         why = f"{_root() / _TOPOLOGY} lists none. Load the amdgpu driver, or use another machine"

@@ -95,7 +95,7 @@ class VirtualSession:
     def attached(self, context: Context, **variables: str) -> Iterator[Sandbox]:
         """The sandbox, with the virtual GPU in each of its processes."""
         with self._stand_in(context) as folder:
-            libraries = (_LIBRARY, *[_SKIP_KERNELS] * self.site.short_cut)
+            libraries = (_LIBRARY, _SKIP_KERNELS) if self.site.short_cut else (_LIBRARY,)
             yield _Preloading(self.site.sandbox, folder, libraries, self._properties | variables)
 
     def observe(self, replay: Replay, expect: str | None, context: Context) -> Observation:
@@ -106,8 +106,12 @@ class VirtualSession:
             lines = log.read_text(errors="replace").splitlines()
         events = dict(line.partition(" ")[::2] for line in reversed(lines))
         facts = {"architecture": self.arch, "gpu": VIRTUAL_GPU}
-        facts |= dict([KERNELS] * self.site.short_cut + [RESULTS] * ("results-read" in events))
-        facts |= dict([KILLED] * _was_killed(seen))
+        if self.site.short_cut:
+            facts.update([KERNELS])
+        if "results-read" in events:
+            facts.update([RESULTS])
+        if _was_killed(seen):
+            facts.update([KILLED])
         return replace(
             seen,
             facts={**seen.facts, **facts},
@@ -216,10 +220,12 @@ class _Preloading(Sandbox):
         ours = {"LD_PRELOAD": ":".join(self.libraries), "LD_LIBRARY_PATH": str(self.folder)}
         given = {**self.base.env, **command.env}
         env = {name: ":".join(filter(None, [ours[name], given.get(name)])) for name in ours}
-        log = self.variables.get("MGX_STAND_IN_LOG")
+        writable = list(command.writable)
+        if log := self.variables.get("MGX_STAND_IN_LOG"):
+            writable.append(Path(log).parent)
         return replace(
             command,
             env={**command.env, **self.variables, **env},
             readable=[*command.readable, self.folder],
-            writable=[*command.writable, *([Path(log).parent] if log else [])],
+            writable=writable,
         )

@@ -92,7 +92,9 @@ def find_install(
     if not report.values("prefix"):
         searched = ", ".join(map(str, prefixes))
         raise BadInputError(f"No MIGraphX in {where}: there is no libmigraphx.so under {searched}.")
-    prefix, has, version = Path(report.values("prefix")[0]), report.values("has"), _version(report)
+    prefix = Path(report.values("prefix")[0])
+    has = report.values("has")
+    version = _version(report)
     series = series_of(version)
     rocm = rocm_in_use(read_rocms(report.text), sandbox.env, series and release(series))
     install = FoundInstall(
@@ -119,7 +121,7 @@ def _version(report: _Survey) -> str:
 def _libraries(report: _Survey) -> tuple[Path, ...]:
     core, above, *top = map(Path, report.values("lib"))
     nested = core.parent.name == "migraphx" and above.name.startswith(("lib", "x86", "aarch"))
-    return tuple(dict.fromkeys([core, *([above] if nested else []), *top]))
+    return tuple(dict.fromkeys([core, above, *top] if nested else [core, *top]))
 
 
 def _compiler(report: _Survey, rocm: Path) -> tuple[str, ...]:

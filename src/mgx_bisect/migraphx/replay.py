@@ -52,9 +52,11 @@ def replay(
         env = environment(install, sandbox, scratch / "home")
         env |= {"LD_DEBUG": "libs", "LD_DEBUG_OUTPUT": str(scratch / "loader" / "log")}
         env["MGX_COMMIT"] = commit
-        readable = [*install.readable, *([program.parent] if program else [])]
-        env |= {"MGX_LOOKUP_LOG": str(lookup_log)} if lookup_log else {}
-        writable = [lookup_log.parent] if lookup_log else []
+        readable = [*install.readable, program.parent] if program else list(install.readable)
+        writable = []
+        if lookup_log:
+            env["MGX_LOOKUP_LOG"] = str(lookup_log)
+            writable.append(lookup_log.parent)
         base = Command([], scratch / "work", env, readable, writable)
         observation = execute(home, sandbox, case, base, program, scratch, context)
         loaded = _loaded(scratch / "loader")

@@ -79,5 +79,7 @@ def keep_models(source: Path, targets: Collection[str], build: Path) -> None:
 
 
 def command_line(binary: str, names: Sequence[str]) -> list[str]:
-    script = _WITH_MODELS * bool(model_folders(binary)) + _SELECT * bool(names)
+    script = _WITH_MODELS if model_folders(binary) else ""
+    if names:
+        script += _SELECT
     return ["sh", "-c", f'{script}exec "$0" "$@"', binary, *names] if script else [binary]

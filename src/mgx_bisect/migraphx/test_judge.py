@@ -84,9 +84,11 @@ class UnitTestJudge(HeadlineJudge):
         skipped = _with_word(outcomes, "SKIPPED")
         passed = _with_word(outcomes, "COMPLETE")
         ran = any(_same_test(each, failing) for each in passed for failing in self._failing)
+        missed = skipped & self._failing
         # A harness that names no passing test is taken at its count of the tests that ran.
-        absent = bool(outcomes and self._failing) and not ran
-        if missed := skipped & self._failing or (self._failing if absent else set()):
+        if outcomes and not (missed or ran):
+            missed = self._failing
+        if missed:
             reason = f"it did not run {', '.join(sorted(missed))}, which fails at the bad end"
             return Tally(Verdict.UNTESTABLE, reason=clip(reason), shown=tally.shown)
         reason = clip(f"skipped {', '.join(sorted(skipped))}") if skipped else tally.reason
@@ -96,11 +98,11 @@ class UnitTestJudge(HeadlineJudge):
 
     def remarks(self, conclusion: Conclusion, tallies: Tallies) -> Sequence[str]:
         runs = filter(None, (tallies[c].shown for c in conclusion.rests_on[:2] if c in tallies))
-        left_out = [
+        notes = [
             f"{short(run.commit)} has no {member}, so the test ran there without setting it."
             for run in runs
             for member in dict.fromkeys(_LEFT_OUT.findall(run.output))
         ]
-        ignored = f"Not counted, for failing at the good end: {', '.join(sorted(self._ignored))}."
-        notes = [*left_out, *[clip(ignored)] * bool(self._ignored)]
+        if ignored := ", ".join(sorted(self._ignored)):
+            notes.append(clip(f"Not counted, for failing at the good end: {ignored}."))
         return [*super().remarks(conclusion, tallies), *notes]

@@ -59,7 +59,7 @@ def workloads(files: Sequence[str], spec: BuildSpec) -> dict[BuildKind, Workload
     assert isinstance(recipe, MigraphxRecipe)
     on_gpu, targets = toolchain.target is Target.GPU, {CORE, *recipe.targets}
     if on_gpu:
-        targets.update(gpu_target.LIGHT_TARGETS if toolchain.light else gpu_target.TARGETS)
+        targets.update(gpu_target.targets(toolchain))
     if targets & {"driver", "migraphx_py"}:
         targets.update(_FRONT_ENDS)
     costs = [

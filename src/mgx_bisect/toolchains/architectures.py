@@ -27,7 +27,9 @@ _INSTINCT = ":sramecc+:xnack-"
 ARCHITECTURES = {
     "gfx90a": Architecture("AMD Instinct MI210", 104, 64, 64, features=_INSTINCT),
     "gfx942": Architecture("AMD Instinct MI300X", 304, 64, 192, chiplets=8, features=_INSTINCT),
-    "gfx950": Architecture("AMD Instinct MI355X", 256, 64, 288, 160, 8, _INSTINCT),
+    "gfx950": Architecture(
+        "AMD Instinct MI355X", 256, 64, 288, lds_kib=160, chiplets=8, features=_INSTINCT
+    ),
     "gfx1030": Architecture("AMD Radeon PRO W6800", 60, 32, 32),
     "gfx1100": Architecture("AMD Radeon RX 7900 XTX", 96, 32, 24),
     # It shares the host's memory, so the size is that of a common setting.
@@ -47,8 +49,8 @@ def known(arch: str) -> str:
 
 def _nearest(name: str) -> str | None:
     """By a product's name, or else in the same family, which is all but the last digit."""
-    for arch, gpu in ARCHITECTURES.items() if len(name) > 2 else ():
-        if name.lower() in f"{arch} {gpu.product}".lower():
+    for arch, gpu in ARCHITECTURES.items():
+        if len(name) > 2 and name.lower() in f"{arch} {gpu.product}".lower():
             return arch
     return next((arch for arch in ARCHITECTURES if arch[:-1] == name[:-1]), None)
 

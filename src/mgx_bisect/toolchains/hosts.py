@@ -17,7 +17,7 @@ from packaging.utils import canonicalize_name
 from mgx_bisect.errors import BrokenEnvironmentError
 from mgx_bisect.sandbox.host import ConfiguredHost, Host
 from mgx_bisect.toolchains import onnx_runtime
-from mgx_bisect.toolchains.rocm import DEBIAN, DEBIAN_ROOT, release
+from mgx_bisect.toolchains.rocm import AMD_ROOT, DEBIAN, DEBIAN_ROOT, release
 
 _SYSTEM_PYBIND11 = ("/usr/include/pybind11", "/usr/local/include/pybind11")
 
@@ -56,7 +56,7 @@ def plain_host(python: bool) -> Host:
 
 def installed_rocms() -> dict[str, Path]:
     """By version. The default one comes first, and then those installed beside it."""
-    default = Path(os.environ.get("ROCM_PATH") or "/opt/rocm")
+    default = Path(os.environ.get("ROCM_PATH") or AMD_ROOT)
     found: dict[str, Path] = {}
     inside = sorted(default.glob("core-[0-9]*"))
     beside = sorted([*default.parent.glob("rocm-*"), *default.parent.glob("core-[0-9]*")])
@@ -79,9 +79,10 @@ def rocm_host(wanted: str | None, python: bool) -> Host:
     rocms = {DEBIAN: Path(DEBIAN_ROOT)} if wanted == DEBIAN else installed_rocms()
     version = wanted or next(iter(rocms), "")
     if version not in rocms:
+        has = f"ROCm {', '.join(rocms)} but not" if rocms else "no ROCm"
         raise BrokenEnvironmentError(
-            f"This host has {'ROCm ' + ', '.join(rocms) + ' but not' if rocms else 'no ROCm'} "
-            f"{wanted or 'under /opt/rocm'}. Install it, set ROCM_PATH, or pass --builder docker."
+            f"This host has {has} {wanted or 'under /opt/rocm'}. Install it, set ROCM_PATH, or "
+            "pass --builder docker."
         )
     root = rocms[version]
     clang = next((p for p in (root / "llvm/bin", root / "lib/llvm/bin") if p.is_dir()), root)
@@ -125,7 +126,8 @@ def _version(text: str) -> str:
     if requirement.marker and not requirement.marker.evaluate():
         return "not needed"
     name = canonicalize_name(requirement.name)
-    for packages in onnx_runtime.PACKAGINGS if name in onnx_runtime.WHOLE else [(name,)]:
+    packagings = onnx_runtime.PACKAGINGS if name in onnx_runtime.WHOLE else [(name,)]
+    for packages in packagings:
         with suppress(metadata.PackageNotFoundError):
             versions = list(map(metadata.version, packages))
             if requirement.specifier.contains(versions[0], prereleases=True):

@@ -141,7 +141,7 @@ def rocm_image(
 def _with_rocm_packages(image: Image, version: str, arch: str, context: Context) -> Image:
     stream = stream_of(version)
     arguments = {"ROCM_VERSION": version, "ROCM_SOURCE": stream.source, "ROCM_KEY": stream.key}
-    if not stream.therock:
+    if not is_therock(version):
         return image.layer("rocm-packages", arguments, context)
     arguments |= {"GPU_ARCH": arch, "HEADERS": _header_packages(version)}
     return image.layer("rocm-therock", arguments, context)
@@ -204,7 +204,7 @@ def amd_wheels(wanted: list[str], version: str, arch: str) -> tuple[dict[str, st
     if not wanted:
         return {}, []
     stream = stream_of(version)
-    if not stream.therock:
+    if not is_therock(version):
         return {"AMD_FILES": f"{stream.wheels}/rocm-rel-{version}/"}, wanted
     # One index has every version of ROCm, and torch depends on the one that it was built for.
     named = [re.sub(r"(?i)^torch(vision)?(?![\w[-])", rf"\g<0>[device-{arch}]", t) for t in wanted]

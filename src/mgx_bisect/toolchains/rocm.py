@@ -47,10 +47,6 @@ class Stream:
     key: str
     provider_wheels: str = ""  # the index of ONNX Runtime's provider, if it is not among `wheels`
 
-    @property
-    def therock(self) -> bool:
-        return self.first >= _FIRST_THEROCK
-
 
 _STREAMS = (
     Stream(
@@ -151,11 +147,11 @@ def rocm_in_use(
     return next(iter([*named, *(each for each in rocms if each.version == likely), *rocms]), None)
 
 
-def rocms_in(home: Home, sandbox: Sandbox, root: Path = AMD_ROOT) -> list[Rocm]:
-    return read_rocms(ask(home, sandbox, f'{LIST_ROCMS}list_rocms "$1"', root))
+def rocms_in(home: Home, sandbox: Sandbox) -> list[Rocm]:
+    return read_rocms(ask(home, sandbox, f'{LIST_ROCMS}list_rocms "$1"', AMD_ROOT))
 
 
-def installed_rocm(home: Home, sandbox: Sandbox, root: Path = AMD_ROOT) -> str | None:
-    """The version of the ROCm under a folder."""
-    rocm = rocm_in_use(rocms_in(home, sandbox, root), sandbox.env)
+def installed_rocm(home: Home, sandbox: Sandbox) -> str | None:
+    """The version of the one that the sandbox uses."""
+    rocm = rocm_in_use(rocms_in(home, sandbox), sandbox.env)
     return rocm.version if rocm else None

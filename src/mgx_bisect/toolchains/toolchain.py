@@ -68,7 +68,11 @@ class Toolchain:
 
     def facts(self) -> dict[str, str]:
         """What is recorded with each observation."""
-        arch = {"architecture": self.arch} if self.arch else {}
-        kind = {"gpu": self.gpu_kind} if self.gpu_kind else {}
-        light = {"build": "light, without MLIR"} if self.light else {}
-        return {"builder": self.builder, "target": self.target, **arch, **kind, **light}
+        facts = {
+            "builder": self.builder,
+            "target": self.target,
+            "architecture": self.arch,
+            "gpu": self.gpu_kind,
+            "build": "light, without MLIR" if self.light else None,
+        }
+        return {name: value for name, value in facts.items() if value}

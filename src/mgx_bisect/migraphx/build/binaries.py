@@ -9,11 +9,10 @@ from pathlib import Path, PurePosixPath
 from mgx_bisect.migraphx.build import light
 from mgx_bisect.migraphx.build.cmake import FAST_LINKER, Object, Project
 from mgx_bisect.migraphx.build.ninja_graph import escaped
-from mgx_bisect.migraphx.build.recipe import CORE
+from mgx_bisect.migraphx.build.recipe import CORE, GPU, libraries_among
 from mgx_bisect.text import digest
 from mgx_bisect.toolchains.rocm import compile_flags, root_in
 
-GPU = "migraphx_gpu"
 PROGRAM = "program"  # the name of a case's own object, and of its binary
 _TARGET = re.compile(r"CMakeFiles/([^/]+)\.dir/.*\.o$")
 
@@ -85,8 +84,7 @@ def of_program(
     asked = re.findall(r'__has_include\s*\(\s*[<"]([^>"]+)', source.read_text(errors="replace"))
     found = [name for name in asked if any((root / name).is_file() for root in roots)]
     compiler.append(f"-DMGX_HEADERS_FOUND=_{digest(found)[:12]}")
-    names = [name for name in targets if name.startswith("migraphx_") and name != "migraphx_py"]
-    libraries = [binaries[name].path for name in (*names, CORE) if name in binaries]
+    libraries = [binaries[name].path for name in libraries_among(targets) if name in binaries]
     link = [compiler[0], "-o", PROGRAM, "-pthread", *libraries, *binaries[CORE].outside_libraries]
     if GPU in binaries:
         compiler += [*project.definitions(GPU), *compile_flags(root_in(project.steps.sandbox.env))]

@@ -64,16 +64,16 @@ class MigraphxBuilder:
     def _targets(self) -> tuple[str, ...]:
         if not self._on_gpu:
             return self.recipe.targets
-        usual = gpu_target.LIGHT_TARGETS if self.spec.toolchain.light else gpu_target.TARGETS
-        return tuple(sorted({*usual, *self.recipe.targets}))
+        return tuple(sorted({*gpu_target.targets(self.spec.toolchain), *self.recipe.targets}))
 
     @property
     def key(self) -> str:
         """Of all that affects the whole build. The sha does not: only the files that it names."""
         tree = self.repository.tree(self.spec.commit)
         patches = [patch.diff for patch in self.spec.patches]
-        how = (self._options, self._targets, self.sandbox.identity, *self.spec.pins)
-        return digest(tree, patches, *how)
+        return digest(
+            tree, patches, self._options, self._targets, self.sandbox.identity, *self.spec.pins
+        )
 
     @property
     def _options(self) -> dict[str, str]:
@@ -82,7 +82,8 @@ class MigraphxBuilder:
     def observe(self, probe: ProbeSpec, on_device: OnDevice, context: Context) -> Observation:
         if probe.rebuild:
             self.failed.clear()
-        kind, fallback, seen = self._kind_for(probe), "", None
+        kind = self._kind_for(probe)
+        fallback, seen = "", None
         try:
             try:
                 if kind is BuildKind.SLICE:
@@ -111,19 +112,14 @@ class MigraphxBuilder:
     def _may_trim(self, probe: ProbeSpec) -> bool:
         return probe.trimmed and speedups.enabled("trimming")
 
+    def _profile_key(self, probe: ProbeSpec) -> str:
+        return probe_key(self.repository, probe, sliced=True)
+
     def _profile(self, probe: ProbeSpec) -> Profile:
-        return Profile.load(self.home, probe_key(self.repository, probe, sliced=True))
+        return Profile.load(self.home, self._profile_key(probe))
 
-    def _remember(self, probe: ProbeSpec, operators: set[str]) -> None:
-        profile = self._profile(probe)
-        if not operators.issubset(profile.loaded):
-            profile.loaded = sorted(operators.union(profile.loaded))
-            profile.save(self.home, probe_key(self.repository, probe, sliced=True))
-
-    def _remember_unrun(self, probe: ProbeSpec, files_run: Collection[str]) -> None:
-        profile = self._profile(probe)
-        profile.unrun = [name for name in profile.slice if Path(name).stem not in files_run]
-        profile.save(self.home, probe_key(self.repository, probe, sliced=True))
+    def _editing_profile(self, probe: ProbeSpec) -> AbstractContextManager[Profile]:
+        return Profile.editing(self.home, self._profile_key(probe))
 
     def _on_full(self, probe: ProbeSpec, on_device: OnDevice, context: Context) -> Observation:
         if probe.coverage:
@@ -141,18 +137,20 @@ class MigraphxBuilder:
                 observation, lookups = self._watched_replay(probe, build, on_device, context)
                 absent = _absent(build)
             if not (missed := lookups.missed_by_slice(absent)):
-                self._remember(probe, lookups.loaded)
-                if probe.coverage:
-                    self._remember_unrun(
-                        probe, coverage.LINES.validate_json(observation.attachment)
-                    )
+                with self._editing_profile(probe) as profile:
+                    profile.loaded = sorted(lookups.loaded.union(profile.loaded))
+                    if probe.coverage:
+                        ran = coverage.LINES.validate_json(observation.attachment)
+                        profile.unrun = [n for n in profile.slice if Path(n).stem not in ran]
                 return observation
             if missed <= needs:
                 raise NoShortCutError(f"{min(missed)} stays missing")
             context.progress(f"adding {_plain(min(missed - needs))} to the slice")
             # Each round runs the case again, which may take longer than to compile all the rest.
             wasted += observation.run_seconds
-            needs |= missed.union(absent if wasted > _MOST_WASTED_SECONDS else ())
+            needs |= missed
+            if wasted > _MOST_WASTED_SECONDS:
+                needs.update(absent)
 
     def _on_trimmed(self, probe: ProbeSpec, on_device: OnDevice, context: Context) -> Observation:
         """Only a replay counts that the operators which are left out can have had no part in."""
@@ -173,7 +171,8 @@ class MigraphxBuilder:
                     raise NoShortCutError("the case could not be tested on a trimmed one")
                 return observation
             context.progress(f"adding the operator {min(missed)}")
-            self._remember(probe, missed)
+            with self._editing_profile(probe) as profile:
+                profile.loaded = sorted(missed.union(profile.loaded))
             BuildCache(self.home).discard(build.folder.name)
         raise NoShortCutError("the case keeps asking for more operators")
 
@@ -190,19 +189,31 @@ class MigraphxBuilder:
         build: Build,
         on_device: OnDevice,
         context: Context,
-        lookup_log: Path | None = None,
+        log: Path | None = None,  # of the hooks
     ) -> Observation:
         assert build.install
-        case, install, recipe = probe.case, build.install, self.recipe
+        case, install = probe.case, build.install
         with ExitStack() as held:
             program = next(build.folder.glob(PROGRAM), None)
             if build.exact and (source := case.form.source(case.base)):
-                what = (install, build.folder.name, source, recipe.targets)
-                compiling = compiled(self.home, self.sandbox, *what, context, recipe.assertions)
+                compiling = compiled(
+                    self.home,
+                    self.sandbox,
+                    install,
+                    build.folder.name,
+                    source,
+                    self.recipe.targets,
+                    context,
+                    self.recipe.assertions,
+                )
                 with machine(self.home, context):
                     program = held.enter_context(compiling)
-            rest = (case, install, program, self.spec.commit, context, lookup_log)
-            return on_device(build, lambda sandbox: replay(self.home, sandbox, *rest))
+            commit = self.spec.commit
+
+            def run(sandbox: Sandbox) -> Observation:
+                return replay(self.home, sandbox, case, install, program, commit, context, log)
+
+            return on_device(build, run)
 
     def ahead_of(self, probe: ProbeSpec, context: Context) -> AbstractContextManager[Build]:
         """The build that an exact probe is likely to ask for."""
@@ -216,12 +227,10 @@ class MigraphxBuilder:
             with self._configured(context) as (project, manifest, dependencies):
                 project.make_in_full(self._targets)
                 self._package(project, manifest, into)
-                key = profile_key(self.repository, self.spec, None)
-                profile = Profile.load(self.home, key)
-                if self._on_gpu:
-                    gpu_target.learn(profile, project, dependencies)
-                profile.learn(project)
-                profile.save(self.home, key)
+                with Profile.editing(self.home, profile_key(self.repository, self.spec)) as profile:
+                    if self._on_gpu:
+                        gpu_target.learn(profile, project, dependencies)
+                    profile.learn(project)
             return manifest | {"what": " ".join(self._targets)}
 
         with BuildCache(self.home).use(self.key, make, context, failed=self.failed) as entry:
@@ -253,7 +262,7 @@ class MigraphxBuilder:
         self, probe: ProbeSpec, missed: Collection[str], context: Context
     ) -> Iterator[Build]:
         """What the case is known to need, and the names and functions that a replay just missed."""
-        program, known = probe.sliced_program, probe_key(self.repository, probe, sliced=True)
+        program = probe.sliced_program
         lines = probe.coverage or probe.line_tables
         hints = hints_of(probe.case, self.home) | set(self._targets)
         if self._on_gpu:
@@ -262,18 +271,19 @@ class MigraphxBuilder:
 
         def make(into: Path) -> dict[str, Any]:
             readable = [program.parent] if program else []
-            with self._configured(context, *readable, sliced=True) as (project, manifest, pinned):
-                profile = Profile.load(self.home, known)
+            with (
+                self._configured(context, *readable, sliced=True) as (project, manifest, pinned),
+                self._editing_profile(probe) as profile,
+            ):
                 slicer = Slicer(project, self._targets, profile, probe.changing, lines)
                 (into / _ABSENT).write_text("\n".join(slicer.build(program, missed, hints, into)))
                 if self._on_gpu:
                     gpu_target.add_runtime(manifest, project, into)
                     gpu_target.learn(profile, project, pinned)
-                profile.save(self.home, known)
             return manifest | {"what": f"slice of {len(profile.slice)} objects"}
 
         cache = BuildCache(self.home)
-        key = digest(self.key, known, sorted(hints), lines, hooks.version())
+        key = digest(self.key, self._profile_key(probe), sorted(hints), lines, hooks.version())
         # A slice that grows takes the place of the one that it outgrew.
         if missed and not cache.discard(key):
             key = digest(key, sorted(missed))
@@ -285,7 +295,8 @@ class MigraphxBuilder:
         self, context: Context, *readable: Path, sliced: bool = False
     ) -> Iterator[tuple[Project, dict[str, Any], list[CachedBuild]]]:
         family = digest(self.repository.git_dir, self._options, self.sandbox.identity)[:12]
-        family += "-slices" * sliced
+        if sliced:
+            family += "-slices"
         with machine(self.home, context), any_folder(self.home, self.sandbox, family) as folder:
             context.progress("checking out")
             checkout = Checkout(self.repository, folder)
@@ -304,7 +315,10 @@ class MigraphxBuilder:
             if toolchain.light:
                 options |= light.prepare(steps)
             project = Project(steps, options, toolchain.has_pins)
-            (project.configure_if_changed if sliced else project.configure)()
+            if sliced:
+                project.configure_if_changed()
+            else:
+                project.configure()
             facts = {"patches": ", ".join(applied)} if applied else {}
             launcher.begin(project.build)
             try:

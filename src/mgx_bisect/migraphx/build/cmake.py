@@ -66,16 +66,11 @@ def cmake_options(spec: BuildSpec, recipe: MigraphxRecipe) -> dict[str, str]:
 
     on_gpu = spec.toolchain.target is Target.GPU
     full = on_gpu and not spec.toolchain.light
-    # A full build is as a release is: optimised, with MLIR, and compiling its kernels with hipRTC.
-    gpu = dict.fromkeys(("GPU_TARGETS", "AMDGPU_TARGETS"), str(spec.toolchain.arch))
-    gpu |= {"MIGRAPHX_ENABLE_MLIR": switch(full), "MIGRAPHX_USE_HIPRTC": "On"}
-    gpu |= {} if full else {"MIGRAPHX_USE_COMPOSABLEKERNEL": "Off"}
-    # No package is made, and some commits refuse to configure for TheRock's without more options.
-    gpu["MIGRAPHX_PACKAGE_BACKEND"] = "default"
     # From GCC 15 on, unoptimised code gets the standard library's own assertions unasked.
     flags = "-O3" if recipe.optimize or full else "-O0 -D_GLIBCXX_NO_ASSERTIONS"
-    flags += "" if recipe.assertions else " -DNDEBUG"
-    return {
+    if not recipe.assertions:
+        flags += " -DNDEBUG"
+    options = {
         "CMAKE_BUILD_TYPE": "Release",
         "CMAKE_CXX_FLAGS_RELEASE": f"{flags} -w",  # upstream's warnings are many and slow
         "CMAKE_SHARED_LINKER_FLAGS_RELEASE": "-s",
@@ -86,9 +81,16 @@ def cmake_options(spec: BuildSpec, recipe: MigraphxRecipe) -> dict[str, str]:
         "MIGRAPHX_ENABLE_PYTHON": switch(full or "migraphx_py" in recipe.targets),
         "BUILD_TESTING": switch(any(name.startswith("test_") for name in recipe.targets)),
         "BUILD_DEV": "Off",
-        **(gpu if on_gpu else {}),
-        **dict(recipe.defines),
     }
+    if on_gpu:
+        options |= dict.fromkeys(("GPU_TARGETS", "AMDGPU_TARGETS"), str(spec.toolchain.arch))
+        # A full build is as a release is: with MLIR, and compiling its kernels with hipRTC.
+        options |= {"MIGRAPHX_ENABLE_MLIR": switch(full), "MIGRAPHX_USE_HIPRTC": "On"}
+        if not full:
+            options["MIGRAPHX_USE_COMPOSABLEKERNEL"] = "Off"
+        # No package is made, and some commits refuse TheRock's without more options.
+        options["MIGRAPHX_PACKAGE_BACKEND"] = "default"
+    return options | dict(recipe.defines)
 
 
 class Project:
@@ -103,7 +105,7 @@ class Project:
         self._pinned = pinned  # whether it has the dependencies that it asks for
         self._stamp = self.build / "configured.json"
         fast = speedups.enabled("fast-linker") and steps.sandbox.has("ld.lld")
-        self.linker_flags = [FAST_LINKER] * fast
+        self.linker_flags = [FAST_LINKER] if fast else []
 
     def configure_if_changed(self) -> None:
         """Configure, unless what CMake goes by is the same as last time."""
@@ -121,7 +123,8 @@ class Project:
         paths = (Path(re.sub(r"\$(.)", r"\1", w)) for w in re.findall(r"(?:\$.|\S)+", listed))
         read = {path for path in paths if path.is_relative_to(self.source)}
         names = []
-        for folder in ("cmake", "src", *["test"] * is_on(self._options["BUILD_TESTING"])):
+        testing = is_on(self._options["BUILD_TESTING"])
+        for folder in ("cmake", "src", "test") if testing else ("cmake", "src"):
             for path in filter(Path.is_file, sorted((self.source / folder).rglob("*"))):
                 if path.suffix not in _GENERATED or "kernels" in path.parent.parts:
                     read.add(path)
@@ -155,7 +158,8 @@ class Project:
         """Configure so that nothing of the last commit remains, yet nothing unchanged looks new."""
         made = [path for path in map(Path, json.loads(self._stamp.read_text())) if path.exists()]
         self._stamp.unlink()
-        before = {path: (path.read_bytes(), path.stat().st_mtime_ns) for path in made}
+        before = {path: path.read_bytes() for path in made}
+        modified = {path: path.stat().st_mtime_ns for path in made}
         for path in [*made, *self._products()]:
             path.unlink()
         others = self._generated()
@@ -165,8 +169,8 @@ class Project:
         self._run_cmake(*(f"-U{name}" for name in cached))
         made = sorted(self._generated() - others)
         for path in made:
-            if path in before and path.read_bytes() == before[path][0]:
-                os.utime(path, ns=(before[path][1],) * 2)
+            if path in before and path.read_bytes() == before[path]:
+                os.utime(path, ns=(modified[path], modified[path]))
         write_atomically(self._stamp, json.dumps([str(path) for path in made]))
 
     def _run_cmake(self, *arguments: str) -> None:
@@ -177,9 +181,8 @@ class Project:
         retrying = self.steps.retrying if is_on(options.get("MIGRAPHX_USE_HIPRTC", "On")) else []
         options["CMAKE_C_COMPILER_LAUNCHER"] = ";".join(self.steps.launcher)
         options["CMAKE_CXX_COMPILER_LAUNCHER"] = ";".join([*retrying, *self.steps.launcher])
-        defines = (f"-D{name}={value}" for name, value in options.items())
-        where = ("-S", str(self.source), "-B", str(self.build))
-        argv = ("cmake", "-G", "Ninja", "-Wno-dev", *where, *arguments, *defines)
+        argv = ["cmake", "-G", "Ninja", "-Wno-dev", "-S", str(self.source), "-B", str(self.build)]
+        argv += [*arguments, *(f"-D{name}={value}" for name, value in options.items())]
         # A commit may call what only a newer rocm-cmake than the image's has. That library makes
         # packages, so such a command is defined to do nothing.
         empty, names = self.steps.folder / "empty-commands.cmake", set[str]()
@@ -237,6 +240,10 @@ class Project:
         for flags, included in alike.items():
             launcher.offer_headers(self.build, common_headers.choose(included), digest(flags))
 
+    def share_headers_of(self, compilers: Mapping[Object, Sequence[str]]) -> None:
+        """For objects that have one source each."""
+        self.share_headers({each.name: ([each.source], compilers[each]) for each in compilers})
+
     @cached_property
     def graph(self) -> NinjaGraph:
         return NinjaGraph.read(self.build / "build.ninja")
@@ -253,7 +260,7 @@ class Project:
             self.make(*targets)
 
     def make_in_full(self, targets: tuple[str, ...]) -> None:
-        self.share_headers({e.name: ([e.source], flags) for e, flags in self.compilers().items()})
+        self.share_headers_of(self.compilers())
         self.make(*targets)
 
     def ask_ninja(self, *arguments: str) -> str:

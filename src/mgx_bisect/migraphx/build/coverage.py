@@ -71,8 +71,7 @@ def _recorder(home: Home, compiler: Sandbox, context: Context) -> Iterator[Path]
     def make(into: Path) -> dict[str, Any]:
         steps = Steps(home, compiler, context, into)
         shutil.copy(_SOURCE, into)
-        flags = ("-std=c++17", "-w", "-shared", "-fPIC", "-fno-exceptions", "-Wl,--as-needed")
-        steps.run(steps.compiler(), *flags, _SOURCE.name, "-o", _RECORDER)
+        steps.make_library(_SOURCE.name, _RECORDER, "-fno-exceptions", "-Wl,--as-needed")
         remove_tree(into / "tmp")
         return {"what": "line recorder"}
 

@@ -64,8 +64,8 @@ class Dependencies:
     def _files(self, pin: Pin) -> dict[str, Path]:
         """What the line names on this machine: an archive, a folder, or a CMake file for -X."""
         start = self.source / Path(pin.listed_in).parent
-        cmake_files = (b for a, b in pairwise(pin.words) if a in ("-X", "--cmake"))
-        names = [*([] if pin.revision else [pin.source]), *cmake_files]
+        cmake_files = [b for a, b in pairwise(pin.words) if a in ("-X", "--cmake")]
+        names = cmake_files if pin.revision else [pin.source, *cmake_files]
         paths = {name: start / name.removeprefix("file://") for name in names}
         return {name: path for name, path in paths.items() if path.exists()}
 
@@ -93,8 +93,8 @@ class Dependencies:
             (into / "prefix").mkdir()
             for installed in sorted(set(prefix.glob("cget/pkg/*/install")) - before):
                 shutil.copytree(installed, into / "prefix", dirs_exist_ok=True)
-        about = {"what": f"dependency {label}", "name": pin.name, "seconds": seconds}
-        return about | {"built_in": str(prefix)}
+        what = f"dependency {label}"
+        return {"what": what, "name": pin.name, "seconds": seconds, "built_in": str(prefix)}
 
     def _install(self, pin: Pin, steps: Steps, prefix: Path) -> float:
         # On its command line cget takes only some of the flags that a line may have.

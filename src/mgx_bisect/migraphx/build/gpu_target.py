@@ -10,15 +10,19 @@ from mgx_bisect.builders.build_cache import CachedBuild
 from mgx_bisect.builders.profile import Profile
 from mgx_bisect.builders.steps import Steps
 from mgx_bisect.migraphx.build.cmake import Project, is_on
-from mgx_bisect.migraphx.build.recipe import CORE
+from mgx_bisect.migraphx.build.recipe import CORE, GPU
 from mgx_bisect.toolchains.rocm import DEBIAN_ROOT, compile_flags, root_in
+from mgx_bisect.toolchains.toolchain import Toolchain
 
 # The same for every case, so that cases share a build. Without its helper program the GPU library
 # silently compiles kernels in its own process, which is not what users run.
-LIGHT_TARGETS = (CORE, "migraphx-hiprtc-driver", "migraphx_gpu", "migraphx_ref", "migraphx_onnx")
-TARGETS = (*LIGHT_TARGETS, "driver", "migraphx_py")
+_LIGHT_TARGETS = (CORE, "migraphx-hiprtc-driver", GPU, "migraphx_ref", "migraphx_onnx")
 PREFIX = "dependencies"  # in the build's folder, so that its path stays the same from pin to pin
 _SOURCES = "src/targets/gpu"
+
+
+def targets(toolchain: Toolchain) -> tuple[str, ...]:
+    return _LIGHT_TARGETS if toolchain.light else (*_LIGHT_TARGETS, "driver", "migraphx_py")
 
 
 def search_options(steps: Steps) -> dict[str, str]:
@@ -43,7 +47,7 @@ def require_mlir(project: Project, options: Mapping[str, str]) -> None:
 def complete(manifest: dict[str, Any], project: Project, into: Path) -> None:
     """Make a packaged build need nothing but ROCm, and let programs include its GPU headers."""
     rocm = root_in(project.steps.sandbox.env)
-    manifest["compiler"] += [*project.definitions("migraphx_gpu"), *compile_flags(rocm)]
+    manifest["compiler"] += [*project.definitions(GPU), *compile_flags(rocm)]
     add_runtime(manifest, project, into)
 
 
@@ -63,4 +67,4 @@ def learn(profile: Profile, project: Project, dependencies: Sequence[CachedBuild
     # Kernels are embedded as text and compiled at run time, by the ROCm that the Dockerfile names.
     kernels = filter(Path.is_file, (project.source / _SOURCES / "kernels").rglob("*"))
     paths = {str(path.relative_to(project.source)) for path in kernels}
-    profile.inputs["kernels"] = sorted({"Dockerfile", *paths, *profile.inputs.get("kernels", ())})
+    profile.add_inputs("kernels", {"Dockerfile", *paths})

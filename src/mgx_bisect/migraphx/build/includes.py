@@ -37,9 +37,12 @@ class Includes:
 
     def __init__(self, within: Path) -> None:
         self._within = within
-        self._read, self._find = cache(_read), cache(_find)
-        self._direct, self._header = cache(self._find_direct), cache(self._describe)
-        self._roots, self._open_tests = cache(self._find_roots), cache(self._find_open_tests)
+        self._read = cache(_read)
+        self._find = cache(_find)
+        self._direct = cache(self._find_direct)
+        self._header = cache(self._describe)
+        self._roots = cache(self._find_roots)
+        self._open_tests = cache(self._find_open_tests)
 
     def inputs(self, source: Path, flags: Sequence[str]) -> dict[str, str]:
         """The source and all that it may include, each with a hash of its text."""

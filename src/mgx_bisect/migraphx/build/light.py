@@ -28,10 +28,13 @@ MLIR_MAY_BE_NEEDED = (
 
 def caveats(toolchain: Toolchain) -> list[str]:
     """The failures that a build with this toolchain cannot show."""
-    warnings = (
-        "--rocm debian turns off warnings in kernels. If the report is of one, choose another ROCm."
-    )
-    return [MLIR_MAY_BE_NEEDED] * toolchain.light + [warnings] * (toolchain.rocm == DEBIAN)
+    notes = [MLIR_MAY_BE_NEEDED] if toolchain.light else []
+    if toolchain.rocm == DEBIAN:
+        notes.append(
+            "--rocm debian turns off warnings in kernels. If the report is of one, choose another "
+            "ROCm."
+        )
+    return notes
 
 
 def variables(build_folder: Path) -> dict[str, str]:
@@ -70,8 +73,7 @@ def define_missing_symbols(steps: Steps, into: Path) -> list[str]:
 def _make_library(steps: Steps, reasons: dict[str, str], library: Path) -> None:
     source, made = steps.folder / "undefined.cpp", steps.folder / "undefined.so"
     source.write_text(traps.source(reasons))
-    flags = ("-std=c++17", "-w", "-shared", "-fPIC", f"-Wl,-soname,{LIBRARY}")
-    steps.run(steps.compiler(), *flags, source, "-o", made)
+    steps.make_library(source, made, f"-Wl,-soname,{LIBRARY}")
     made.replace(library)
 
 

@@ -9,6 +9,7 @@ from collections.abc import Collection, Iterable, Mapping
 from dataclasses import dataclass, replace
 from pathlib import Path
 
+RUN_RULE = "rule run\n  command = $run\n  description = $out\n"
 _STATEMENT = re.compile(r"(?m)^build (.*)\n((?:[ \t]+\S.*\n)*)")
 _HEAD = re.compile(r"^((?:\$.|[^$:])*): (\S+)(.*)")
 _PATH = re.compile(r"(?:\$.|[^$ ])+")
@@ -28,6 +29,20 @@ class Edge:
     inputs: tuple[str, ...]  # with a | before those that its command does not name
     waits: tuple[str, ...]  # what only has to be made first
     variables: str
+
+    @classmethod
+    def running(
+        cls,
+        command: str,
+        head: str,
+        inputs: Iterable[str] = (),
+        waits: Iterable[str] = (),
+        rule: str = "run",
+    ) -> "Edge":
+        """A step of the tool's own, for a rule such as `RUN_RULE`."""
+        return cls(
+            head, rule, tuple(inputs), tuple(waits), f"  run = {command.replace('$', '$$')}\n"
+        )
 
     @property
     def outputs(self) -> list[str]:

@@ -13,6 +13,7 @@ from mgx_bisect.builders.profile import program_key
 from mgx_bisect.builders.steps import Steps
 from mgx_bisect.errors import BrokenEnvironmentError
 from mgx_bisect.home import Home, remove_tree
+from mgx_bisect.migraphx.build.recipe import GPU, libraries_among
 from mgx_bisect.sandbox.commands import Context, Sandbox
 from mgx_bisect.text import digest
 from mgx_bisect.toolchains.rocm import compile_flags, root_in
@@ -42,13 +43,13 @@ def compiled(
         context.progress(f"compiling {program.name}")
         folders = [*install.libraries, *install.runtime]
         search = [flag for path in folders for flag in (f"-L{path}", f"-Wl,-rpath-link={path}")]
-        # A library comes before those that it needs, and every one of them needs the core.
-        names = [name for name in targets if name.startswith("migraphx_") and name != "migraphx_py"]
-        libraries = [f"-l{name}" for name in (*names, "migraphx")]
+        libraries = [f"-l{name}" for name in libraries_among(targets)]
         steps = Steps(home, sandbox, context, into, [*install.readable, program.parent])
         arguments = [str(program), "-o", "program", "-pthread", *search, *libraries]
-        arguments += _for_gpu(steps, install) if "migraphx_gpu" in targets else []
-        arguments += ["-UNDEBUG"] if assertions else []
+        if GPU in targets:
+            arguments += _for_gpu(steps, install)
+        if assertions:
+            arguments.append("-UNDEBUG")
         steps.run(*steps.retrying, *install.compiler, *arguments, stage=Stage.COMPILE)
         remove_tree(into / "tmp")
         return {"what": program.name}

@@ -1,5 +1,6 @@
 """What a case asks of a build of MIGraphX."""
 
+from collections.abc import Iterable
 from dataclasses import dataclass
 from typing import ClassVar
 
@@ -7,6 +8,13 @@ from mgx_bisect.builders import launcher
 from mgx_bisect.forms.recipe import BuildRecipe
 
 CORE = "migraphx"
+GPU = "migraphx_gpu"
+
+
+def libraries_among(targets: Iterable[str]) -> list[str]:
+    """Those that a program links to. Each comes before the core, which all of them need."""
+    names = [name for name in targets if name.startswith("migraphx_") and name != "migraphx_py"]
+    return [*names, CORE]
 
 
 @dataclass(frozen=True)

@@ -7,6 +7,7 @@ import re
 from collections import defaultdict
 from collections.abc import Collection, Iterable, Sequence
 from functools import cached_property, lru_cache
+from itertools import chain
 from pathlib import Path
 from typing import Any
 
@@ -20,13 +21,13 @@ _HEADER = re.compile(r"#include <migraphx/([\w/]+)\.hpp>")
 _HEAD = re.compile(r"(?m)^[A-Za-z_][^;{}#]*")
 _NAME = re.compile(r'name\(\)\s*(?:const\s*)?\{\s*return\s*"([^"]+)"')
 # Parsers, kernel compilers and operator builders register themselves through their base class.
-_DERIVED = r"struct (\w+)(?: final)?\s*:\s*(?:public )?[\w:]*"
-_SELF_DERIVED = re.compile(rf"{_DERIVED}<\1\b")
-_OWN_BASE = re.compile(r"struct (\w+)(?: final)?\s*:\s*(?:public )?(?:\w+::)*(\w+)<\1\b")
+_DERIVED = r"struct (\w+)(?: final)?\s*:\s*(?:public )?[\w:]*?"
+_OWN_BASE = re.compile(rf"{_DERIVED}(\w+)<\1\b")
 # Several may share a base of their own, which then has that base class.
 _SELF_REGISTERING = re.compile(rf"{_DERIVED}(parser|compiler|builder)<")
 _LIST_OF_NAMES = re.compile(r"\b(names|operators)\(\)[^{;]*\{([^;]*;)")
 _IN_MACRO = re.compile(r"(?m)\bstruct .*\\$")
+_QUOTED = re.compile(r'"([\w:]+)"')
 _PARSER_ROW = re.compile(r'\{\s*"(\w+)"(?:,\s*"(\w+)")?')
 _LOOKUP = re.compile(
     r'(?:(?:make|common|binary)_op|builder::(?:add|insert))\(\s*(?:[\w*.]+,\s*){0,2}"([\w:]+)"'
@@ -53,9 +54,8 @@ def qualified_name(demangled: str) -> list[str]:
 
 
 def is_function(demangled: str) -> bool:
-    return bool(re.search(r"\)( const| &+)*$", demangled)) and not re.match(
-        r"[\w ]+ for ", demangled
-    )
+    has_parameters = re.search(r"\)( const| &+)*$", demangled)
+    return bool(has_parameters) and not re.match(r"[\w ]+ for ", demangled)
 
 
 class SourceIndex:
@@ -85,14 +85,17 @@ class SourceIndex:
 
         def likelihood(each: Object) -> float:
             stem, heads = each.source.stem, self._definitions[each]
-            # A macro may hide a definition, so a mere mention is a last resort.
-            score = 5 * (stem in scopes or stem == name) + (name in self.texts[each])
+            score = 5 if stem in scopes or stem == name else 0
+            if name in self.texts[each]:  # a last resort, since a macro may hide a definition
+                score += 1
             if name in heads:
                 members = list(member.finditer(heads)) if scopes else []
                 if found := members or list(free.finditer(heads)):
                     signatures = (heads[match.start() :].partition(")")[0] for match in found)
                     score += max(len(types.intersection(re.findall(r"\w+", s))) for s in signatures)
-                    score += (10 if members else 2) + (stem in types)
+                    score += 10 if members else 2
+                    if stem in types:
+                        score += 1
             folders = self._folders[each] - {"targets"}
             return (
                 score * 2.0 ** len(folders.intersection(scopes)) * 0.6 ** len(folders - {*scopes})
@@ -177,12 +180,16 @@ class SourceIndex:
         if not kinds or _find(_IN_MACRO, text):  # a macro hides the names
             return set()
         for method, body in _find(_LIST_OF_NAMES, text):
-            rows = [row[0] for row in _PARSER_ROW.findall(body)]
-            if not (listed := rows if method == "operators" else re.findall(r'"([\w:]+)"', body)):
+            if method == "operators":
+                listed = [parsed for parsed, _ in _PARSER_ROW.findall(body)]
+            else:
+                listed = _QUOTED.findall(body)
+            if not listed:
                 return set()
             names.update(listed)
         if "builder" in kinds:
-            names.update(_SELF_DERIVED.findall(text), _NAME.findall(text), [ANY_BUILDER])
+            derived = (name for name, _ in _find(_OWN_BASE, text))
+            names.update(derived, _NAME.findall(text), [ANY_BUILDER])
         if names and "compiler" in kinds:
             return {*names, *map(compiler_of, names), ANY_COMPILER}
         if names and "parser" in kinds and "onnx" in self._folders[each]:
@@ -208,7 +215,7 @@ class SourceIndex:
 
     def builders_named_by(self, each: Object) -> set[Object]:
         """A kit gives other builders new names as the library starts, so it needs them by then."""
-        quoted = set(re.findall(r'"([\w:]+)"', self.texts[each]))
+        quoted = set(_QUOTED.findall(self.texts[each]))
         found = {source for name in quoted for source in self.registrars.get(name, ())}
         return found.intersection(self.registrars.get(ANY_BUILDER, ()))
 
@@ -231,10 +238,11 @@ class SourceIndex:
             named = set(_find(_LOOKUP, text))
             for name in named:
                 odds[name] += (1 + 2 * len(named.intersection(missed))) / len(named)
-            for method, body in _find(_LIST_OF_NAMES, text):
-                for parsed, made in _PARSER_ROW.findall(body) if method == "operators" else ():
-                    odds[made or parsed.lower()] += parsed in names
-        return {name: n for name, n in odds.items() if n and name in self.registrars}
+            tables = (body for method, body in _find(_LIST_OF_NAMES, text) if method == "operators")
+            for parsed, made in chain.from_iterable(map(_PARSER_ROW.findall, tables)):
+                if parsed in names:
+                    odds[made or parsed.lower()] += 1
+        return {name: n for name, n in odds.items() if name in self.registrars}
 
 
 @lru_cache(8192)

@@ -16,14 +16,13 @@ from mgx_bisect.home import write_atomically
 from mgx_bisect.migraphx.build import binaries, hooks
 from mgx_bisect.migraphx.build.binaries import Binary
 from mgx_bisect.migraphx.build.cmake import Object, Project
-from mgx_bisect.migraphx.build.ninja_graph import Edge, NinjaGraph, Part, escaped
+from mgx_bisect.migraphx.build.ninja_graph import RUN_RULE, Edge, NinjaGraph, Part, escaped
 from mgx_bisect.migraphx.build.recipe import CORE
 from mgx_bisect.migraphx.build.short_cuts import NoShortCutError, or_no_short_cut
 from mgx_bisect.migraphx.build.symbols import SourceIndex, is_generated
 from mgx_bisect.text import digest, first_error
 
 _MANIFEST = "trimmed.ninja"
-_RULE = "rule watch\n  command = $run\n  description = $out\n"
 # These only write to the registry.
 _WRITER = re.compile(r"_ZN8migraphx\w*?\d(un)?register_op")
 _ONLY_REGISTERS = re.compile(
@@ -70,7 +69,7 @@ def _compile(
         inputs = project.includes.inputs(each.source, compilers[each])
         return index.expected_seconds(each, compilers[each], inputs)
 
-    project.share_headers({each.name: ([each.source], compilers[each]) for each in compilers})
+    project.share_headers_of(compilers)
     objects = [escaped(each.name) for each in sorted(compilers, key=seconds, reverse=True)]
     goals = [*objects, *binaries.other_inputs(made.values())]
     _run(project, Part(project.graph, binaries.library_objects(made)).text(goals), goals)
@@ -80,14 +79,15 @@ def _link(
     project: Project, targets: tuple[str, ...], registry: Object, left_out: Collection[Object]
 ) -> None:
     watched = _watched(project, registry)
-    dropped, changed = {escaped(each.name) for each in left_out}, []
+    dropped = {escaped(each.name) for each in left_out}
+    changed = []
     for edge in set(project.graph.edges.values()):
         inputs = list(edge.without(dropped).inputs)
         if (name := escaped(registry.name)) in inputs:
             place = inputs.index(name)
             inputs[place : place + 1] = watched.outputs
         changed.append(replace(edge, inputs=tuple(inputs)))
-    graph = NinjaGraph(project.graph.preamble + _RULE, project.graph.edges)
+    graph = NinjaGraph(project.graph.preamble + RUN_RULE, project.graph.edges)
     _run(project, graph.with_edges([*changed, watched]).text(targets), targets)
 
 
@@ -99,7 +99,8 @@ def _watched(project: Project, registry: Object) -> Edge:
     if not {"b", "d"} & {*own.values()} or {"B", "D"} & {*kinds.values()}:
         raise NoShortCutError("the registry of operators is not private to its source")
     ways = [s for s, kind in kinds.items() if kind == "T" and not _WRITER.match(s)]
-    [load], [has] = (list(filter(p.match, ways)) for p in (hooks.LOAD_SYMBOL, hooks.HAS_SYMBOL))
+    [load] = filter(hooks.LOAD_SYMBOL.match, ways)
+    [has] = filter(hooks.HAS_SYMBOL.match, ways)
     others = demangled(project.steps, [each for each in ways if each not in (load, has)])
     text = hooks.for_registry(load, has, others)
     stem = f"watched/{digest(text)}"
@@ -109,9 +110,8 @@ def _watched(project: Project, registry: Object) -> Edge:
         ["objcopy", *renames, registry.name, f"{stem}.real.o"],
         [project.steps.compiler(), "-w", "-fPIC", "-c", f"{stem}.cxx", "-o", f"{stem}.hooks.o"],
     ]
-    run = " && ".join(map(shlex.join, commands)).replace("$", "$$")
-    outputs = f"{stem}.real.o {stem}.hooks.o"
-    return Edge(outputs, "watch", (escaped(registry.name),), (), f"  run = {run}\n")
+    run = " && ".join(map(shlex.join, commands))
+    return Edge.running(run, f"{stem}.real.o {stem}.hooks.o", [escaped(registry.name)])
 
 
 def _run(project: Project, manifest: str, goals: Collection[str]) -> None:

@@ -52,8 +52,9 @@ def cached(sources: Sequence[BundleSource], profile: Profile) -> list[Bundle]:
     left, alone = {each.name: each for each in sources}, _alone(sources, profile)
     bundles: list[Bundle] = []
     for inputs, names in sorted(profile.bundles.items(), key=lambda item: -len(item[1])):
-        allowed = left.keys() >= set(names) and (len(names) == 1 or alone.isdisjoint(names))
-        plain = tuple(left[name] for name in names) if allowed else ()
+        if not left.keys() >= set(names) or (len(names) > 1 and alone.intersection(names)):
+            continue
+        plain = tuple(left[name] for name in names)
         # Line tables slow a compiler down, but do no harm in an object that is already there.
         choices = (plain, tuple(replace(each, line_tables=True) for each in plain))
         if bundle := next((each for each in choices if _inputs(each) == inputs), None):
@@ -141,13 +142,16 @@ def _inputs(bundle: Bundle) -> str:
 
 def split(bundle: Bundle, log: str, profile: Profile) -> list[Bundle]:
     """What to compile in place of a bundle that failed. The likeliest to fail again is first."""
+    blamed = _blamed(bundle, log)
     # With no error to go by, it ran out of memory. In a small bundle, one source is the cause.
-    if not (blamed := _blamed(bundle, log) or list(bundle) * (len(bundle) <= _SMALL)):
+    if not blamed and len(bundle) > _SMALL:
         half = profile.largest_bundle = len(bundle) // 2
         return [bundle[:half], bundle[half:]]
+    blamed = blamed or list(bundle)
     profile.unbundled += [each.name for each in blamed]
     rest = tuple(each for each in bundle if each not in blamed)
-    return [*((each,) for each in blamed), *filter(None, [rest])]
+    parts: list[Bundle] = [(each,) for each in blamed]
+    return [*parts, rest] if rest else parts
 
 
 def _blamed(bundle: Bundle, log: str) -> list[BundleSource]:
@@ -159,4 +163,4 @@ def _blamed(bundle: Bundle, log: str) -> list[BundleSource]:
         if last and " error: " in line:
             blamed[last] = None
     # An error in a template names the source that instantiates it only afterwards.
-    return list(blamed) or [*filter(None, [last])]
+    return [last] if last and not blamed else list(blamed)

@@ -16,7 +16,7 @@ from mgx_bisect.migraphx.build import hooks
 from mgx_bisect.migraphx.build.binaries import PROGRAM, Binary, library_objects, other_inputs
 from mgx_bisect.migraphx.build.cmake import Project
 from mgx_bisect.migraphx.build.coverage import LINE_TABLES
-from mgx_bisect.migraphx.build.ninja_graph import Part, escaped
+from mgx_bisect.migraphx.build.ninja_graph import RUN_RULE, Edge, Part, escaped
 from mgx_bisect.migraphx.build.recipe import CORE
 from mgx_bisect.migraphx.build.short_cuts import NoShortCutError
 from mgx_bisect.migraphx.build.slices import bundles
@@ -27,10 +27,7 @@ from mgx_bisect.text import digest, first_error
 _FOLDER = "slice"
 _RULES = f"""\
 builddir = {_FOLDER}
-rule run
-  command = $run
-  description = $out
-rule compile
+{RUN_RULE}rule compile
   command = $run
   description = $out
   depfile = $out.d
@@ -91,11 +88,13 @@ class SliceBuild:
                     broken_program = command, execution
                 else:
                     parts = bundles.split(bundle, outputs[_object(bundle)], self._profile)
-                    waiting, first = [*waiting, *parts], [*first, parts[0]]
+                    waiting += parts
+                    first.append(parts[0])
         # The library went first, so that an error in its headers is not blamed on the program.
         if broken_program:
             self._require_all_generated()
-            check(self._project.steps.home, *broken_program, Stage.COMPILE)
+            command, execution = broken_program
+            check(self._project.steps.home, command, execution, Stage.COMPILE)
         bundles.remember(waiting, self._profile)
         self.units += map(self._read, waiting)
         seconds = ninja_seconds(self._project.build / _FOLDER)
@@ -134,7 +133,8 @@ class SliceBuild:
         if sources:
             self._require_all_generated()
             goals = [escaped(each.name) for each in sources]
-            check(self._project.steps.home, *self._ninja([self._part.text(goals)], goals))
+            command, execution = self._ninja([self._part.text(goals)], goals)
+            check(self._project.steps.home, command, execution)
 
     def _require_all_generated(self) -> None:
         if skipped := min(self._part.skipped, default=None):
@@ -159,7 +159,8 @@ class SliceBuild:
             compiler.append(_SAME_NAMES)
         files = ("-MD", "-MT", output, "-MF", f"{output}.d", "-o", output, "-c", source)
         command = f"{limits}{shlex.join([*compiler, *files])} && {_LIST_SYMBOLS.format(output)}"
-        return _edge("compile", [output], command, ["||", *self._waits(bundle[0].target)])
+        waits = self._waits(bundle[0].target)
+        return Edge.running(command, output, waits=waits, rule="compile").text
 
     def _write_bundle(self, bundle: Bundle) -> str:
         """In the build folder itself, so that messages name each member as a whole build does."""
@@ -174,19 +175,22 @@ class SliceBuild:
         names = Path(f"{output}.names").read_text().splitlines()
         undefined = dict(zip((symbol for symbol, kind in rows if kind == "U"), names, strict=True))
         defined = {symbol for symbol, kind in rows if kind not in "Uwv"}
-        return CompiledBundle(
-            bundle, defined, {symbol for symbol, kind in rows if kind == "W"}, undefined
-        )
+        inline = {symbol for symbol, kind in rows if kind == "W"}
+        return CompiledBundle(bundle, defined, inline, undefined)
 
     def link(self, traps: Mapping[str, str], watched: Collection[str], into: Path) -> None:
         """Make every binary, with a hook for each of these symbols that it has."""
-        for flags in (*filter(None, [self._project.linker_flags]), []):
-            made = (self._link_edges(b, traps, watched, flags) for b in self._binaries.values())
-            command, execution = self._ninja([edge for edges in made for edge in edges])
-            if not execution.exit_code:
-                break
+        made = list(filter(self._is_made, self._binaries.values()))
+
+        def attempt(flags: list[str]) -> tuple[Command, Execution]:
+            edges = [edge for b in made for edge in self._link_edges(b, traps, watched, flags)]
+            return self._ninja(edge.text for edge in edges)
+
+        command, execution = attempt(self._project.linker_flags)
+        if execution.exit_code and self._project.linker_flags:
+            command, execution = attempt([])
         self._give_up(command, execution)
-        for binary in filter(self._is_made, self._binaries.values()):
+        for binary in made:
             (path := into / binary.path).parent.mkdir(exist_ok=True)
             path.hardlink_to(self._project.build / _FOLDER / binary.path)
             for alias in binary.aliases:
@@ -199,9 +203,7 @@ class SliceBuild:
 
     def _link_edges(
         self, binary: Binary, traps: Mapping[str, str], watched: Collection[str], flags: list[str]
-    ) -> list[str]:
-        if not self._is_made(binary):
-            return []
+    ) -> list[Edge]:
         units = [unit for unit in self.units if unit.sources[0].target == binary.target]
         used = {symbol for unit in units for symbol in unit.undefined}
         # A trap takes the place of an inline function, too.
@@ -219,13 +221,14 @@ class SliceBuild:
         objects = [f"{source}.o", *(_object(unit.sources) for unit in units)]
         moved = {each.path: f"{_FOLDER}/{each.path}" for each in self._binaries.values()}
         dropped = {each.name for each in binary.compilers} - {binary.path}
-        dropped.update(() if units else binary.other_inputs)
+        if not units:
+            dropped.update(binary.other_inputs)
         words = [
             moved.get(word, word) for word in _without_lto(binary.link[1:]) if word not in dropped
         ]
         inputs = [*objects, *(word for word in words if word in binary.other_inputs)]
         # A library that grows changes the traps of those that use it, and only they link again.
-        inputs += ["||", *(word for word in words if word in moved.values() and word != output)]
+        waits = [word for word in words if word in moved.values() and word != output]
         words += [*flags, *hooks.slice_flags(queries), f"-Wl,-rpath-link={_FOLDER}/lib"]
         # A kept build is a hard link to the last output, and the linker looks for sonames.
         path = Path(output)
@@ -233,8 +236,8 @@ class SliceBuild:
         steps += [["ln", "-sf", path.name, str(path.with_name(a))] for a in sorted(binary.aliases)]
         linking = " && ".join(map(shlex.join, steps))
         return [
-            _edge("run", [f"{source}.o"], f"CCACHE_PREFIX= {hooking}", [source]),
-            _edge("run", [output], linking, inputs),
+            Edge.running(f"CCACHE_PREFIX= {hooking}", f"{source}.o", [source]),
+            Edge.running(linking, output, inputs, waits),
         ]
 
     def _remove_unused(self) -> None:
@@ -273,11 +276,6 @@ def _failures(log: str) -> dict[str, str]:
     """What each command that failed printed, by its output."""
     blocks = re.findall(r"(?ms)^FAILED: (?:\[code=\d+\] )?(\S+)(.*?)(?=^\[\d+/\d+\] |\Z)", log)
     return dict(blocks)
-
-
-def _edge(rule: str, outputs: Sequence[str], command: str, inputs: Sequence[str] = ()) -> str:
-    escaped = command.replace("$", "$$")
-    return f"build {' '.join(outputs)}: {rule} {' '.join(inputs)}\n  run = {escaped}\n"
 
 
 def _write_if_changed(path: Path, text: str) -> None:

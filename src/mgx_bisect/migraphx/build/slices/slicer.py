@@ -9,15 +9,14 @@ left out too, until a replay needs any of them.
 
 import re
 from collections.abc import Collection, Sequence
-from dataclasses import replace
 from pathlib import Path
 
 from mgx_bisect.builders import speedups
 from mgx_bisect.builders.profile import Profile
 from mgx_bisect.migraphx.build import binaries, hooks
-from mgx_bisect.migraphx.build.binaries import GPU, PROGRAM, Binary
+from mgx_bisect.migraphx.build.binaries import PROGRAM, Binary
 from mgx_bisect.migraphx.build.cmake import Object, Project
-from mgx_bisect.migraphx.build.recipe import CORE
+from mgx_bisect.migraphx.build.recipe import CORE, GPU
 from mgx_bisect.migraphx.build.short_cuts import NoShortCutError, or_no_short_cut
 from mgx_bisect.migraphx.build.slices import bundles
 from mgx_bisect.migraphx.build.slices.bundles import BundleSource
@@ -72,7 +71,7 @@ class Slicer:
         self._least_odds = _LIKELY
         self._idle: set[Object] = set()  # remembered, and left out for now
 
-    def knows(self, operator: str) -> bool:
+    def _knows(self, operator: str) -> bool:
         return self._index.registrar(operator) is not None
 
     @or_no_short_cut()
@@ -93,9 +92,11 @@ class Slicer:
             self._guess_unrun(text)
         roots |= self._for_missed(set(missed).difference(calls))
         if speedups.enabled("shrinking"):
-            self._idle = self._unrun(calls) | (set() if missed else self._unused_operators())
+            self._idle = self._unrun(calls)
+            if not missed:
+                self._idle |= self._unused_operators()
         if program:
-            quoted = filter(self.knows, re.findall(r'"([\w:@]+)"', text))
+            quoted = filter(self._knows, re.findall(r'"([\w:@]+)"', text))
             roots |= self._index.implementations(text).union(*map(self._registrars, quoted))
             self._binaries[PROGRAM] = binaries.of_program(
                 program, self._project, self._binaries, self._targets
@@ -103,7 +104,8 @@ class Slicer:
         made = SliceBuild(self._project, self._binaries, self._profile)
         roots = roots - self._idle or {next(iter(self._binaries[CORE].compilers))}
         waiting = self._with_likely(roots)
-        waiting |= set(self._binaries[PROGRAM].compilers) if program else set()
+        if program:
+            waiting.update(self._binaries[PROGRAM].compilers)
         while waiting:
             self._chosen |= waiting
             made.add(self._sources(waiting))
@@ -153,10 +155,10 @@ class Slicer:
     def _hinted(self, hints: Collection[str]) -> set[Object]:
         named = {e for e, binary in self._owners.items() if binary.target in (CORE, "driver")}
         roots = {each for each in named if each.source.stem in hints}
-        for name in filter(self.knows, {*hints, *self._profile.operators}):
+        for name in filter(self._knows, {*hints, *self._profile.operators}):
             roots |= self._registrars(name)
         if GPU in hints:
-            roots.update(*map(self._index.exact_registrars, filter(self.knows, GPU_OPERATORS)))
+            roots.update(*map(self._index.exact_registrars, filter(self._knows, GPU_OPERATORS)))
         for target, binary in self._binaries.items():
             if target in hints or target not in {*_DIVISIBLE, *_OPTIONAL}:
                 roots |= self._essential(binary)
@@ -245,9 +247,10 @@ class Slicer:
                     continue
                 linked = self._binaries[unit.sources[0].target].link
                 guesses = [e for e in self._index.definers(name) if self._owners[e].path in linked]
-                guesses = guesses[: None if required else _GUESSES]
-                if not required and any(map(self._waits_for_a_call, guesses[:1])):
-                    continue
+                if not required:
+                    guesses = guesses[:_GUESSES]
+                    if guesses and self._waits_for_a_call(guesses[0]):
+                        continue
                 if guess := next((each for each in guesses if each not in self._chosen), None):
                     needed.add(guess)
                 elif required:
@@ -277,9 +280,7 @@ class Slicer:
         return names + [b.target.removeprefix("migraphx_") for b in empty if b.target in _OPTIONAL]
 
     def _sources(self, objects: Collection[Object]) -> Sequence[BundleSource]:
-        sources = [self._source(each) for each in sorted(objects, key=lambda each: each.name)]
-        inputs = self._profile.inputs
-        return [replace(s, changes=not self._changing.isdisjoint(inputs[s.name])) for s in sources]
+        return [self._source(each) for each in sorted(objects, key=lambda each: each.name)]
 
     def _source(self, each: Object) -> BundleSource:
         project, folder = self._project, str(self._project.steps.folder)
@@ -288,9 +289,7 @@ class Slicer:
         inputs = project.includes.inputs(each.source, compiler)
         tree = f"{project.source}/"
         tracked = {path.removeprefix(tree) for path in inputs if path.startswith(tree)}
-        self._profile.inputs[each.name] = sorted(
-            tracked.union(self._profile.inputs.get(each.name, ()))
-        )
+        self._profile.add_inputs(each.name, tracked)
         version = digest([word.replace(folder, "") for word in compiler], [*inputs.values()])
         # The linker can hook only the calls that go from one object to another.
         alone = _is_dispatcher(each.source) or bool(re.search(rf"(?m)^bool {hooks.QUERY}", text))
@@ -299,7 +298,13 @@ class Slicer:
         alone |= each.source.suffix != ".cpp" or is_for_device(compiler)
         seconds = self._index.expected_seconds(each, compiler, inputs)
         return BundleSource(
-            *(each.name, each.source, binary.target, tuple(compiler), text, version),
+            name=each.name,
+            path=each.source,
+            target=binary.target,
+            compiler=tuple(compiler),
+            text=text,
+            inputs=version,
+            changes=not self._changing.isdisjoint(self._profile.inputs[each.name]),
             alone=alone or seconds > _SLOW,
             line_tables=self._line_tables,
             seconds=self._profile.alone.get(each.name, seconds),
