@@ -42,8 +42,8 @@ def make(folder: Path) -> Path:
         subject = f"Change {sha[:10]}" + (f" (#{commit['pr']})" if commit["pr"] else "")
         stream += ["reset refs/skeleton\n", f"commit refs/skeleton\nmark {mark[sha]}\n"]
         stream += [f"committer {who}\n", _data(f"{subject}\n\nUpstream: {sha}\n")]
-        words = ["from", *["merge"] * len(commit["parents"])]
-        stream += [f"{w} {mark[p]}\n" for w, p in zip(words, commit["parents"], strict=False)]
+        stream += [f"from {mark[parent]}\n" for parent in commit["parents"][:1]]
+        stream += [f"merge {mark[parent]}\n" for parent in commit["parents"][1:]]
         stream += [_file(commit, *change) for change in commit["changes"].items()]
         for tag in commit.get("tags", ()):
             stream += [f"tag {tag}\nfrom {mark[sha]}\ntagger {who}\n", _data(tag)]

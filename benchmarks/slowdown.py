@@ -53,7 +53,7 @@ def trial(scenario: Scenario, seed: int) -> tuple[str, int]:
     culprit = chance.randrange(1, LENGTH)
 
     def measure(commit: int) -> float:
-        time = 1 + scenario.slowdown * (commit >= culprit)
+        time = 1 + scenario.slowdown if commit >= culprit else 1
         spike = 3 if chance.random() < scenario.spikes else 1
         return time * spike * chance.gauss(1, scenario.noise)
 

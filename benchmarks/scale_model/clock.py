@@ -62,8 +62,14 @@ class Clock:
     """`price(argv, cwd, env)` gives a command's kind, its seconds, and what to run in its place."""
 
     def __init__(self, folder, programs, price, cores=2):
-        self.folder, self.price, self.cores, self.jobs = folder, price, cores, {}
-        self.now, self.spent, self._cpu, self._busy = 0.0, [], 0.0, None
+        self.folder = folder
+        self.price = price
+        self.cores = cores
+        self.jobs = {}
+        self.now = 0.0
+        self.spent = []
+        self._cpu = 0.0
+        self._busy = None
         (folder / "bin").mkdir(parents=True)
         names = (f'-DSOCKET="{folder}/socket"', f'-DNOW="{folder}/now"', "-w")
         for source, *how in (("charged", "-static"), ("ninja_time", "-shared", "-fPIC")):
@@ -108,7 +114,9 @@ class Clock:
         with suppress(OSError):  # a process that has just ended
             if self._busy and _is_busy(self._busy):
                 return None
-        self._busy, tasks, waiting, children = None, [], [root], []
+        self._busy = None
+        tasks, children = [], []
+        waiting = [root]
         with suppress(OSError):
             for pid in waiting:
                 for thread in os.listdir(f"/proc/{pid}/task"):  # noqa: PTH208, for speed
@@ -150,7 +158,8 @@ class Clock:
         cores = Counter()
         for key, job in self.jobs.items():
             job.left -= seconds * speeds[key]
-            cores[job.what + " (in the background)" * (job.share < 1)] += speeds[key]
+            what = f"{job.what} (in the background)" if job.share < 1 else job.what
+            cores[what] += speeds[key]
         self._pass(seconds, cores)
         self._release()
 

@@ -147,7 +147,7 @@ class Prices:
             return name, (NM if name == "nm" else READELF) * self._size(words, cwd), real
         if name == "git":
             return name, max(GIT.get(word, 0.01) for word in words), real
-        return name, CCACHE * (name == "ccache"), real
+        return name, CCACHE if name == "ccache" else 0.0, real
 
     def _size(self, words, cwd, pattern=r"[^-].*"):
         words = [

@@ -32,14 +32,12 @@ class History:
         by_id = {commit["id"]: commit for commit in everything}
 
         def ancestors(name):
-            found, waiting = (
-                set(),
-                [
-                    c["id"]
-                    for c in everything
-                    if name in (c["id"], c.get("branch"), *c.get("tags", ()))
-                ],
-            )
+            found = set()
+            waiting = [
+                c["id"]
+                for c in everything
+                if name in (c["id"], c.get("branch"), *c.get("tags", ()))
+            ]
             while waiting:
                 if (sha := waiting.pop()) not in found:
                     found.add(sha)

@@ -28,7 +28,8 @@ def _words(text):
 def _path(name):
     """Of an object's source, where an operator's header stands for its generated registration."""
     if found := re.fullmatch(r"ops/migraphx_(op_)?(\w+)_hpp\.cpp\.o", name):
-        return f"{CORE}/{'op/' * bool(found[1])}{found[2]}.hpp"
+        folder = f"{CORE}/op" if found[1] else CORE
+        return f"{folder}/{found[2]}.hpp"
     return f"src/{name.removesuffix('.o')}"
 
 

@@ -168,7 +168,7 @@ class Tree:
     def _code(self, path, prefix):
         """The lines that do not run are a string, which takes no time to compile."""
         lines = [
-            f"    step({writer}{', true' * (self.bug == (path, i))});\n"
+            f"    step({writer}, true);\n" if self.bug == (path, i) else f"    step({writer});\n"
             for i, writer in enumerate(self.files[path])
         ]
         ran, idle = "".join(lines[: lines_that_run(path)]), "".join(lines[lines_that_run(path) :])
