@@ -81,7 +81,8 @@ class ProgressView(Watcher):
     def __rich__(self) -> RenderableType:
         with self._lock:
             busy = list(self._busy.items())
-        width, lines = self._console.width, []
+        width = self._console.width
+        lines = []
         for commit, (doing, began) in busy:
             line = f"{short(commit)}  {doing}  {duration(time.monotonic() - began)}".strip()
             lines.append(wrapped(text(line, "cyan"), width, _UNDER_THE_VERDICT))

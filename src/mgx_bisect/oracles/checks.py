@@ -38,7 +38,9 @@ class HeadlineJudge(Oracle):
 
     def __init__(self, rules: Rules, any_failure: bool, *headlines: str) -> None:
         """The patterns of `headlines` are tried in order, and the first that matches is used."""
-        self._rules, self._any_failure, self._headlines = rules, any_failure, headlines
+        self._rules = rules
+        self._any_failure = any_failure
+        self._headlines = headlines
         self._judge = Judge(rules, any_failure)
         self._by_headline: dict[tuple[str, ...], Judge] = {(): self._judge}
         self._wanted: tuple[str, ...] = ()
@@ -48,26 +50,31 @@ class HeadlineJudge(Oracle):
         if not (self._rules.expect or self._any_failure):
             unbiased = Judge(self._rules)
             ends = Ends(question, {commit: unbiased.tally(each) for commit, each in seen.items()})
-            shown = ends.tallies[bad := ends.bad()].shown
+            bad = ends.bad()
+            shown = ends.tallies[bad].shown
             assert shown
             found = (re.findall(each, plain(shown.output), re.M) for each in self._headlines)
-            self._look_for(tuple(dict.fromkeys(next(filter(None, found), []))))
-            failures = (o for o in seen[bad] if self._judge.judge(o)[0] is Verdict.BAD)
-            self._causes = frozenset().union(*map(_causes, failures if self._wanted else ()))
+            headlines = next((each for each in found if each), [])
+            self._look_for(tuple(dict.fromkeys(headlines)))
+            self._causes = self._causes_among(seen[bad]) if self._wanted else frozenset()
         self._judge.calibrate(question, seen)
+
+    def _causes_among(self, runs: Sequence[Observation]) -> frozenset[str]:
+        failures = (run for run in runs if self._judge.judge(run)[0] is Verdict.BAD)
+        return frozenset(cause for failure in failures for cause in _causes(failure))
 
     def _look_for(self, headlines: tuple[str, ...]) -> None:
         if headlines not in self._by_headline:
             expect = "|".join(re.escape(each) + r"(?:(?<!\w)|(?!\w))" for each in headlines)
             self._by_headline[headlines] = Judge(replace(self._rules, expect=expect))
-        self._wanted, self._judge = headlines, self._by_headline[headlines]
+        self._wanted = headlines
+        self._judge = self._by_headline[headlines]
 
     def tally(self, observations: Sequence[Observation]) -> Tally:
         tally = self._judge.tally(observations)
         if not (self._causes and tally.fails and tally.shown):
             return tally
-        failures = (o for o in observations if self._judge.judge(o)[0] is Verdict.BAD)
-        if any(self._causes & _causes(each) for each in failures):
+        if self._causes & self._causes_among(observations):
             return tally
         return replace(tally, wording=self.failure_text(tally.shown))
 
@@ -107,7 +114,8 @@ class CheckJudge(Oracle):
     """Judges a program that only reports, by adding a check's result to what it printed."""
 
     def __init__(self, rules: Rules, any_failure: bool, check: Check, needs_good: bool) -> None:
-        self._check, self.needs_good = check, needs_good
+        self._check = check
+        self.needs_good = needs_good
         self._ran = Judge(replace(rules, expect=None))
         self._inner = HeadlineJudge(rules, any_failure, _MISMATCH)
         self._baseline: Observation | None = None
@@ -130,7 +138,8 @@ class CheckJudge(Oracle):
 
     def compare_with(self, baseline: Observation | None) -> None:
         if baseline is not self._baseline:
-            self._baseline, self._found = baseline, {}
+            self._baseline = baseline
+            self._found = {}
 
     def _choose_baseline(self, question: Question, seen: Observations) -> None:
         if not question.good:
@@ -171,7 +180,7 @@ class CheckJudge(Oracle):
         warnings = clip("; ".join(_WARNING.findall(view.output)))
         if result.unchecked in self._sought:
             return Tally(Verdict.UNTESTABLE, reason=warnings, shown=view)
-        return replace(tally, reason=warnings and f"warning: {warnings}")
+        return replace(tally, reason=f"warning: {warnings}" if warnings else "")
 
     def describe(self) -> str:
         return self._inner.describe()

@@ -40,7 +40,8 @@ class Rules:
 
     @property
     def patterns(self) -> tuple[str, ...]:
-        return tuple(filter(None, (self.expect, self.success, self.failure, self.untestable)))
+        patterns = (self.expect, self.success, self.failure, self.untestable)
+        return tuple(pattern for pattern in patterns if pattern)
 
 
 def _line_with(pattern: str | None, output: str) -> str | None:

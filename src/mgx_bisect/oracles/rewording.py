@@ -21,14 +21,17 @@ def _words(text: str) -> set[str]:
 def is_reworded(old: str, new: str, diff: str) -> bool:
     """Whether each word that differs between two failures is in a message that the diff edits and
     whose code it leaves alone. The same statement then prints both."""
-    before, after, removed, added = _words(old), _words(new), set[str](), set[str]()
+    before, after = _words(old), _words(new)
+    removed: set[str] = set()
+    added: set[str] = set()
     for sides in _REPLACEMENT.findall(diff):
         was, now = (_statements(side) for side in sides)
         for code in was.keys() & now.keys():
             for one, other in zip(was[code], now[code], strict=False):
                 # A string that keeps fewer than two words is more likely a name than a message.
                 if len(one & other) >= 2 and _is_printed(one, before) and _is_printed(other, after):
-                    removed, added = removed | one, added | other
+                    removed |= one
+                    added |= other
     if added and before - after <= removed and after - before <= added:
         return True
     return _only_prints_more(old, new, diff, "+") or _only_prints_more(new, old, diff, "-")
@@ -66,7 +69,8 @@ def _only_prints(block: str, sign: str) -> bool:
 def _messages(code: str) -> list[set[str]]:
     """The words of each line's text, without a format's placeholders."""
     texts = (" ".join(_STRING.findall(x)) or x.partition("echo")[2] for x in code.splitlines())
-    return [*filter(None, (_words(re.sub(r"\$?\{.*?\}|[$%]\w+", " ", text)) for text in texts))]
+    messages = (_words(re.sub(r"\$?\{.*?\}|[$%]\w+", " ", text)) for text in texts)
+    return [words for words in messages if words]
 
 
 def _statements(lines: str) -> dict[str, list[set[str]]]:

@@ -17,7 +17,7 @@ from mgx_bisect.oracles.failure_text import (
     normal_lines,
     printed_lines,
 )
-from mgx_bisect.text import clip, count, short_paths
+from mgx_bisect.text import clip, count
 
 # In a template, these stand for one value that varies, and for any text.
 _VALUE = "…"
@@ -261,7 +261,7 @@ def readable(line: str, output: str = "") -> str:
     for template in (line, f"{_ANYTHING} {line}"):
         for normal in printed:
             if normal == line or _fits(normal, template):
-                return clip(short_paths(printed[normal].strip()), _LONGEST_SHOWN)
+                return clip(printed[normal].strip(), _LONGEST_SHOWN)
     return _respaced(line).replace("- >", "->").replace("@ ", "@")
 
 

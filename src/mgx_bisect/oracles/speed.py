@@ -18,8 +18,13 @@ from mgx_bisect.text import plain, short
 
 # The ends are looked at again after every run, so each look must be very sure. These were chosen
 # with benchmarks/slowdown.py.
-_END_SIGMAS, _PROBE_SIGMAS, _SHOWN_SIGMAS = 4.0, 3.0, 1.96
-_END_RUNS, _PROBE_RUNS, _STOPPED_RUNS, _MOST_RUNS = 6, 3, 2, 40
+_END_SIGMAS = 4.0
+_PROBE_SIGMAS = 3.0
+_SHOWN_SIGMAS = 1.96
+_END_RUNS = 6
+_PROBE_RUNS = 3
+_STOPPED_RUNS = 2
+_MOST_RUNS = 40
 _MOST_OF_THE_CHANGE = 0.75
 _ZERO = 1e-12
 
@@ -36,7 +41,10 @@ class Metric:
     def read(self, output: str) -> float | None:
         """The last number that the pattern captures."""
         found = list(re.finditer(self.pattern, plain(output), re.M))
-        text = (found[-1][1 if found[-1].re.groups else 0] or "").strip() if found else ""
+        if not found:
+            return None
+        last = found[-1]
+        text = last[1 if last.re.groups else 0] or ""
         try:
             number = float(text)
         except ValueError:
@@ -100,7 +108,9 @@ class SpeedJudge(Oracle):
         return Tally(verdict, reason=reason, shown=failed[0])
 
     def calibrate(self, question: Question, seen: Observations) -> None:
-        self._seen, self._levels, self._measuring_ends = seen, None, False
+        self._seen = seen
+        self._levels = None
+        self._measuring_ends = False
         if not question.good:
             if self._metric.limit is None:
                 raise BadInputError("A measurement needs --good to compare with, or a limit.")
@@ -132,7 +142,8 @@ class SpeedJudge(Oracle):
             self._sign = -self._sign
             before, after = self._end_samples(good, bad)
         low, high = Measurement.of(before), Measurement.of(after)
-        change, least = high - low, math.log1p(self._metric.min_change)
+        change = high - low
+        least = math.log1p(self._metric.min_change)
         margin = change.margin(_END_SIGMAS)
         if change.value > max(margin, least):
             noise = change.error / math.sqrt(1 / len(before) + 1 / len(after))
@@ -194,7 +205,7 @@ class SpeedJudge(Oracle):
             side,
             passes=len(observations) if side is Verdict.GOOD else 0,
             fails=len(observations) if side is Verdict.BAD else 0,
-            reason=", ".join(filter(None, [measured, reason])),
+            reason=f"{measured}, {reason}" if reason else measured,
             shown=next(ran, observations[0]),
             value=None if level is None else self._number(level),
         )
@@ -203,9 +214,9 @@ class SpeedJudge(Oracle):
         self, observations: Sequence[Observation], samples: list[float], late: int
     ) -> tuple[Verdict, str]:
         if levels := self._levels:
-            if observations[0] is levels.good[0] or observations[0] is levels.bad[0]:
-                return Verdict.GOOD if observations[0] is levels.good[0] else Verdict.BAD, ""
-            if late >= _STOPPED_RUNS and not samples:
+            if observations[0] is levels.good[0]:
+                return Verdict.GOOD, ""
+            if observations[0] is levels.bad[0] or (late >= _STOPPED_RUNS and not samples):
                 return Verdict.BAD, ""
             side = _between(levels, [*samples, *[levels.high] * late])
             stuck = side is Verdict.UNSETTLED and len(samples) >= _PROBE_RUNS

@@ -17,10 +17,12 @@ class Measurement:
     @classmethod
     def of(cls, samples: Sequence[float]) -> "Measurement":
         """The trimmed mean of at least two samples, with Yuen's error."""
-        ordered, cut = sorted(samples), int(len(samples) * _TRIMMED_SHARE)
+        ordered = sorted(samples)
+        cut = int(len(samples) * _TRIMMED_SHARE)
         kept = ordered[cut : len(ordered) - cut]
         clamped = [min(max(sample, kept[0]), kept[-1]) for sample in ordered]
-        squares = math.dist(clamped, [fmean(clamped)] * len(clamped)) ** 2
+        middle = fmean(clamped)
+        squares = sum((sample - middle) ** 2 for sample in clamped)
         return cls(fmean(kept), math.sqrt(squares / len(kept) / (len(kept) - 1)), len(kept) - 1)
 
     def __sub__(self, other: "Measurement") -> "Measurement":

@@ -30,11 +30,13 @@ def for_file(path: Path) -> str | None:
 
 
 def render(result: "Result", store: "Store", form: str) -> str:
-    from mgx_bisect.reports.privacy import shareable
+    from mgx_bisect.reports.privacy import Censor
 
-    write = resolve_name(f"{__package__}.{FORMATS[form].writer}")
-    result = result if FORMATS[form].for_strangers else shareable(result)
-    return str(write(result, store) if FORMATS[form].reads_logs else write(result))
+    chosen = FORMATS[form]
+    write = resolve_name(f"{__package__}.{chosen.writer}")
+    if not chosen.for_strangers:
+        result = Censor(result).model(result)
+    return str(write(result, store) if chosen.reads_logs else write(result))
 
 
 def _json(result: "Result") -> str:

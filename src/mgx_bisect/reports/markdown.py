@@ -28,7 +28,7 @@ def render(result: Result) -> str:
     shared = share(result)
     result = wording.for_display(shared.result)
     for room in _OUTPUT_LIMITS:
-        text = _paragraphs(_Writer(result, shared, room).blocks()) + "\n"
+        text = _paragraphs(_MarkdownWriter(result, shared, room).blocks()) + "\n"
         if len(text.encode()) <= MOST_BYTES:
             break
     return text
@@ -78,7 +78,7 @@ def _folded(summary: str, body: str) -> str:
 
 
 @dataclass(frozen=True)
-class _Writer:
+class _MarkdownWriter:
     result: Result
     shared: SharedResult
     room: int  # characters for one output; lines and lists shrink with it

@@ -11,7 +11,11 @@ from mgx_bisect.store.result import ReducedNode
 
 _MOST_NODES = 60
 _MOST_CHARACTERS = 32
-_CHARACTER, _PADDING, _GAP, _HEIGHT, _ROW = 8, 24, 20, 46, 80
+_CHARACTER = 8
+_PADDING = 24
+_GAP = 20
+_HEIGHT = 46
+_ROW = 80
 
 # A node's number, or an edge that passes through a row: its two nodes and the row.
 _Slot = int | tuple[int, int, int]
@@ -54,8 +58,8 @@ def draw(nodes: Sequence[ReducedNode]) -> Drawing | None:
     left = min(x[slot] - (widths[slot] if isinstance(slot, int) else 0) / 2 for slot in x) - 2
     x = {slot: round(place - left, 1) for slot, place in x.items()}
     boxes = [
-        Box(*labels[i], node.operator == "input", x[i], 1 + row[i] * _ROW, widths[i])
-        for i, node in enumerate(nodes)
+        Box(title, detail, nodes[i].operator == "input", x[i], 1 + row[i] * _ROW, widths[i])
+        for i, (title, detail) in enumerate(labels)
     ]
     paths = []
     for number, route in enumerate(routes):
@@ -104,7 +108,8 @@ def _places(
 
 def _path(xs: Sequence[float], top: float) -> str:
     """A curve between each two rows, and a straight line through each row that it passes."""
-    steps, gap = [f"M{xs[0]} {top}"], _ROW - _HEIGHT
+    steps = [f"M{xs[0]} {top}"]
+    gap = _ROW - _HEIGHT
     for i, (start, end) in enumerate(pairwise(xs)):
         y = top + i * _ROW
         steps.append(f"V{y}C{start} {y + gap / 2} {end} {y + gap / 3} {end} {y + gap - 6}")

@@ -61,8 +61,7 @@ class Censor:
     def text(self, text: str) -> str:
         if _SHA.fullmatch(text):
             return text
-        text = _REORDERING.sub("", plain(text))
-        text = self._without_secrets(text)
+        text = self._without_secrets(_REORDERING.sub("", plain(text)))
         for pattern, label in self._files:
             text = pattern.sub(label, text)
         return text
@@ -70,11 +69,12 @@ class Censor:
     def _without_secrets(self, text: str) -> str:
         for secret in self._secrets:
             text = text.replace(secret, _HIDDEN)
-        text = without_credentials(text) if "@" in text else text
+        if "@" in text:
+            text = without_credentials(text)
         lower = text.lower()
         if not any(hint in lower for hint in _HINTS):
             return text
-        return _CREDENTIALS.sub(lambda found: (found["prefix"] or "") + _HIDDEN, text)
+        return _CREDENTIALS.sub(rf"\g<prefix>{_HIDDEN}", text)
 
     def model(self, model: Model) -> Model:
         if type(model) is Stretch:  # most of a sweep's status, and it holds no text
@@ -85,7 +85,7 @@ class Censor:
         return model.model_copy(update=values)
 
     def _in_place_of_signature(self, result: Result) -> str:
-        """A learned signature respaces the lines that it quotes, which disguises a secret there."""
+        """A learned signature may cut or respace what it quotes, which disguises a secret."""
         failures = [each for each in result.evidence if each.verdict is Verdict.BAD]
         reasons = [each.reason for each in result.probes if each.verdict is Verdict.BAD]
         printed = plain("\n".join([*reasons, *(each.output for each in failures)]))
@@ -111,7 +111,8 @@ def _files(result: Result) -> list[tuple[re.Pattern[str], str]]:
         return re.compile(rf"(?:{'|'.join(paths)})(?![\w/-])"), label
 
     found = []
-    for name, _, path in (each.partition("=") for each in result.settings.file):
+    for assignment in result.settings.file:
+        name, _, path = assignment.partition("=")
         # A bare name may be an ordinary word, so it counts only where it was assigned.
         given = ("" if "/" in path else f"(?<={re.escape(name)}=)") + re.escape(path)
         found.append(named(name, given, _FOLDER + re.escape(PurePosixPath(path).name)))
@@ -121,7 +122,3 @@ def _files(result: Result) -> list[tuple[re.Pattern[str], str]]:
         as_case = [re.escape(case)] if case.endswith(".onnx") and "/" in case else []
         found.append(named("model", *as_case, rf"{_FOLDER}[\w.+-]+\.onnx"))
     return found
-
-
-def shareable(result: Result) -> Result:
-    return Censor(result).model(result)

@@ -24,7 +24,8 @@ def wrapped(paragraph: Text, width: int, indent: int = 0) -> Text:
     """Broken only between words. A word that no row can hold is left whole, to be copied."""
     rows = []
     for line in paragraph.split(allow_blank=True):
-        starts, used = [], 0
+        starts = []
+        used = 0
         for word in re.finditer(r"\s*(\S+)", line.plain):
             used += cell_len(word[0])
             if used > width and word.start():

@@ -77,23 +77,26 @@ def _outside(result: Result) -> list[str]:
     whole = [
         word for word in words if re.fullmatch(r"/[^\n;&|]*/[^\s/]+", word) and " /" not in word
     ]
-    found = whole + [
-        path for word in words if word not in whole for path in _ABSOLUTE.findall(word)
-    ]
+    within = [path for word in words if word not in whole for path in _ABSOLUTE.findall(word)]
     return [
         path
-        for path in dict.fromkeys(found)
-        if (top := path.split("/")[1]) not in _EVERYWHERE and path.count("/") > 1
-        if os.path.isdir(f"/{top}")  # noqa: PTH112 - and so is no pattern, such as awk's /error/
-        if not PurePosixPath(path).is_relative_to(result.repository)
+        for path in dict.fromkeys([*whole, *within])
+        if _is_this_machines(path) and not PurePosixPath(path).is_relative_to(result.repository)
     ]
+
+
+def _is_this_machines(path: str) -> bool:
+    """Its first folder must exist, or it may be a pattern, such as awk's /error/."""
+    top = path.split("/")[1]
+    return top not in _EVERYWHERE and path.count("/") > 1 and os.path.isdir(f"/{top}")  # noqa: PTH112
 
 
 def _local_paths(result: Result, home: Home) -> list[tuple[re.Pattern[str], str]]:
     """Each with what stands for it, the longest first."""
     settings = result.settings
     named = [*_outside(result), *settings.patch, settings.case or ""]
-    named += [result.reduced.case] if result.reduced else []
+    if result.reduced:
+        named.append(result.reduced.case)
     for facts in (probe.facts for probe in result.probes):
         lists = (facts.get(name, "") for name in (STALE_FILES, ISOLATED, LEFT_IN))
         paths = (path for each in lists for path in each.removesuffix(" and more").split(", "))
@@ -114,7 +117,9 @@ def _local_paths(result: Result, home: Home) -> list[tuple[re.Pattern[str], str]
 
 def _portable(result: Result) -> tuple[Settings, list[str]]:
     """The settings without what is this machine's own, and what a stranger then needs."""
-    settings, remote, needs = result.settings, _remote(result), []
+    settings = result.settings
+    remote = _remote(result)
+    needs = []
     ours: dict[str, object] = {"jobs": 1, "scheduler": None}
     ours |= dict.fromkeys(("find_fix", "explain", "reduce"), False)
     if settings.gpu and settings.gpu.isdecimal():
@@ -139,7 +144,7 @@ def _quoted(names: Iterable[str]) -> str:
 
 def export_commands(result: Result) -> list[str]:
     """Those that make the archives which a report's commands need."""
-    cases = [result.settings.case] * _needs_archive(result.settings.case, Home.find())
+    cases = [result.settings.case] if _needs_archive(result.settings.case, Home.find()) else []
     if result.reduced and not _fits_inline(result.reduced.files):
         cases.append(result.reduced.case)
     return [shlex.join(["mgx-bisect", "case", "export", str(case)]) for case in cases]
@@ -161,8 +166,9 @@ def _fits_inline(files: Mapping[str, str]) -> bool:
 def _archive(name: str, settings: Settings) -> tuple[str, str]:
     file = f"{name}.tar.gz"
     need = f"It needs {file}, which the reporter makes with `mgx-bisect case export`."
-    trust = " It runs outside a container, so read its files, and then add `--trust`."
-    return file, need + trust * (settings.builder == "local")
+    if settings.builder == "local":
+        need += " It runs outside a container, so read its files, and then add `--trust`."
+    return file, need
 
 
 def _of_search(result: Result, home: Home) -> Instructions:
@@ -186,15 +192,16 @@ def _of_search(result: Result, home: Home) -> Instructions:
 def _of_reduced(result: Result) -> Instructions:
     assert result.reduced
     settings, needs = _portable(result)
-    name, files = PurePosixPath(result.reduced.case).name, result.reduced.files
+    name = PurePosixPath(result.reduced.case).name
+    files = result.reduced.files
     settings = Settings.model_validate(settings.model_dump(include=_BUILD_SETTINGS))
     pair = [str(result.parent), str(result.culprit)]
     good, bad = pair if result.direction is Direction.BREAK else pair[::-1]
     ends = {end: Revision(given=c, commit=c, how="") for end, c in (("good", good), ("bad", bad))}
-    if _fits_inline(files):
-        case, writing = f"./{name}", _writing(name, files)
-    else:
-        (case, need), writing = _archive(name, settings), []
+    case = f"./{name}"
+    writing = _writing(name, files) if _fits_inline(files) else []
+    if not writing:
+        case, need = _archive(name, settings)
         needs.append(need)
     command = repeat_command(settings.changed(case=case), ends)
     if writing and settings.builder == "local" and _UNTRUSTED.search(files.get("case.toml", "")):

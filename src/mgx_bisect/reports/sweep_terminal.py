@@ -2,22 +2,25 @@
 
 import re
 from collections import Counter
+from collections.abc import Iterator
 from datetime import datetime
 
 from rich.console import Console
 from rich.text import Text
 
-from mgx_bisect.reports.terminal import text
+from mgx_bisect.reports.screen import print_words, text
 from mgx_bisect.store.sweep_status import (
     Branch,
     CaseStatus,
     Change,
     ChangeKind,
+    Head,
     State,
+    Stretch,
     Sweep,
     SweepStatus,
 )
-from mgx_bisect.text import count, short
+from mgx_bisect.text import count, short, short_paths
 
 _COLUMNS = ("Case", "State", "Since", "Commit", "Run")
 _LEAST_DETAIL = 15
@@ -38,51 +41,55 @@ def show(status: SweepStatus, console: Console) -> None:
         console.print("No sweep has run yet. `mgx-bisect sweep` starts the first.")
         return
     news = [change for change in status.changes if not change.past]
-    lines = [_heading(status.sweep, len(news)), *(line for each in news for line in _change(each))]
+    lines = [_heading(status.sweep, len(news))]
+    for change in news:
+        lines += _change(change)
     if status.unfixed:
         lines.append(text("\nEarlier regressions that are not fixed yet:", "bold"))
-        lines += [line for each in status.unfixed[:_MOST_UNFIXED] for line in _change(each, "red")]
-        more = len(status.unfixed) - _MOST_UNFIXED
-        lines += [text(f"  and {more} more")] * (more > 0)
-    if past := [change for change in status.changes if change.past]:
-        lines.append(text("\nBefore the first sweep:", "bold"))
-        for change in past:
-            failing = status.failing_today(change) if _is_good(change) else []
-            lines += _change(change, "default")
-            lines += [text(f"    Failing today: {', '.join(failing)}", "red")] * bool(failing)
-    console.print(Text("\n").join(lines), soft_wrap=True)
+        for change in status.unfixed[:_MOST_UNFIXED]:
+            lines += _change(change, "red")
+        if more := status.unfixed[_MOST_UNFIXED:]:
+            lines.append(text(f"  and {len(more)} more"))
+    print_words(Text("\n").join([*lines, *_past(status)]), console, indent=4)
     for branch in status.branches:
         _branch(branch, console)
     for note in _notes(status.sweep):
-        console.print(note, soft_wrap=True)
+        print_words(note, console, indent=2)
+
+
+def _past(status: SweepStatus) -> Iterator[Text]:
+    past = [change for change in status.changes if change.past]
+    if past:
+        yield text("\nBefore the first sweep:", "bold")
+    for change in past:
+        yield from _change(change, "default")
+        if _is_good(change) and (failing := status.failing_today(change)):
+            yield text(f"    Failing today: {', '.join(failing)}", "red")
 
 
 def show_case(name: str, status: SweepStatus, console: Console) -> None:
     """All that is known of one case. `status` holds no other."""
     lines = [line for b in status.branches for case in b.cases for line in _case(case, b, status)]
     lines = lines or [text(f"{name} has not been swept.\n")]
-    lines += [text("Runs, which `mgx-bisect report RUN` shows:", "bold")] * bool(status.runs)
+    if status.runs:
+        lines.append(text("Runs, which `mgx-bisect report RUN` shows:", "bold"))
     lines += [text(f"  {each.run}  {_day(each.started)}  {each.summary}") for each in status.runs]
-    console.print(Text("\n").join(lines), soft_wrap=True)
+    print_words(Text("\n").join(lines), console, indent=12)
 
 
 def _case(case: CaseStatus, branch: Branch, status: SweepStatus) -> list[Text]:
     since = f" since {_day(case.since)}" if case.since else ""
     state = text(_words(case.state), _STYLES.get(case.state, "yellow")) + text(since)
-    commit, changes = case.commit, [*status.changes, *status.unfixed]
+    commit = case.commit
+    changes = [*status.changes, *status.unfixed]
     found = (each for each in changes if any(c.run == case.run for c in each.cases))
     culprit = [f"{short(case.culprit or '')} {commit.subject}", commit.author] if commit else []
     facts = {
-        "Swept at": [f"{short(case.head)} of {branch.repository}"] * bool(case.head),
+        "Swept at": [f"{short(case.head)} of {branch.repository}"] if case.head else [],
         "Commit": culprit,
         "One of": list(map(short, case.candidates)),
-        "Detail": [case.reason, *(line for each in found for line in each.findings)],
-        "History": [
-            f"{branch.heads[each.first].date[:10]}  {_words(each.outcome)}, "
-            + (f"by {short(each.culprit)}" if each.culprit else "seen at ")
-            + (f" (run {each.run})" if each.culprit else short(branch.heads[each.first].commit))
-            for each in reversed(case.history)
-        ],
+        "Detail": [short_paths(case.reason), *(line for each in found for line in each.findings)],
+        "History": [_began(each, branch.heads[each.first]) for each in reversed(case.history)],
         "Releases": [f"{_words(each)}: {', '.join(tags)}" for each, tags in case.release_ranges],
     }
     lines = [text(f"{case.label} on {branch.name}: ", "bold") + state]
@@ -90,6 +97,13 @@ def _case(case: CaseStatus, branch: Branch, status: SweepStatus) -> list[Text]:
         for at, value in enumerate(filter(None, values)):
             lines.append(text(f"  {'' if at else label:<10}", "dim") + text(value))
     return [*lines, Text()]
+
+
+def _began(stretch: Stretch, head: Head) -> str:
+    what = f"{head.date[:10]}  {_words(stretch.outcome)}"
+    if stretch.culprit:
+        return f"{what}, by {short(stretch.culprit)} (run {stretch.run})"
+    return f"{what}, seen at {short(head.commit)}"
 
 
 def _day(seconds: float) -> str:
@@ -110,11 +124,14 @@ def _is_good(change: Change) -> bool:
 def _change(change: Change, style: str = "") -> list[Text]:
     """One that is given a style is not news."""
     mark = "Regression. " if change.regression and not style else ""
-    style = style or ("bold red" if mark else "green" if _is_good(change) else "yellow")
+    if mark:
+        style = "bold red"
+    elif not style:
+        style = "green" if _is_good(change) else "yellow"
     commit = change.commit
     details = [
         commit and " ".join([commit.author, commit.pull_request_url or commit.url or ""]).strip(),
-        change.cases[0].reason,
+        short_paths(change.cases[0].reason),
         *change.findings,
         change.evidence,
     ]
@@ -126,7 +143,7 @@ def _branch(branch: Branch, console: Console) -> None:
     states = Counter(case.state for case in branch.cases)
     counts = ", ".join(f"{number} {_words(state)}" for state, number in states.items())
     title = text(f"\n{branch.name} at {short(head)}", "bold")
-    console.print(title + text(f" of {branch.repository}: {counts}"), soft_wrap=True)
+    print_words(title + text(f" of {branch.repository}: {counts}"), console, indent=2)
     rows = [[text(each, "bold") for each in _COLUMNS], *map(_row, branch.cases)]
     details = [text("Detail", "bold"), *(text(_detail(case, head)) for case in branch.cases)]
     widths = [max(cell.cell_len for cell in column) + 2 for column in zip(*rows, strict=True)]
@@ -136,8 +153,9 @@ def _branch(branch: Branch, console: Console) -> None:
             cell.pad_right(width - cell.cell_len)
         if console.is_terminal:  # a pipe or a log has no width
             detail.truncate(max(console.width - sum(widths), _LEAST_DETAIL), overflow="ellipsis")
-        lines.append(line := Text.assemble(*row, detail))
+        line = Text.assemble(*row, detail)
         line.rstrip()
+        lines.append(line)
     lines += [text(f"{c.label}: {_releases(c)}") for c in branch.cases if c.releases]
     console.print(Text("\n").join(lines), soft_wrap=True)
 
@@ -153,9 +171,11 @@ def _row(case: CaseStatus) -> list[Text]:
 
 
 def _detail(case: CaseStatus, head: str) -> str:
+    reason = _PREAMBLE.sub("", " ".join(short_paths(case.reason).split()))
+    if case.head == head:
+        return reason
     swept = f"last swept at {short(case.head)}" if case.head else "not swept yet"
-    reason = _PREAMBLE.sub("", " ".join(case.reason.split()))
-    return "; ".join(filter(None, [swept * (case.head != head), reason]))
+    return f"{swept}; {reason}" if reason else swept
 
 
 def _words(value: str) -> str:

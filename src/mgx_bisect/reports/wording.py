@@ -200,7 +200,8 @@ def abridge(output: str, most: int, telling: str = "") -> str:
     spans = [(0, part), (len(output) - part, len(output))]
     if telling and (at := output.find(telling)) >= 0:
         spans.append((max(at - part // 2, 0), at + max(part // 2, len(telling))))
-    pieces, reached = [], 0
+    pieces = []
+    reached = 0
     for start, end in sorted(spans):
         if start > reached:
             pieces.append(f"\n[... {count(start - reached, 'character')} left out ...]\n")

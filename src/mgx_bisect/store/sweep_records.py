@@ -103,7 +103,7 @@ class CaseRecord(SweptCase):
             for mark, i, j in zip(self.marks, starts, ends, strict=False)
             if i < j
         ]
-        state = (self.news_of == sweep and self.news) or _PLAIN_STATES[self.outcome]
+        state = self.news if self.news and self.news_of == sweep else _PLAIN_STATES[self.outcome]
         return CaseStatus(
             **self.model_dump(include={"case", "target", "arch", "head", "releases"}),
             **dict(self.origin),
@@ -116,7 +116,8 @@ class CaseRecord(SweptCase):
 def branch_of(
     case_records: Sequence[CaseRecord], heads: list[Head], releases: list[Release], sweep: int
 ) -> Branch:
-    times, order = [head.time for head in heads], list(State)
+    times = [head.time for head in heads]
+    order = list(State)
     cases = [record.status(times, sweep) for record in case_records]
     dates = list(accumulate((timestamp(head.date) for head in heads), max))
     for release in releases:

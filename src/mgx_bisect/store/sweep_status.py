@@ -114,7 +114,9 @@ class Change(BaseModel):
     def summary(self) -> str:
         """The change in one line."""
         names = [each.label for each in self.cases]
-        cases = ", ".join(names[:5]) + (f" and {len(names) - 5} more" if len(names) > 5 else "")
+        cases = ", ".join(names[:5])
+        if len(names) > 5:
+            cases += f" and {len(names) - 5} more"
         what = f"{_HEADINGS[self.kind]} on {self.branch}: {cases}."
         if self.culprit and self.commit:
             return f"{what} Since {self.culprit[:10]} {self.commit.subject}"
@@ -140,7 +142,8 @@ def group_changes(changes: Iterable[Change]) -> list[list[Change]]:
     for change in changes:
         key = change.model_dump_json(exclude={"id", "cases", "head", "commit"})
         groups.setdefault(key, []).append(change)
-        if (case := (change.branch, change.cases[0].label)) in changed_before:
+        case = (change.branch, change.cases[0].label)
+        if case in changed_before:
             groups[key] = groups.pop(key)  # another case may have begun the group too early
         changed_before.add(case)
     return list(groups.values())
@@ -265,6 +268,7 @@ class SweepStatus(BaseModel):
 
     def failing_today(self, change: Change) -> list[str]:
         """Those of a change's cases that fail at their branch's head."""
-        labels, place = {each.label for each in change.cases}, (change.repository, change.branch)
+        labels = {each.label for each in change.cases}
+        place = (change.repository, change.branch)
         cases = (c for b in self.branches if (b.repository, b.name) == place for c in b.cases)
         return [case.label for case in cases if case.fails and case.label in labels]
