@@ -22,8 +22,12 @@ class MissingFlagError(BadInputError):
     """Something that only the user can settle. A terminal asks for the flag's value instead."""
 
     def __init__(self, problem: str, flag: str, takes: str = "", meaning: str = "") -> None:
-        super().__init__(f"{problem}\nGive {' '.join(filter(None, (flag, takes, meaning)))}.")
-        self.problem, self.flag, self.takes, self.meaning = problem, flag, takes, meaning
+        usage = " ".join(part for part in (flag, takes, meaning) if part)
+        super().__init__(f"{problem}\nGive {usage}.")
+        self.problem = problem
+        self.flag = flag
+        self.takes = takes
+        self.meaning = meaning
 
 
 class BrokenEnvironmentError(Error):
@@ -52,7 +56,7 @@ def suggest(word: str, choices: Iterable[str]) -> str:
 def explain_invalid(errors: Iterable[Mapping[str, Any]], keys: Collection[str]) -> str:
     """Pydantic's complaints about a table whose valid keys are `keys`, in the words of its file."""
     sentences: dict[str, str] = {}
-    for error in islice(errors, 20):
+    for error in islice(errors, _MOST_LISTED):
         path = [str(part) for part in error["loc"] if "[" not in str(part)]
         key = ".".join(path[:1] if path[1:] in (["str"], ["constrained-str"]) else path)
         if error["type"] == "extra_forbidden":

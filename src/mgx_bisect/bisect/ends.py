@@ -70,10 +70,12 @@ class Ends:
         stand_in, inward, _ = self._neighbour(end, self.question.far_end, Verdict.BAD)
         if stand_in:
             return stand_in
-        reason = Reason.BAD_END_HIDDEN if inward else Reason.BAD_END_UNTESTABLE
-        why = reason(end=end, why=self._why_untestable(end), neighbour=inward)
-        rests_on, hidden = ((end, inward), self._all(inward, end)) if inward else ((end,), ())
-        raise Concluded(NotReproduced(why=why, rests_on=rests_on, candidates=hidden))
+        if not inward:
+            why = Reason.BAD_END_UNTESTABLE(end=end, why=self._why_untestable(end))
+            raise Concluded(NotReproduced(why=why, rests_on=(end,)))
+        why = Reason.BAD_END_HIDDEN(end=end, why=self._why_untestable(end), neighbour=inward)
+        hidden = self.question.graph.differing(inward, end)
+        raise Concluded(NotReproduced(why=why, rests_on=(end, inward), candidates=hidden))
 
     def good(self, bad: str) -> str:
         """The good end, the nearest commit that stands in for it, or one found by stepping back."""
@@ -98,7 +100,7 @@ class Ends:
         raise Concluded(
             Ambiguous(
                 rests_on=(failing, end),
-                candidates=self._all(end, failing),
+                candidates=self.question.graph.differing(end, failing),
                 direction=Direction.FIX if fix else Direction.BREAK,
             )
         )
@@ -106,12 +108,6 @@ class Ends:
     def _why_untestable(self, commit: str) -> str:
         verdict = self.verdict(commit, Purpose.REPEAT)
         return self.tallies[commit].reason[:200] if verdict is Verdict.UNTESTABLE else verdict
-
-    def _all(self, one: str, other: str) -> tuple[str, ...]:
-        """The commits that only one of the two has, oldest first."""
-        graph = self.question.graph
-        differing = graph.ancestors(one) ^ graph.ancestors(other)
-        return tuple(commit for commit in reversed(list(graph.parents)) if commit in differing)
 
     def _insist(self, commit: str, purpose: Purpose) -> Verdict:
         """The verdict where a failure is expected, so that one that is rare gets its chance."""
@@ -147,7 +143,8 @@ class Ends:
             if bad:
                 self._insist(commit, purpose)
             if self.tallies[commit].verdict is wanted:
-                name, why = Purpose.BAD_END if bad else Purpose.GOOD_END, self._why_untestable(end)
+                name = Purpose.BAD_END if bad else Purpose.GOOD_END
+                why = self._why_untestable(end)
                 self.notes.append(
                     Reason.END_REPLACED(side=name, end=end, why=why, neighbour=commit)
                 )

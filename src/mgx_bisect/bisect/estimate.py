@@ -94,6 +94,7 @@ class Forecast:
                 low, high = (at, high) if at < culprit else (low, at)
             else:
                 at = low if high in built else high
-            probes, builds = probes + 1, builds + self.stale_share(at, built)
+            probes += 1
+            builds += self.stale_share(at, built)
             built.add(at)
         return Work(probes, builds)

@@ -49,6 +49,11 @@ class Graph:
                 found.update(parents)
         return found
 
+    def differing(self, one: str, other: str) -> tuple[str, ...]:
+        """The commits that only one of the two has, oldest first."""
+        found = self.ancestors(one) ^ self.ancestors(other)
+        return tuple(commit for commit in reversed(list(self.parents)) if commit in found)
+
     def _merge_base(self, one: str, other: str) -> str | None:
         common = self.ancestors(one) & self.ancestors(other)
         return next((commit for commit in self.parents if commit in common), None)

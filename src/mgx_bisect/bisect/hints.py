@@ -157,4 +157,5 @@ class Priors:
         overhead, rerun_share = timings(seen)
         built = {commit for commit, each in seen.items() if each[0].stage is Stage.RUN}
         seconds = [unit.seconds for unit in self.clues.units]
-        return Guide(*self._by_commit, seconds, overhead, built, rerun_share)
+        weights, dirties = self._by_commit
+        return Guide(weights, dirties, seconds, overhead, built, rerun_share)

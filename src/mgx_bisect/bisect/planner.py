@@ -111,9 +111,8 @@ class Planner:
                 observations.pop(commit, None)
 
     def knows(self, observation: Observation) -> bool:
-        return (
-            observation in (self._exact if observation.exact else self._rough)[observation.commit]
-        )
+        by_commit = self._exact if observation.exact else self._rough
+        return observation in by_commit[observation.commit]
 
     def observations(self) -> list[Observation]:
         """All of them, even those that a whole build has superseded, the oldest first."""
@@ -159,11 +158,13 @@ class Planner:
         return NextStep(confirming, conclusion, exact, dict.fromkeys(wanted, Purpose.CONFIRM))
 
     def _unconfirmed(self, conclusion: Conclusion) -> list[str]:
-        tallies, wanted = self.tallies(), []
-        for commit in (
-            c for c in conclusion.rests_on if c in tallies and c not in self.question.skipped
-        ):
-            tally, rough = tallies[commit], self._rough[commit] if self._exact[commit] else []
+        tallies = self.tallies()
+        wanted = []
+        for commit in conclusion.rests_on:
+            if commit not in tallies or commit in self.question.skipped:
+                continue
+            tally = tallies[commit]
+            rough = self._rough[commit] if self._exact[commit] else []
             agrees = rough and self.oracle.tally(rough).verdict is tally.verdict
             runs = len(self.seen[commit]) + (len(rough) if agrees else 0)
             new = [each for each in self.seen[commit] if each.id > self._earlier]
@@ -226,7 +227,8 @@ class Planner:
         if self._misled:
             notes.append(Reason.SHORT_CUTS_MISLED(commits=", ".join(map(short, self._misled))))
         tallies, strays = self._tallies_and_strays()
-        notes += [Reason.EARLIER_CONTRADICTED(commit=c) for c in [self.contradicted] if c]
+        if self.contradicted:
+            notes.append(Reason.EARLIER_CONTRADICTED(commit=self.contradicted))
         notes += [Reason.STRAY_FAILURE(commit=c, passes=tallies[c].passes) for c in strays]
         notes += self.oracle.remarks(conclusion, tallies)
         return replace(conclusion, notes=(*conclusion.notes, *notes))
@@ -246,7 +248,8 @@ class Planner:
         misled = [commit for commit in both if self._was_misled(commit)]
         if len(misled) < _MISLED_LIMIT:
             return False
-        self._misled, self.takes_short_cuts = misled, False
+        self._misled = misled
+        self.takes_short_cuts = False
         self.seen = {commit: exact for commit, exact in self._exact.items() if exact}
         return True
 

@@ -66,10 +66,9 @@ class Search:
             line = self._graph.line(good, bad)
             conclusion = self._follow(line, self._at_merge_base(line, good, bad))
         self._note_other_transitions(line, conclusion)
-        failing = (
-            c for c in self._question.also_good if c in self._tallies and self._tallies[c].fails
-        )
-        self._ends.notes += [Reason.ALSO_GOOD_FAILS(commit=commit) for commit in failing]
+        for commit in self._question.also_good:
+            if commit in self._tallies and self._tallies[commit].fails:
+                self._ends.notes.append(Reason.ALSO_GOOD_FAILS(commit=commit))
         return conclusion
 
     def _line_with_inner_pass(self, bad: str) -> Line | None:
@@ -96,8 +95,9 @@ class Search:
             return line
         alike = [i for i, tally in inside if tally.verdict is Verdict.BAD and not tally.wording]
         # One commit that does not build is more likely an accident than a sign.
-        broken = sum(tally.verdict is Verdict.BUILD_FAILED for _, tally in inside) == 1
-        if alike and len(alike) + broken == len(inside) <= _FAILURES_BEFORE_GOOD_END:
+        others = [tally.verdict for i, tally in inside if i not in alike]
+        harmless = others in ([], [Verdict.BUILD_FAILED])
+        if alike and harmless and len(inside) <= _FAILURES_BEFORE_GOOD_END:
             self._split(line, start, alike[0], Purpose.BISECT)
         return None
 
@@ -203,10 +203,8 @@ class Search:
         given = set(self._question.also_good).difference(self._tallies, self._question.skipped)
         if good := [commit for commit in within if commit in given]:
             raise need(good[-1:], Purpose.GOOD_END)
-        bracket, busy = (
-            Bracket(line, low, high, self._guide()),
-            set(self._running).intersection(within[1:-1]),
-        )
+        bracket = Bracket(line, low, high, self._guide())
+        busy = set(self._running).intersection(within[1:-1])
         chosen = bracket.choose(
             max(self._jobs - len(busy), 0),
             untestable=inside,
@@ -221,10 +219,9 @@ class Search:
         self, line: Line, low: int, high: int, cleared: tuple[str, ...]
     ) -> tuple[str, ...]:
         """The changes across a bracket, with all that its merges bring in, oldest first."""
-        ancestors = self._graph.ancestors
-        inside = ancestors(line.commits[low]) ^ ancestors(line.commits[high])
-        inside -= ancestors(*cleared)
-        return tuple(commit for commit in reversed(list(self._graph.parents)) if commit in inside)
+        innocent = self._graph.ancestors(*cleared)
+        inside = self._graph.differing(line.commits[low], line.commits[high])
+        return tuple(commit for commit in inside if commit not in innocent)
 
     def _look_into_merge(self, found: Found) -> Conclusion:
         """A merge is the culprit only if none of the branches that it brings in is."""
@@ -233,22 +230,21 @@ class Search:
             base = self._graph.merge_base(found.parent, tip)
             if base == tip:
                 continue
-            unrelated, base = base is None, base or self._graph.first_parents(tip)[-1]
+            unrelated = base is None
+            base = base or self._graph.first_parents(tip)[-1]
             if unrelated and not self._ends.verdict(tip, Purpose.MERGED_BRANCH).testable:
                 self._ends.notes.append(Reason.UNRELATED_HISTORY(merge=found.culprit))
                 continue
             if self._ends.verdict(tip, Purpose.MERGED_BRANCH) is before:
                 if before is Verdict.GOOD:
-                    branch = self._graph.line(base, tip).commits[not unrelated :]
+                    commits = self._graph.line(base, tip).commits
+                    branch = commits if unrelated else commits[1:]
                     self._narrow(Line(self._graph, [*branch, found.culprit]), len(branch))
                 found = replace(found, rests_on=(*found.rests_on, tip))
             elif deeper := self._follow_branch(found, base, tip):
                 ours, theirs = self._tallies[found.culprit], self._tallies.get(tip)
                 differs = theirs and theirs.fails and ours.wording != theirs.wording
-                return _with_changes(
-                    deeper,
-                    [WordingChange(tip, found.culprit)] if differs else [],
-                )
+                return _with_changes(deeper, [WordingChange(tip, found.culprit)] if differs else [])
             elif unrelated:
                 self._ends.notes.append(Reason.ROOT_FAILS(merge=found.culprit, root=base))
                 rests_on = (*found.rests_on, base)
@@ -286,11 +282,13 @@ class Search:
             pair for pair in self._tested(line, len(line.commits)) if pair[1].verdict.testable
         ]
         changes = [(a, b) for a, b in pairwise(tested) if a[1].verdict is not b[1].verdict]
-        for (i, one), (j, other) in changes if len(changes) > 1 else ():
-            if not {line.commits[i], line.commits[j]} <= set(conclusion.rests_on):
-                ends = {"one": line.commits[i], "other": line.commits[j]}
+        if len(changes) <= 1:
+            return
+        for (i, was), (j, now) in changes:
+            one, other = line.commits[i], line.commits[j]
+            if not {one, other} <= set(conclusion.rests_on):
                 self._ends.notes.append(
-                    Reason.OTHER_TRANSITION(**ends, was=one.verdict, now=other.verdict)
+                    Reason.OTHER_TRANSITION(one=one, other=other, was=was.verdict, now=now.verdict)
                 )
 
 

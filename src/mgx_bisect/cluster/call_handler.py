@@ -69,7 +69,9 @@ class CallHandler:
     def serving(self, call_id: str, may_build: bool) -> Iterator[Context]:
         call = self._calls.setdefault(call_id, _Call())
         try:
-            yield Context(call.cancel, lambda doing: setattr(call, "doing", doing), 1, may_build)
+            yield Context(
+                call.cancel, progress=partial(setattr, call, "doing"), may_build=may_build
+            )
         finally:
             self.forget(call_id)
             call.ended.set()
@@ -111,8 +113,7 @@ class CallHandler:
 
         @cache
         def versions(toolchain: Toolchain) -> ToolVersions:
-            sandbox = lab.sandbox(toolchain, Context())
-            return ToolVersions.of(toolchain, sandbox, self.home, Context())
+            return ToolVersions.of(toolchain, lab.sandbox(toolchain, Context()), self.home)
 
         return lab, versions
 
@@ -169,7 +170,8 @@ class CallHandler:
 
     def build(self, context: Context, request: WorkRequest) -> WorkReply:
         lab, context = self._begin(context, request, [], "building")
-        probe, began = request.files.probe, time.monotonic()
+        began = time.monotonic()
+        probe = request.files.probe
         commit = probe.spec.commit
         try:
             with lab.build(probe.spec, context) as build:
@@ -182,7 +184,9 @@ class CallHandler:
             _wait_out_shutdown(failure, context)
             return WorkReply(replace(failure, facts=facts, build_seconds=time.monotonic() - began))
         packed = PackedBuild(file_set, entry.manifest)
-        return WorkReply(None, lab.profile(probe), packed, time.monotonic() - began)
+        return WorkReply(
+            profile=lab.profile(probe), packed=packed, seconds=time.monotonic() - began
+        )
 
     def observe(self, context: Context, request: WorkRequest) -> WorkReply:
         packed = request.packed
@@ -224,7 +228,8 @@ class CallHandler:
     def _begin(
         self, context: Context, request: WorkRequest, needed: list[FileSet], doing: str
     ) -> tuple[LocalLab, Context]:
-        lab, probe = self._lab(context, request), request.files.probe
+        lab = self._lab(context, request)
+        probe = request.files.probe
         received = lab.repository.received()
         known = None if probe.spec.commit in received else received[:3]
         keys = [each.key for each in needed if each.items and not self.has(context, each.key)]

@@ -92,7 +92,7 @@ class Connection:
         # A host that loses power closes no socket, and Dask would wait five minutes for it.
         self._timeout = float(parse_timedelta(dask.config.get("distributed.comm.timeouts.tcp")))
         self._last_seen: dict[str, tuple[float, float]] = {}
-        self._members: dict[str, WorkerInfo] = {}
+        self._members: list[WorkerInfo] = []
         self._left: set[str] = set()  # known to be going before the scheduler says so
         self._ended = threading.Event()
         self._refresh()
@@ -103,7 +103,7 @@ class Connection:
                 f"The scheduler at {self.address} was lost. Start it again, and the same command "
                 "goes on from where it stopped."
             )
-        present = (each for each in self._members.values() if each.id not in self._left)
+        present = (each for each in self._members if each.id not in self._left)
         return sorted(present, key=lambda member: member.name)
 
     def watch(self) -> None:
@@ -121,18 +121,32 @@ class Connection:
     def _refresh(self) -> None:
         ask = self._client.scheduler.identity  # type: ignore[union-attr]
         seen = self._client.sync(ask, n_workers=-1, callback_timeout=self._timeout)["workers"]
-        members, now = {}, time.monotonic()
+        members = []
         for address, each in seen.items():
-            if (offer := each.get(worker.NAME)) and each["status"] == "running":
-                key = offer["id"]
-                # The scheduler's clock may differ from this one, so only a change in it counts.
-                if key not in self._last_seen or self._last_seen[key][0] != each["last_seen"]:
-                    self._last_seen[key] = each["last_seen"], now
-                if now - self._last_seen[key][1] < self._timeout:
-                    about = offer["name"], offer["version"], offer["cores"], tuple(offer["gpus"])
-                    doing = each["metrics"].get(worker.NAME, {})
-                    members[key] = WorkerInfo(key, address, *about, offer["driver"], doing)
+            offer = each.get(worker.NAME)
+            if (
+                offer
+                and each["status"] == "running"
+                and self._is_heard(offer["id"], each["last_seen"])
+            ):
+                member = WorkerInfo(
+                    id=offer["id"],
+                    address=address,
+                    name=offer["name"],
+                    version=offer["version"],
+                    cores=offer["cores"],
+                    gpus=tuple(offer["gpus"]),
+                    driver=offer["driver"],
+                    doing=each["metrics"].get(worker.NAME, {}),
+                )
+                members.append(member)
         self._members = members
+
+    def _is_heard(self, key: str, last_seen: float) -> bool:
+        """The scheduler's clock may differ from this one, so only a change in it counts."""
+        if key not in self._last_seen or self._last_seen[key][0] != last_seen:
+            self._last_seen[key] = last_seen, time.monotonic()
+        return time.monotonic() - self._last_seen[key][1] < self._timeout
 
     def call(
         self,

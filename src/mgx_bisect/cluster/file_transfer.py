@@ -70,7 +70,8 @@ class FileSet:
             while start < item.size:
                 size = min(room, item.size - start)
                 chunk.append(Piece(item, start, size))
-                start, room = start + size, room - size
+                start += size
+                room -= size
                 if not room:
                     yield chunk
                     chunk, room = [], CHUNK_BYTES

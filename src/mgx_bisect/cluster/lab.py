@@ -120,8 +120,9 @@ class ClusterLab:
             return pool
 
     def observe(self, probe: ProbeSpec, context: Context) -> Observation:
-        files, losses = ProbeFiles.pack(probe, self._local.home), 0
+        files = ProbeFiles.pack(probe, self._local.home)
         commit = short(probe.spec.commit)
+        losses = 0
         while losses < _LOSSES_PER_PROBE:
             try:
                 return self._attempt(files, context)
@@ -137,9 +138,11 @@ class ClusterLab:
 
     def _attempt(self, files: ProbeFiles, context: Context) -> Observation:
         probe, toolchain = files.probe, files.probe.spec.toolchain
-        unknown = not self.profile(probe).inputs
-        request = WorkRequest(self._client, files, self.identity(toolchain, context), unknown)
-        runner, builder, built = self._replay_role(toolchain), None, WorkReply()
+        wants_profile = not self.profile(probe).inputs
+        request = WorkRequest(self._client, files, self.identity(toolchain, context), wants_profile)
+        runner = self._replay_role(toolchain)
+        builder = None
+        built = WorkReply()
         if runner is not BUILDER and probe.spec.recipe.relocatable:
             self._check_health(request, runner, context)
             with self._assign(BUILDER, probe, context) as assignment:
@@ -153,7 +156,9 @@ class ClusterLab:
             reply = self._send(CallHandler.observe, request, assignment, context, builder)
         seen = reply.observation
         assert seen
-        names = {"worker": assignment.member.name} | ({"built on": builder.name} if builder else {})
+        names = {"worker": assignment.member.name}
+        if builder:
+            names["built on"] = builder.name
         seen = replace(seen, build_seconds=seen.build_seconds + built.seconds)
         return _with_facts(seen, request, names)
 
@@ -173,7 +178,8 @@ class ClusterLab:
         members = self._pool(toolchain, context).members(role, context)
         if probe.case.form.exclusive and role.resource == self._replay_role(toolchain).resource:
             name = self.measuring_host(toolchain)
-            if not (members := [member for member in members if member.name == name]):
+            members = [member for member in members if member.name == name]
+            if not members:
                 raise BrokenEnvironmentError(
                     f"The worker {name} took this search's measurements, and no other host's "
                     "compare with them. Start it again to go on, or run without it to start afresh."
@@ -194,10 +200,12 @@ class ClusterLab:
         context: Context,
         builder: WorkerInfo | None = None,
     ) -> WorkReply:
-        home, repository, probe = self._local.home, self._local.repository, request.files.probe
+        home, repository = self._local.home, self._local.repository
+        probe = request.files.probe
         request = replace(request, cores=assignment.cores)
         uploads = [Upload(file_set) for file_set in request.files.file_sets]
-        uploads += [Upload(request.packed.file_set, builder)] if request.packed else []
+        if request.packed:
+            uploads.append(Upload(request.packed.file_set, builder))
         member = assignment.member
         call = partial(self._connection.call, member, context, assignment.claim, work, request)
         uploader = Uploader(self._connection, home, repository, member, context)

@@ -103,7 +103,9 @@ def _own_files(case: SelectedCase) -> FileSet:
 
 def _refuse_linked_folders(case: SelectedCase) -> None:
     """What lies behind one is not part of the case, and its absence would pass for a failure."""
-    for path in case.folder.rglob("*") if case.folder else ():
+    if not case.folder:
+        return
+    for path in case.folder.rglob("*"):
         hidden = any(part.startswith(".") for part in path.relative_to(case.base).parts)
         if path.is_symlink() and path.is_dir() and not hidden:
             raise BadInputError(

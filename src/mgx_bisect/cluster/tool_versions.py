@@ -36,14 +36,16 @@ class ToolVersions:
     lines: frozenset[str]
 
     @classmethod
-    def of(
-        cls, toolchain: Toolchain, sandbox: Sandbox, home: Home, context: Context
-    ) -> "ToolVersions":
+    def of(cls, toolchain: Toolchain, sandbox: Sandbox, home: Home) -> "ToolVersions":
         in_image = toolchain.builder is SandboxKind.DOCKER
-        script = _TOOLS + (_PACKAGES if in_image else "")
-        script += (_PYTHON if in_image or toolchain.requirements else "") + "exit 0"
+        script = _TOOLS
+        if in_image:
+            script += _PACKAGES
+        if in_image or toolchain.requirements:
+            script += _PYTHON
         with home.scratch() as folder:
-            done = run(sandbox, Command(["sh", "-c", script], folder, readable=[folder]), context)
+            command = Command(["sh", "-c", f"{script}exit 0"], folder, readable=[folder])
+            done = run(sandbox, command, Context())
         if done.exit_code:
             raise BrokenEnvironmentError(f"The toolchain cannot list its tools: {done.output}")
         lines = {" ".join(line.split()) for line in done.output.splitlines()}

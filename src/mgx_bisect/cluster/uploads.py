@@ -33,10 +33,6 @@ class Uploader:
     member: WorkerInfo
     context: Context
 
-    @property
-    def client(self) -> Client:
-        return Client(self.connection.id, self.repository.location)
-
     def supplying(self, commit: str, uploads: Sequence[Upload], call: Callable[[], T]) -> T:
         """Calling first costs one round trip when the worker has everything, as it mostly does."""
         by_key = {each.file_set.key: each for each in uploads}
@@ -58,7 +54,8 @@ class Uploader:
             (scratch / "pack").write_bytes(self.repository.pack(commit, known))
             file_set = FileSet.of_files("the sources", {"pack": scratch / "pack"})
             name = self._send_chunks(Upload(file_set))
-        self._call(self.member, CallHandler.take_commit, name, file_set, self.client, commit)
+        client = Client(self.connection.id, self.repository.location)
+        self._call(self.member, CallHandler.take_commit, name, file_set, client, commit)
 
     def _send_once(self, upload: Upload) -> None:
         # Probes that start together must not each send the same model.
@@ -70,7 +67,9 @@ class Uploader:
 
     def _send_chunks(self, upload: Upload) -> str:
         """Returns the name under which the worker holds them."""
-        name, file_set, sent = uuid.uuid4().hex, upload.file_set, 0
+        name = uuid.uuid4().hex
+        file_set = upload.file_set
+        sent = 0
         for pieces in file_set.chunks():
             share = sent / file_set.size
             self.context.progress(f"sending {file_set.what} to {self.member.name}, {share:.0%}")

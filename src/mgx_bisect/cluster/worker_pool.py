@@ -128,7 +128,8 @@ class WorkerPool:
 
     def members(self, role: WorkerRole, context: Context) -> list[WorkerInfo]:
         """The workers fit for a role. Waits only if none is, and a new one is getting ready."""
-        versions, pending = self.versions(context), True
+        versions = self.versions(context)
+        pending = True
         while not (fit := self._fit(role, versions)):
             if not pending:
                 raise self._no_worker_error(role)

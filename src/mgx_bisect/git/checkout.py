@@ -15,6 +15,7 @@ from mgx_bisect.home import remove_tree, write_atomically
 _COLOUR = re.compile(rb"\x1b\[[0-9;]*[mK]")
 # In a diff without colours, a code can only be in a file's own text, and so never starts a line.
 _COLOURED_HEADING = re.compile(rb"^(?:\x1b\[[0-9;]*m)+(?:diff |--- |@@ )", re.M)
+_COMMIT_TREE = ("-c", "user.name=mgx-bisect", "-c", "user.email=none", "commit-tree", "-m", "-")
 
 
 @dataclass(frozen=True)
@@ -66,8 +67,9 @@ class Checkout:
 
     def _run(self, *args: str, stdin: bytes = b"", index: str = "index") -> bytes:
         env = {"GIT_INDEX_FILE": str(self.git_dir / index), **self._environment()}
-        where = ("-C", self.tree, "--git-dir", self.git_dir, "--work-tree", self.tree)
-        return run_git(*where, *args, stdin=stdin, env=env)
+        return run_git(
+            "-C", self.tree, "--git-dir", self.git_dir, "--work-tree=.", *args, stdin=stdin, env=env
+        )
 
     def _git(self, *args: str, stdin: bytes = b"", index: str = "index") -> str:
         return as_text(self._run(*args, stdin=stdin, index=index))
@@ -75,17 +77,24 @@ class Checkout:
     def patched(self, commit: str, patches: Sequence[Patch]) -> tuple[str, tuple[str, ...]]:
         """The commit's tree with each patch that it accepts, and the names of those patches."""
         self.repository.fetch_files(commit)
-        tree, applied = commit, []
+        tree = commit
+        applied = []
         for patch in patches:
-            self._git("read-tree", tree, index="draft")
-            try:
-                apply = ("apply", "--cached", "--3way", "--ignore-whitespace", "-")
-                self._git(*apply, stdin=patch.diff, index="draft")
-            except GitError:
-                continue
-            tree = self._git("write-tree", index="draft")
-            applied.append(patch.name)
+            if changed := self._apply(patch.diff, tree, "--3way"):
+                tree = changed
+                applied.append(patch.name)
         return tree, tuple(applied)
+
+    def _apply(self, diff: bytes, tree: str, matching: str) -> str | None:
+        """The tree with the diff, or None if it does not fit. `matching` is an option of git's."""
+        self._git("read-tree", tree, index="draft")
+        try:
+            self._git(
+                "apply", "--cached", matching, "--ignore-whitespace", stdin=diff, index="draft"
+            )
+        except GitError:
+            return None
+        return self._git("write-tree", index="draft")
 
     def diff(self, old: str, new: str) -> bytes:
         """Between commits, or trees that `patched` or `carry` made."""
@@ -93,13 +102,12 @@ class Checkout:
 
     def carry(self, old: str, new: str, onto: str) -> str | None:
         """The tree of `onto` with the change from `old` to `new`, or None if they conflict."""
-        tree, applied = self.patched(onto, [Patch("change", self.diff(old, new))])
-        if applied:
+        self.repository.fetch_files(onto)
+        if tree := self._apply(self.diff(old, new), onto, "--3way"):
             return tree
         # A merge also follows files that were renamed. It takes git 2.38.
-        commit = ("-c", "user.name=mgx-bisect", "-c", "user.email=none", "commit-tree", "-m", "-")
-        base = self._git(*commit, f"{old}^{{tree}}")
-        sides = [self._git(*commit, "-p", base, f"{each}^{{tree}}") for each in (onto, new)]
+        base = self._git(*_COMMIT_TREE, f"{old}^{{tree}}")
+        sides = [self._git(*_COMMIT_TREE, "-p", base, f"{each}^{{tree}}") for each in (onto, new)]
         try:
             return self._git("merge-tree", "--write-tree", *sides)
         except GitError:
@@ -107,13 +115,7 @@ class Checkout:
 
     def carry_loosely(self, old: str, new: str, onto: str) -> str | None:
         """Likewise where the lines around the change differ, so it may land in a wrong place."""
-        self._git("read-tree", onto, index="draft")
-        try:
-            apply = ("apply", "--cached", "-C0", "--ignore-whitespace", "-")
-            self._git(*apply, stdin=self.diff(old, new), index="draft")
-        except GitError:
-            return None
-        return self._git("write-tree", index="draft")
+        return self._apply(self.diff(old, new), onto, "-C0")
 
     def switch(self, commit: str, patches: Sequence[Patch] = ()) -> tuple[str, ...]:
         """Make the tracked files those of the commit. Returns the patches that applied."""
@@ -140,5 +142,4 @@ class Checkout:
         (self.tree / ".git").write_text("gitdir: ../git\n")
         for made_by_a_command in (self.git_dir / "refs").iterdir():
             remove_tree(made_by_a_command)
-        refs = self.repository.branches + self.repository.tags
-        write_atomically(self.git_dir / "packed-refs", refs)
+        write_atomically(self.git_dir / "packed-refs", self.repository.packed_refs)

@@ -3,7 +3,6 @@
 import json
 import os
 from collections.abc import Iterator, Sequence
-from contextlib import suppress
 from functools import cached_property
 from pathlib import Path
 
@@ -16,6 +15,7 @@ from mgx_bisect.text import digest
 # git-lfs takes its objects from beside the borrowed ones, and has no remote to ask for others.
 _LFS = '[filter "lfs"]\n\tprocess = git-lfs filter-process\n\trequired = true\n'
 _SUBMODULE = "160000"
+_SUBMODULE_PATH = r"^submodule\..*\.path$"
 
 
 class IncompleteCommitError(GitError):
@@ -96,11 +96,11 @@ class CloneCheckout(Checkout):
                 )
 
     def _submodule_names(self) -> dict[str, str]:
-        rows = []
-        with suppress(GitError):
-            query = ("--file", ".gitmodules", "-z", "--get-regexp", r"^submodule\..*\.path$")
-            rows = self._git("config", *query).split("\0")[:-1]
-        pairs = (row.split("\n", 1) for row in rows)
+        try:
+            rows = self._git("config", "--file=.gitmodules", "-z", "--get-regexp", _SUBMODULE_PATH)
+        except GitError:
+            return {}
+        pairs = (row.split("\n", 1) for row in rows.split("\0")[:-1])
         return {path: key.removeprefix("submodule.").removesuffix(".path") for key, path in pairs}
 
     def _is_left_empty(self, path: str) -> bool:
@@ -115,8 +115,8 @@ class CloneCheckout(Checkout):
     def switch(self, commit: str, patches: Sequence[Patch] = ()) -> tuple[str, ...]:
         if (self.git_dir / "modules").exists():
             # Git leaves the files of a submodule that a commit no longer has.
-            for path in (path for path, pinned in self._entries.items() if pinned):
-                if not self._git("ls-tree", commit, "--", path).startswith(_SUBMODULE):
+            for path, pinned in self._entries.items():
+                if pinned and not self._git("ls-tree", commit, "--", path).startswith(_SUBMODULE):
                     remove_tree(self.tree / path)
         self._forget_index()
         try:

@@ -75,8 +75,11 @@ def copies_of(
     original = _CopiedCommit(commit, repository.commits([commit])[commit].subject, change)
     history = repository.history_of(paths, tips, after=parent)
     # On another branch, or later, its files may have other names.
-    number, seen = pull_request_of(original.subject), {sha for sha, _, _ in history}
-    naming = repository.history_of([], tips, parent, [commit[:7], *[f"(#{number})"] * bool(number)])
+    mentions = [commit[:7]]
+    if number := pull_request_of(original.subject):
+        mentions.append(f"(#{number})")
+    naming = repository.history_of([], tips, after=parent, saying=mentions)
+    seen = {sha for sha, _, _ in history}
     found: dict[str, bool] = {}
     for sha, message, diff in [*history, *(each for each in naming if each[0] not in seen)]:
         known = [commit, *(each for each in found if found[each])]

@@ -6,7 +6,6 @@ from collections.abc import Iterable, Iterator, Sequence
 from dataclasses import dataclass
 from itertools import groupby
 
-from mgx_bisect.git.command import run_git
 from mgx_bisect.git.repository import Repository
 
 _RANGES = re.compile(rb"@@ -(\d+)(?:,(\d+))? \+(\d+)(?:,(\d+))? @@")
@@ -46,8 +45,9 @@ class Hunk:
 
 
 def hunks_between(repository: Repository, old: str, new: str) -> list[Hunk]:
-    how = ("-c", "core.quotePath=true", "diff-tree", "-p", "--binary", "-M")
-    diff = run_git("--git-dir", repository.git_dir, *how, old, new)
+    diff = repository.run(
+        "-c", "core.quotePath=true", "diff-tree", "-p", "-M", "--binary", old, new
+    )
     return [hunk for file in re.split(rb"(?m)^(?=diff --git )", diff)[1:] for hunk in _split(file)]
 
 
@@ -76,14 +76,15 @@ def as_patch(hunks: Iterable[Hunk]) -> bytes:
 
 
 def _of_file(hunks: Sequence[Hunk]) -> bytes:
-    heading, bodies = hunks[0].heading, [hunk.body for hunk in hunks if hunk.body]
+    heading = hunks[0].heading
+    bodies = [hunk.body for hunk in hunks if hunk.body]
     if not bodies:
         return re.sub(rb"(?m)^index .*\n--- .*\n\+\+\+ .*\n", b"", heading)
     if hunks[0].body and _ATTRIBUTES.search(heading):  # the file keeps its name and its mode
         index, old = re.findall(rb"(?m)^(index \S+).*\n--- (.*)$", heading)[0]
         new = old.replace(b"a/", b"b/", 1)
-        names = old.rstrip(b"\t"), new.rstrip(b"\t")
-        heading = b"diff --git %b %b\n%b\n--- %b\n+++ %b\n" % (*names, index, old, new)
+        names = old.rstrip(b"\t") + b" " + new.rstrip(b"\t")
+        heading = b"diff --git %b\n%b\n--- %b\n+++ %b\n" % (names, index, old, new)
     return heading + b"".join(_renumbered(bodies))
 
 
@@ -94,6 +95,11 @@ def _renumbered(bodies: Iterable[bytes]) -> Iterator[bytes]:
         ranges = _RANGES.match(body)
         assert ranges
         start, before, _, after = (int(number or 1) for number in ranges.groups())
-        moved = start + growth + (not before) - (not after)
+        moved = start + growth
+        # An empty side has the number of the line before it.
+        if not before:
+            moved += 1
+        if not after:
+            moved -= 1
         yield b"@@ -%d,%d +%d,%d @@" % (start, before, moved, after) + body[ranges.end() :]
         growth += after - before

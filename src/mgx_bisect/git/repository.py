@@ -2,7 +2,7 @@
 
 import os
 import re
-from collections.abc import Iterable, Iterator
+from collections.abc import Iterable, Iterator, Mapping
 from contextlib import contextmanager
 from dataclasses import dataclass
 from functools import cached_property
@@ -23,6 +23,12 @@ from mgx_bisect.text import digest
 
 UPSTREAM = "https://github.com/ROCm/AMDMIGraphX"
 _URL = re.compile(r"[a-z][a-z0-9+]*://|[\w.-]+@[\w.-]+:")
+_FETCH = ("-c", "gc.autoDetach=false", "fetch", "--quiet", "--prune")
+# Options of `git log`
+_WHATEVER_THE_CONFIG = ("--no-show-signature", "--no-color", "--encoding=UTF-8")
+_OLDEST_FIRST = ("--full-history", "--no-merges", "--topo-order", "--reverse")
+_PLAIN_PATHS = ("--no-renames", "--no-follow", "--src-prefix=a/", "--dst-prefix=b/")
+_CHANGED_FILES = ("--name-status", "--no-renames", "--diff-merges=first-parent", "--root", "-z")
 
 
 def import_history(path: Path, stream: bytes, branch: str) -> dict[int, str]:
@@ -97,11 +103,13 @@ class Repository:
             return
         refspecs = refspecs or ("+refs/heads/*:refs/heads/*", "+refs/tags/*:refs/tags/*")
         with self._writing():
-            fetch = ("-c", "gc.autoDetach=false", "fetch", "--quiet", "--prune", "--", self.url)
-            download(self.location, "--git-dir", self.git_dir, *fetch, *refspecs)
+            download(self.location, "--git-dir", self.git_dir, *_FETCH, "--", self.url, *refspecs)
 
-    def _git(self, *args: str | Path, stdin: bytes = b"") -> str:
-        return as_text(run_git("--git-dir", self.git_dir, *args, stdin=stdin))
+    def run(self, *args: str, stdin: bytes = b"", env: Mapping[str, str] | None = None) -> bytes:
+        return run_git("--git-dir", self.git_dir, *args, stdin=stdin, env=env)
+
+    def _git(self, *args: str, stdin: bytes = b"") -> str:
+        return as_text(self.run(*args, stdin=stdin))
 
     def _maybe(self, *args: str) -> str | None:
         try:
@@ -110,8 +118,12 @@ class Repository:
             return None
 
     def _log(self, *args: str, stdin: bytes = b"") -> str:
-        whatever_the_config = ("--no-show-signature", "--no-color", "--encoding=UTF-8")
-        return self._git("log", *whatever_the_config, *args, stdin=stdin)
+        return self._git("log", *_WHATEVER_THE_CONFIG, *args, stdin=stdin)
+
+    def _log_of(self, shas: Iterable[str], *args: str) -> str:
+        """Of just these commits. Given none, git would show HEAD."""
+        wanted = "\n".join(shas).encode()
+        return self._log("--no-walk=unsorted", "--stdin", *args, stdin=wanted) if wanted else ""
 
     def find(self, revision: str) -> str | None:
         """The commit that git knows by this name."""
@@ -137,17 +149,18 @@ class Repository:
     @cached_property
     def development_branch(self) -> str:
         """The mainline, also where HEAD is detached or on another branch and no remote says."""
-        names = () if self.mainline != "HEAD" else ("main", "master")
-        if found := next(filter(self.find, names), None):
-            return found
+        if self.mainline == "HEAD":
+            for name in ("main", "master"):
+                if self.find(name):
+                    return name
         return self._maybe("rev-parse", "--abbrev-ref", self.mainline) or self.mainline
 
     @cached_property
     def remote(self) -> str | None:
         """Where others can clone it."""
         urls = (self._maybe("config", f"remote.{name}.url") for name in ("upstream", "origin"))
-        url = next(filter(None, urls), "")
-        return without_credentials(url) if _URL.match(url) and url[:5] != "file:" else None
+        url = next((url for url in urls if url), "")
+        return without_credentials(url) if _URL.match(url) and not url.startswith("file:") else None
 
     @cached_property
     def web_url(self) -> str | None:
@@ -162,11 +175,9 @@ class Repository:
         return Graph({sha: tuple(parents) for sha, *parents in map(str.split, rows)})
 
     def commits(self, shas: Iterable[str]) -> dict[str, Commit]:
-        if not (wanted := "\n".join(shas)):
-            return {}
-        fields = "--format=%H%x00%an%x00%cI%x00%s"
-        rows = self._log("--no-walk=unsorted", "--stdin", fields, stdin=wanted.encode())
-        return {row[0]: Commit(*row) for row in (line.split("\0") for line in rows.split("\n"))}
+        lines = self._log_of(shas, "--format=%H%x00%an%x00%cI%x00%s").split("\n")
+        rows = (line.split("\0") for line in lines if line)
+        return {row[0]: Commit(*row) for row in rows}
 
     def subjects(self, tip: str, containing: str) -> dict[str, str]:
         """The subjects of the ancestors whose message holds the text, newest first."""
@@ -181,13 +192,13 @@ class Repository:
         No paths mean all files. Given `saying`, its message must hold one of those texts.
         A partial clone gives no diffs, since it would download the files one at a time.
         """
-        lines = () if self._partial else ("-p", "-U3", "--no-ext-diff", "--no-textconv")
-        walk = ("--full-history", "--no-merges", "--no-renames", "--topo-order", "--reverse")
-        how = ("--format=%x00%H%x00%B%x00", "--src-prefix=a/", "--dst-prefix=b/", "--no-follow")
+        options = ["--format=%x00%H%x00%B%x00", *_OLDEST_FIRST, *_PLAIN_PATHS]
+        options += ["--fixed-strings", *(f"--grep={text}" for text in saying)]
+        if not self._partial:
+            options += ["-p", "-U3", "--no-ext-diff", "--no-textconv"]
         revisions = "".join(f"{each}\n" for each in (*tips, f"^{after}")).encode()
         files = (f":(top,literal){path}" for path in paths)
-        texts = ("--fixed-strings", *(f"--grep={text}" for text in saying))
-        log = self._log(*walk, *how, *lines, *texts, "--stdin", "--", *files, stdin=revisions)
+        log = self._log(*options, "--stdin", "--", *files, stdin=revisions)
         return re.findall(r"(?s)\0([0-9a-f]{40,64})\0(.*?)\0(.*?)(?=\0[0-9a-f]{40,64}\0|\Z)", log)
 
     def last_before(self, tip: str, timestamp: int) -> str | None:
@@ -196,12 +207,8 @@ class Repository:
 
     def changes(self, shas: Iterable[str]) -> dict[str, tuple[FileChange, ...]]:
         """The files that each commit changes, against its first parent."""
-        if not (wanted := "\n".join(shas)):
-            return {}
-        diff = ("--name-status", "--no-renames", "--diff-merges=first-parent", "--root", "-z")
-        walk = ("--no-walk=unsorted", "--stdin", "--format=%x01%H")
         changes = {}
-        for entry in self._log(*walk, *diff, stdin=wanted.encode()).split("\x01")[1:]:
+        for entry in self._log_of(shas, "--format=%x01%H", *_CHANGED_FILES).split("\x01")[1:]:
             sha, *words = entry.rstrip("\0").split("\0")
             pairs = zip(words[::2], words[1::2], strict=True)
             changes[sha] = tuple(FileChange(path, kind.strip() in "AD") for kind, path in pairs)
@@ -217,16 +224,17 @@ class Repository:
         return self._maybe("cat-file", "blob", f"{commit}:{path}")
 
     def diff(self, old: str, new: str) -> bytes:
-        return run_git("--git-dir", self.git_dir, "diff-tree", "-p", "--binary", old, new)
+        return self.run("diff-tree", "-p", "--binary", old, new)
 
     @cached_property
     def objects(self) -> Path:
         return Path(self._git("rev-parse", "--path-format=absolute", "--git-path", "objects"))
 
     @cached_property
-    def tags(self) -> str:
-        """In the form of git's `packed-refs` file."""
-        rows = self._git("for-each-ref", "--format=%(objectname) %(refname)", "refs/tags")
+    def packed_refs(self) -> str:
+        """Its branches, remote ones too, and its tags, in the form of git's file of that name."""
+        fields = "--format=%(objectname) %(refname)"
+        rows = self._git("for-each-ref", fields, "refs/heads", "refs/remotes", "refs/tags")
         return f"{rows}\n" if rows else ""
 
     @cached_property
@@ -235,18 +243,12 @@ class Repository:
         listing = self.objects.with_name("shallow")
         return listing.read_text().split() if listing.exists() else []
 
-    @cached_property
-    def branches(self) -> str:
-        """Local and remote ones, in the form of git's `packed-refs` file."""
-        kinds = ("refs/heads", "refs/remotes")
-        rows = self._git("for-each-ref", "--format=%(objectname) %(refname)", *kinds)
-        return f"{rows}\n" if rows else ""
-
     def submodules(self, name: str, path: str) -> list["Repository"]:
         """The repositories that this clone keeps for a submodule. A linked worktree has its own."""
         tree = self.work_tree and self.work_tree / path
         places = [folder / "modules" / name for folder in (self.git_dir, self.objects.parent)]
-        places += [tree / ".git"] if tree else []
+        if tree:
+            places.append(tree / ".git")
         found = (place for place in dict.fromkeys(places) if (place / "objects").is_dir())
         return [Repository(place, path, work_tree=tree) for place in found]
 
@@ -269,9 +271,7 @@ class Repository:
         trees = [f"{commit}^{{tree}}", *(f"^{each}^{{tree}}" for each in known if self.find(each))]
         objects = self._git("rev-list", "--objects", "--no-object-names", *trees, "--")
         wanted = "".join(f"{name}\n" for name in (commit, *objects.split()))
-        return run_git(
-            "--git-dir", self.git_dir, "pack-objects", "-q", "--stdout", stdin=wanted.encode()
-        )
+        return self.run("pack-objects", "-q", "--stdout", stdin=wanted.encode())
 
     def unpack(self, commit: str, pack: bytes) -> None:
         """Take in what `pack` made on another host. Git names each object by its own hash."""

@@ -6,7 +6,7 @@ from functools import cached_property
 from urllib.parse import unquote
 
 from mgx_bisect.errors import BadInputError, suggest
-from mgx_bisect.git.command import GitError, as_text, run_git
+from mgx_bisect.git.command import GitError, as_text
 from mgx_bisect.git.repository import Repository
 from mgx_bisect.text import clip, plain, short
 
@@ -79,7 +79,8 @@ class RevisionResolver:
         """The commit in what `git log`, `git blame` or `git branch` printed."""
         entries = _LOG_ENTRY.findall(text)
         lines = [] if entries or not _SHA_FIRST.match(text) else _SHA_FIRST.findall(text)
-        if len(shas := {*entries, *(sha for sha, _ in lines)}) > 1:
+        shas = {*entries, *(sha for sha, _ in lines)}
+        if len(shas) > 1:
             listed = clip(", ".join(sorted(map(short, shas))))
             raise BadInputError(f"The text names several commits: {listed}. Give one of them.")
         if entries:
@@ -126,7 +127,7 @@ class RevisionResolver:
     @cached_property
     def _remotes(self) -> dict[str, str]:
         """The name of each remote on GitHub, by its `owner/project` in lower case."""
-        config = as_text(run_git("--git-dir", self._repository.git_dir, "config", "--list"))
+        config = as_text(self._repository.run("config", "--list"))
         urls = re.findall(r"(?m)^remote\.(.+?)\.url=.*github\.com[:/]([\w.-]+/[\w.-]+)", config)
         return {project.lower().removesuffix(".git"): remote for remote, project in urls}
 
@@ -136,7 +137,8 @@ class RevisionResolver:
         return [web.lower().removeprefix("https://github.com/")] if web else []
 
     def _url(self, project: str, path: str) -> tuple[str, str]:
-        address, ours = project.lower(), self._addresses()
+        address = project.lower()
+        ours = self._addresses()
         names = {each.partition("/")[2] for each in (*ours, *self._remotes)}
         if names and address.rpartition("/")[2] not in names:
             raise BadInputError(

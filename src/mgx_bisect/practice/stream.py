@@ -71,7 +71,8 @@ def _release(release: ReleaseBranch, tree: Tree, pr: int) -> Iterator[str]:
 
 def history_stream(bulk: int) -> bytes:
     tree: Tree = {}
-    ref, commands = f"refs/heads/{BRANCH}", []
+    ref = f"refs/heads/{BRANCH}"
+    commands = []
     story = {0: _root(bulk), **STORY}
     kinds = schedule(position for position in range(LENGTH) if position not in story)
     for at in range(LENGTH):

@@ -4,7 +4,7 @@ import json
 import math
 import re
 from collections.abc import Iterable, Iterator
-from itertools import chain, count
+from itertools import count
 
 from mgx_bisect.migraphx import ir
 from mgx_bisect.migraphx.ir.attributes import Choice, Typed, TypeName, number, of_operator
@@ -34,13 +34,17 @@ def shape(of: ir.Shape) -> str:
 
 
 def _range(of: ir.Range) -> str:
-    return braced([of.least, of.most, *[braced(of.optimals)] * bool(of.optimals)])
+    if of.optimals:
+        return braced([of.least, of.most, braced(of.optimals)])
+    return braced([of.least, of.most])
 
 
 def numeral(value: float) -> str:
-    if math.isfinite(value):
-        return str(value)
-    return "NAN" if math.isnan(value) else f"{'-' * (value < 0)}INFINITY"
+    if math.isnan(value):
+        return "NAN"
+    if math.isinf(value):
+        return "INFINITY" if value > 0 else "-INFINITY"
+    return str(value)
 
 
 def _attribute(key: str, value: Typed) -> str:
@@ -67,17 +71,16 @@ def _attribute(key: str, value: Typed) -> str:
 def _operator(operator: ir.Operator, result: ir.Shape | None = None) -> str:
     given = {k: v for k, v in of_operator(operator, result).items() if v not in (None, [])}
     pairs = [braced([quoted(key), _attribute(key, value)]) for key, value in given.items()]
-    return (
-        f"migraphx::make_op({', '.join([quoted(operator.name), *[braced(pairs)] * bool(pairs)])})"
-    )
+    attributes = f", {braced(pairs)}" if pairs else ""
+    return f"migraphx::make_op({quoted(operator.name)}{attributes})"
 
 
 def statements(program: ir.Program) -> list[str]:
     """They add to `migraphx::program p`."""
-    return ["auto* mm = p.get_main_module();", *_Writer(program).module(program.main, "mm")]
+    return ["auto* mm = p.get_main_module();", *_ProgramWriter(program).module(program.main, "mm")]
 
 
-class _Writer:
+class _ProgramWriter:
     def __init__(self, program: ir.Program) -> None:
         self._modules = {module.name: module for module in program.modules}
         self._read = {name for each in program.instructions for name in each.inputs}
@@ -85,10 +88,12 @@ class _Writer:
         self._names: dict[str, str] = {}  # of instructions and modules, in C++
 
     def _name(self, key: str, stem: str) -> str:
-        stem, taken = re.sub(r"\W", "_", stem), set(self._names.values())
+        stem = re.sub(r"\W", "_", stem)
+        taken = set(self._names.values())
+        if re.fullmatch(r"x\d+", stem) and stem not in taken:
+            return self._names.setdefault(key, stem)
         numbered = (f"{stem.rstrip('0123456789')}{n}" for n in count())
-        names = chain([stem] * bool(re.fullmatch(r"x\d+", stem)), numbered)
-        return self._names.setdefault(key, next(name for name in names if name not in taken))
+        return self._names.setdefault(key, next(name for name in numbered if name not in taken))
 
     def module(self, module: ir.Module, variable: str) -> Iterator[str]:
         computed = (each for each in module.instructions if not each.is_source)
@@ -125,6 +130,6 @@ class _Writer:
             numbers = braced(numeral(number(text)) for text in each.values)
             return f"migraphx::literal{{{shape(of)}, std::vector<{kind}>{numbers}}}"
         if is_integer(of):
-            valid = int(each.name not in self._indices)
+            valid = 0 if each.name in self._indices else 1
             return f"migraphx::literal{{{shape(of)}, std::vector<{kind}>({of.elements}, {valid})}}"
         return f"migraphx::generate_literal({shape(of)}, {len(self._names)})"

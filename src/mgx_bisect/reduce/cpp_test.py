@@ -82,20 +82,21 @@ class CaseSteps:
             "exhaustive_tune": keys.get("exhaustive_tune", "--exhaustive-tune" in named),
         }
         return cls(
-            list(map(Pass.parse, passes)),
-            None if kind == "passes" or action in ("read", "params") else target,
-            precision,
-            options,
-            kind == "numbers" or action in ("run", "verify", "perf", "time"),
-            keys.get("fill", {}),
-            case.form.env,
-            keys.get("rtol") or (0.08 if precision else 0.001),
+            passes=list(map(Pass.parse, passes)),
+            target=None if kind == "passes" or action in ("read", "params") else target,
+            precision=precision,
+            options=options,
+            evaluates=kind == "numbers" or action in ("run", "verify", "perf", "time"),
+            fill=keys.get("fill", {}),
+            env=case.form.env,
+            tolerance=keys.get("rtol") or (0.08 if precision else 0.001),
         )
 
     def variants(self) -> Iterator["CaseSteps"]:
         """The runner normalizes the operators before its passes, which few tests need."""
         yield self
-        if self.passes and self.passes[0] != (first := Pass("normalize_ops")):
+        first = Pass("normalize_ops")
+        if self.passes and self.passes[0] != first:
             yield replace(self, passes=[first, *self.passes])
 
 
@@ -111,25 +112,22 @@ class Checks:
 def write_test(name: str, model: ir.Program | str, steps: CaseSteps, checks: Checks) -> str:
     """`model` is a program or the name of an ONNX file."""
     if isinstance(model, str):
-        built, integers = [f"auto p = migraphx::parse_onnx({quoted(model)});"], {}
+        built = [f"auto p = migraphx::parse_onnx({quoted(model)});"]
+        integers = {}
     else:
         built = ["migraphx::program p;", *cpp_program.statements(model)]
         integers = {n: 0.0 for n, shape in model.parameters.items() if is_integer(shape)}
     fill = {**integers, **steps.fill}
     doing = _comparing(steps, fill, checks.gold) if checks.values else _running(steps, fill)
     body = [*built, "", *doing, *(_expecting(*each) for each in checks.shapes.items())]
-    helper = _RUN.format(parameters=_indented(list(_parameters(fill, "{}")))) + "\n"
-    variables = " ".join(f"{key}={quoted(value)}" for key, value in steps.env.items())
+    text = ""
+    if checks.values:
+        text += _RUN.format(parameters=_indented(list(_parameters(fill, "{}")))) + "\n"
+    if variables := " ".join(f"{key}={quoted(value)}" for key, value in steps.env.items()):
+        text += f"// Run this with {variables}\n"
     identifier = re.sub(r"[^A-Za-z0-9]", "_", name if name[0].isalpha() else f"x{name}")
-    text = "".join(
-        [
-            helper * checks.values,
-            f"// Run this with {variables}\n" * bool(variables),
-            f"TEST_CASE({identifier}_test)\n",
-            f"{{\n{_indented(body).rstrip()}\n}}\n\n",
-            "int main(int argc, const char* argv[]) { test::run(argc, argv); }\n",
-        ]
-    )
+    text += f"TEST_CASE({identifier}_test)\n{{\n{_indented(body).rstrip()}\n}}\n\n"
+    text += "int main(int argc, const char* argv[]) { test::run(argc, argv); }\n"
     own = {name for name, sign in _HEADERS.items() if re.search(sign, text)}
     own |= {each.name.replace("::", "/") for each in steps.passes}
     headers = [f"migraphx/{header}.hpp" for header in sorted(own)]
@@ -156,7 +154,8 @@ def _transforming(steps: CaseSteps, fill: Mapping[str, float]) -> Iterator[str]:
         yield "{"
         yield from (f"    {line}" for line in _parameters(fill, "{}"))
         target = f'migraphx::make_target("{steps.target or "ref"}")'
-        yield from (f"    migraphx::quantize_{steps.precision}(p, {target}, {{params}});", "}")
+        yield f"    migraphx::quantize_{steps.precision}(p, {target}, {{params}});"
+        yield "}"
     elif steps.precision:
         yield f"migraphx::quantize_{steps.precision}(p);"
 
@@ -172,8 +171,10 @@ def _running(steps: CaseSteps, fill: Mapping[str, float]) -> Iterator[str]:
     yield f'auto t = migraphx::make_target("{steps.target}");'
     yield "migraphx::compile_options options;"
     yield f"options.offload_copy = {str(steps.options['offload_copy']).lower()};"
-    yield from ["options.fast_math = false;"] * (not steps.options["fast_math"])
-    yield from ["options.exhaustive_tune = true;"] * steps.options["exhaustive_tune"]
+    if not steps.options["fast_math"]:
+        yield "options.fast_math = false;"
+    if steps.options["exhaustive_tune"]:
+        yield "options.exhaustive_tune = true;"
     yield "p.compile(t, options);"
     if steps.evaluates:
         yield from _parameters(fill, "{}" if steps.options["offload_copy"] else "t.copy_to({})")

@@ -34,7 +34,8 @@ _PLACE = re.compile(r".*\.[ch]pp:\d+: ")
 class OriginalFailure:
     def __init__(self, oracle: Oracle, shown: Observation, graph: ModelGraph) -> None:
         """`oracle` knows the failure, of which `shown` is a run on `graph`."""
-        self.oracle, self.shown = oracle, shown
+        self.oracle = oracle
+        self.shown = shown
         self._free = {*graph.values, *map(str, _sizes(graph)), _ANY}
         lines = dict.fromkeys(shown.output.splitlines()[-_LAST_LINES:])
         self._lines = {

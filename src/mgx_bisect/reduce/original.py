@@ -31,18 +31,22 @@ _OPEN_DIMENSIONS = {"--dim-param", "--default-dyn-dim", "--dyn-input-dim"}
 
 class Original:
     def __init__(self, case: SelectedCase, home: Home) -> None:
-        self.case, self.form, self._files = case, case.form, case.files(home)
-        self._model, self._reading = read_model(self._files), threading.Lock()
+        self.case = case
+        self.form = case.form
+        self._files = case.files(home)
+        self._reading = threading.Lock()
+        model = read_model(self._files)
         if self.form.measured():
             raise BadInputError(
                 f"{case.name} is a measurement, which a smaller model would change. "
                 "Only a case that fails can be reduced."
             )
-        if not self._model:
+        if not model:
             raise BadInputError(
                 f"The {case.where.replace(', virtual GPU', '')} of {case.name} has no ONNX model "
                 "or printed IR, which is what can be reduced."
             )
+        self._model = model
         self._printed = printed.has_suffix(self._files[MODEL].name)
         args = self.form.args if isinstance(self.form, DriverForm) else ()
         self._flags = list(read_flags(args))
@@ -67,12 +71,12 @@ class Original:
             name: self._files[links[str(beside / name)]]
             if beside and str(beside / name) in links
             else self._files[MODEL].parent / name
-            for name in (self._model.external if self._model else ())
+            for name in self._model.external
         }
 
     def _shapes(self) -> dict[str, Sequence[Size]]:
         """As MIGraphX is told them. Where that is not known, named dimensions keep their names."""
-        if not (self._model and isinstance(self.form, ModelForm)):
+        if not isinstance(self.form, ModelForm):
             return {}
         given = {**self.form.dimensions(self._files).shapes, **given_shapes(self._flags)}
         if _OPEN_DIMENSIONS.intersection(flag.name for flag in self._flags):
@@ -136,7 +140,8 @@ class Original:
         name, links = written.name, draft.table["links"]
         draft.own[name] = written.content
         if written.listing and not self._printed:
-            name, draft.own[ONNX_TEXT] = ONNX_TEXT, written.listing.encode()
+            name = ONNX_TEXT
+            draft.own[name] = written.listing.encode()
         draft.table["files"][MODEL] = {"path": name}
         if written.external and MODEL not in links.values():
             links[LINKED + name] = MODEL
@@ -160,7 +165,8 @@ class Original:
 
     def _set_inputs(self, draft: Draft, candidate: Candidate) -> None:
         assert isinstance(self.form, ModelForm)
-        graph, names, table = candidate.graph, self.names(candidate), draft.table
+        graph, table = candidate.graph, draft.table
+        names = self.names(candidate)
         inputs = {name: names.get(name, name) for name in graph.inputs}
         if self._printed:
             before = self.format.graph.values
@@ -172,7 +178,7 @@ class Original:
             dynamic = any(isinstance(size, str) for shape in ranged for size in shape)
             table["dims"] = {name: shape for name, shape in shapes.items() if shape and dynamic}
         # A mask is known by its name, which it may lose.
-        fill = dict.fromkeys(self._model.ones if self._model else (), 1) | table.get("fill", {})
+        fill = dict.fromkeys(self._model.ones, 1) | table.get("fill", {})
         table["fill"] = {inputs[name]: value for name, value in fill.items() if name in inputs}
         if self._flags:
             table["args"] = [w for flag in self.flags(candidate) for w in flag.for_inputs(inputs)]
@@ -181,17 +187,19 @@ class Original:
                 inputs[name]: array
                 for name, array in tensors.read_npz(self.case.base / file).items()
                 if name in inputs
-                and (not (value := graph.values[name]).static or array.size == value.elements)
+                and (not graph.values[name].static or array.size == graph.values[name].elements)
             }
             if kept:
-                table["inputs"], draft.own["inputs.npz"] = "inputs.npz", tensors.write_npz(kept)
+                table["inputs"] = "inputs.npz"
+                draft.own["inputs.npz"] = tensors.write_npz(kept)
 
     def _add_other_files(self, draft: Draft) -> None:
         """A program of the user's own may read any of them. MIGraphX's reads those it is told."""
-        table, base, plain = draft.table, self.case.base, isinstance(self.form, ModelForm)
-        stated = self.form.files[MODEL].path
+        table, base = draft.table, self.case.base
+        plain = isinstance(self.form, ModelForm)
         model = {self._files[MODEL], *self._external_data.values()}
-        model |= {(base / stated).resolve()} if stated else set()
+        if stated := self.form.files[MODEL].path:
+            model.add((base / stated).resolve())
 
         def wanted(name: str, path: Path | None) -> bool:
             told = name in table.get("args", ())

@@ -37,8 +37,7 @@ def remains(original: Original, best: Candidate, written: Written, draft: Draft)
 def _remains(original: Original, best: Candidate, written: Written, draft: Draft) -> Iterator[str]:
     graph, old = best.graph, original.format.graph.values
     yield f"the attributes and types of {count(len(graph.nodes), 'operator')}"
-    tensors = graph.having(ValueRole.VARIABLE, ValueRole.WEIGHT, ValueRole.GENERATED)
-    values = [(graph.values[name].shape, old[name].shape) for name in tensors]
+    values = [(graph.values[name].shape, old[name].shape) for name in graph.tensors]
     pairs = (pair for new, was in values for pair in zip(new or (), was or (), strict=False))
     if sizes := sorted({new for new, was in pairs if isinstance(new, int) and new == was != 1}):
         yield _listed("size", sizes)
@@ -64,12 +63,17 @@ def local_paths(draft: Draft) -> list[str]:
 
 
 def _listed(noun: str, items: Sequence[object]) -> str:
-    return f"the {noun}{'s' * (len(items) > 1)} {', '.join(map(str, items))}"
+    nouns = f"{noun}s" if len(items) > 1 else noun
+    return f"the {nouns} {', '.join(map(str, items))}"
 
 
 def privacy(original: Original, best: Candidate) -> str:
     """Nothing is promised of a model that holds more than nodes and values."""
-    gone = ["weight"] * (not best.graph.having(ValueRole.WEIGHT)) + ["name"] * best.renamed
+    gone = []
+    if not best.graph.having(ValueRole.WEIGHT):
+        gone.append("weight")
+    if best.renamed:
+        gone.append("name")
     if not gone or original.format.remains(best.graph):
         return ""
     return f"The small model has no {' and no '.join(gone)} of the original."
@@ -82,10 +86,13 @@ def nodes(graph: ModelGraph, names: Mapping[str, str]) -> list[ReducedNode]:
         name = graph.producers[name].name if name in graph.producers else name
         return names.get(name, name)
 
-    drawn = [
+    if len(graph.nodes) > _MOST_DRAWN:
+        return []
+    drawn: list[tuple[str, str, Sequence[str]]] = [
         (name, "input" if graph.values[name].role is ValueRole.VARIABLE else "constant", ())
         for name in graph.sources
     ]
+    drawn += [(node.name, node.operator, node.reads) for node in graph.nodes]
     return [
         ReducedNode(
             name=label(name),
@@ -93,8 +100,7 @@ def nodes(graph: ModelGraph, names: Mapping[str, str]) -> list[ReducedNode]:
             inputs=list(map(label, reads)),
             shape=_shape(graph.values[name]),
         )
-        for name, operator, reads in (*drawn, *((n.name, n.operator, n.reads) for n in graph.nodes))
-        if len(graph.nodes) <= _MOST_DRAWN
+        for name, operator, reads in drawn
     ]
 
 

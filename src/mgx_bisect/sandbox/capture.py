@@ -2,6 +2,7 @@
 
 import re
 from collections.abc import Sequence
+from itertools import islice
 
 _HEAD = 64 * 1024
 _TAIL = 192 * 1024
@@ -38,9 +39,7 @@ class Capture:
         text = middle.decode(errors="replace")
         for pattern in (*self._patterns, *alarming):
             kept = self._kept.setdefault(pattern, {})
-            for _, match in zip(
-                range(_KEPT_LINES - len(kept)), pattern.finditer(text), strict=False
-            ):
+            for match in islice(pattern.finditer(text), _KEPT_LINES - len(kept)):
                 before = text[max(match.start() - _CONTEXT, 0) : match.start()].rpartition("\n")[2]
                 after = text[match.end() : match.end() + _CONTEXT].partition("\n")[0]
                 kept[before + match[0][: 4 * _CONTEXT] + after] = None

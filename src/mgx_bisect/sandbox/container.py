@@ -51,7 +51,8 @@ class Engine:
         self.memory = int(info["MemTotal"])
         # Under a rootless engine, the container's root is the user who runs this tool.
         security = " ".join(info.get("SecurityOptions") or ())
-        self.rootless, self.selinux = "rootless" in security, "selinux" in security
+        self.rootless = "rootless" in security
+        self.selinux = "selinux" in security
         self.user = "0:0" if self.rootless else f"{os.getuid()}:{os.getgid()}"
 
     def tidy(self) -> None:
@@ -84,9 +85,8 @@ class Engine:
         with _engine_errors(remedy):
             if self.lacks(name, context):
                 context.progress(f"pulling {name}")
-                _read_progress(
-                    self.api.pull(name, stream=True, decode=True), context, f"Pulling {name}"
-                )
+                events = self.api.pull(name, stream=True, decode=True)
+                _read_progress(events, context, f"Pulling {name}")
             details = self.api.inspect_image(name)
         variables = (entry.partition("=") for entry in details["Config"].get("Env") or ())
         return Image(self, name, details["Id"], {key: value for key, _, value in variables})
@@ -153,7 +153,8 @@ class Image:
         files: Mapping[str, bytes] | None = None,
     ) -> "Image":
         """A stage of the Dockerfile on top of this image, built once for each set of inputs."""
-        engine, dockerfile = self.engine, _stage(stage)
+        engine = self.engine
+        dockerfile = _stage(stage)
         key = digest(dockerfile, self.identity, arguments, *(files or {}).items())
         tag = f"mgx-bisect:{stage}-{key[:12]}"
         with lock(engine.home.lock_file(tag), cancel=context.cancel), _engine_errors():
@@ -181,7 +182,9 @@ class Image:
 
     @property
     def gpu_advice(self) -> str:
-        return self.engine.rootless * (
+        if not self.engine.rootless:
+            return ""
+        return (
             " Your engine is rootless, and only Podman with crun keeps your render group in a "
             "container. With another, pass --builder local or use a rootful engine."
         )

@@ -85,7 +85,8 @@ class _Child:
             argv, cwd = [*in_namespace(view, mounts, cwd), *argv], view.tree
         if command.background:
             argv = ["/bin/sh", "-c", _IN_BACKGROUND, "sh", *argv]
-        self._output, self._is_logged = output, bool(command.write_log)
+        self._output = output
+        self._is_logged = bool(command.write_log)
         self._watchdog = Watchdog()
         # Through a shell, a program that is missing or not executable gives the usual 127 or 126.
         self._process = subprocess.Popen(
@@ -142,7 +143,9 @@ class ConfiguredHost(Host):
     """The host, with more in its environment and in what tells it from another."""
 
     def __init__(self, base: Host, env: Mapping[str, str], *traits: object) -> None:
-        self._base, self._env, self._traits = base, env, traits
+        self._base = base
+        self._env = env
+        self._traits = traits
 
     @cached_property
     def env(self) -> Mapping[str, str]:

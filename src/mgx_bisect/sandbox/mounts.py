@@ -59,7 +59,10 @@ class MountedView:
         for mount in mounts.values():
             if not os.path.lexists(place := self.beneath(mount.target)):
                 place.parent.mkdir(parents=True, exist_ok=True)
-                place.mkdir() if mount.source.is_dir() else place.touch()
+                if mount.source.is_dir():
+                    place.mkdir()
+                else:
+                    place.touch()
         return [mounts[target] for target in sorted(mounts)]
 
 

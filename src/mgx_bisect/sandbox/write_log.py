@@ -89,24 +89,28 @@ def _watch(folder: str) -> None:
 
     def answer() -> None:
         loaded.acquire()
-        listener = library.seccomp_notify_fd(rules)
-        while True:
-            if library.seccomp_notify_receive(listener, ctypes.byref(call := _SystemCall())):
-                continue  # the caller was interrupted
-            try:
-                if (name := names[call.number]) in _RENAMED:
-                    log.add("unlink", *_arguments(call, _RENAMED[name], False))
-                log.add(name, *_arguments(call, _CALLS[name], name == "openat2"))
-            except (OSError, OverflowError):
-                continue  # the caller has ended, or its call will fail
-            finally:
-                reply = _Reply(call.id, flags=_CONTINUE)
-                library.seccomp_notify_respond(listener, ctypes.byref(reply))
+        _log_calls(library, library.seccomp_notify_fd(rules), names, log)
 
     loaded.acquire()
     _thread.start_new_thread(answer, ())
     if not library.seccomp_load(rules):
         loaded.release()
+
+
+def _log_calls(library: ctypes.CDLL, listener: int, names: dict[int, str], log: "_Log") -> None:
+    while True:
+        call = _SystemCall()
+        if library.seccomp_notify_receive(listener, ctypes.byref(call)):
+            continue  # the caller was interrupted
+        try:
+            if (name := names[call.number]) in _RENAMED:
+                log.add("unlink", *_arguments(call, _RENAMED[name], False))
+            log.add(name, *_arguments(call, _CALLS[name], name == "openat2"))
+        except (OSError, OverflowError):
+            continue  # the caller has ended, or its call will fail
+        finally:
+            reply = _Reply(call.id, flags=_CONTINUE)
+            library.seccomp_notify_respond(listener, ctypes.byref(reply))
 
 
 def _arguments(

@@ -3,6 +3,7 @@
 from collections.abc import Iterator, Sequence
 from dataclasses import dataclass
 from difflib import SequenceMatcher
+from itertools import takewhile
 
 from mgx_bisect.explain.traces.trace import Dump, PassRun, Trace
 
@@ -19,13 +20,11 @@ class Divergence:
 def _aligned(
     old: Sequence[PassRun], new: Sequence[PassRun]
 ) -> Iterator[tuple[PassRun | None, PassRun | None]]:
-    names = [step.name for step in old], [step.name for step in new]
     # The common start comes first: one trace may stop early, and passes recur.
-    same = next((i for i, (a, b) in enumerate(zip(*names, strict=False)) if a != b), None)
-    same = min(len(old), len(new)) if same is None else same
-    yield from zip(old[:same], new[:same], strict=True)
-    old, new = old[same:], new[same:]
-    matcher = SequenceMatcher(None, names[0][same:], names[1][same:], autojunk=False)
+    start = list(takewhile(lambda pair: pair[0].name == pair[1].name, zip(old, new, strict=False)))
+    yield from start
+    old, new = old[len(start) :], new[len(start) :]
+    matcher = SequenceMatcher(None, [s.name for s in old], [s.name for s in new], autojunk=False)
     for tag, i, j, k, m in matcher.get_opcodes():
         if tag == "equal":
             yield from zip(old[i:j], new[k:m], strict=True)
@@ -38,10 +37,13 @@ def _differing(
     old: Sequence[PassRun], new: Sequence[PassRun], stopped: Sequence[PassRun] | None = None
 ) -> Divergence | None:
     """`stopped` is the side that ended early, past whose last step there is nothing to compare."""
+    if not (old and new):
+        return None
     before: Dump | None = None
     after: Dump | None = None
-    for index, (one, other) in enumerate(_aligned(old, new) if old and new else ()):
-        before, after = one.dump if one else before, other.dump if other else after
+    for index, (one, other) in enumerate(_aligned(old, new)):
+        before = one.dump if one else before
+        after = other.dump if other else after
         if before and after and before != after and before.key != after.key:
             step = other or one
             assert step
@@ -62,4 +64,5 @@ def find(parent: Trace, culprit: Trace) -> list[Divergence]:
         (t.steps for t in ends.values() if t.unfinished or t.failed), key=len, default=None
     )
     throws = [Divergence(tuple(t.unfinished), side) for side, t in ends.items() if t.unfinished]
-    return [*filter(None, [_differing(parent.steps, culprit.steps, stopped)]), *throws]
+    differing = _differing(parent.steps, culprit.steps, stopped)
+    return [differing, *throws] if differing else throws

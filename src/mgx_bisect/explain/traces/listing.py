@@ -10,7 +10,10 @@ _REFERENCE = re.compile(r"[^\s(),]*@\d+\b")
 # Generated modules are numbered too: main:pointwise12.
 _MODULE_NUMBER = re.compile(r"(?<=:)([a-z_]*[a-z_])(?<!:x)\d+(?=[:\]\",])")
 _ANNOTATION = re.compile(r", target_id=\d+| # .*")
-_MOST_LINES, _LONGEST_LINE, _CONTEXT = 40, 300, 2
+_MOST_LINES = 44
+_MOST_LINES_OF_A_SIDE = 20
+_LONGEST_LINE = 300
+_CONTEXT = 2
 
 
 @dataclass(frozen=True)
@@ -30,7 +33,8 @@ class TracedProgram:
             rest = rest if equals else line
             local.append(_MODULE_NUMBER.sub(r"\1", _replace(rest, operators)))
             deep.append(digest(_MODULE_NUMBER.sub(r"\1", _replace(rest, hashes))))
-            operators[label], hashes[label] = re.split(r"[\[({ ]", rest)[0], deep[-1]
+            operators[label] = re.split(r"[\[({ ]", rest)[0]
+            hashes[label] = deep[-1]
         return cls(lines, local, deep)
 
     @property
@@ -41,19 +45,24 @@ class TracedProgram:
         """The lines as they were printed, but matched without their numbers."""
         # If inputs were only swapped for others of their kind, it takes the hashes to see it.
         rewired = sorted(self.local) == sorted(new.local)
-        sides = (self.deep, new.deep) if rewired else (self.local, new.local)
+        before, after = (self.deep, new.deep) if rewired else (self.local, new.local)
         shown: list[str] = []
-        for group in difflib.SequenceMatcher(None, *sides).get_grouped_opcodes(_CONTEXT):
-            shown += ["..."] * bool(shown)
+        for group in difflib.SequenceMatcher(None, before, after).get_grouped_opcodes(_CONTEXT):
+            if shown:
+                shown.append("...")
             for tag, i, j, k, m in group:
                 if tag == "equal":
                     shown += [f"  {line}" for line in new.lines[k:m]]
-                    continue
-                half = _MOST_LINES // 2
-                shown += [f"- {line}" for line in self.lines[i:j][:half]] + ["..."] * (j - i > half)
-                shown += [f"+ {line}" for line in new.lines[k:m][:half]] + ["..."] * (m - k > half)
-        more = ["... and more"] * (len(shown) > _MOST_LINES + 4)
-        return "\n".join([*(line[:_LONGEST_LINE] for line in shown[: _MOST_LINES + 4]), *more])
+                else:
+                    shown += _marked("-", self.lines[i:j]) + _marked("+", new.lines[k:m])
+        if len(shown) > _MOST_LINES:
+            shown[_MOST_LINES:] = ["... and more"]
+        return "\n".join(line[:_LONGEST_LINE] for line in shown)
+
+
+def _marked(mark: str, lines: list[str]) -> list[str]:
+    shown = [f"{mark} {line}" for line in lines[:_MOST_LINES_OF_A_SIDE]]
+    return [*shown, "..."] if len(lines) > len(shown) else shown
 
 
 def _replace(text: str, names: dict[str, str]) -> str:

@@ -77,7 +77,8 @@ def _blocks(compressed: bytes) -> Iterator[str | list[str]]:
 
 
 def read(compressed: bytes, failed: bool = False) -> Trace:
-    trace, dumps = Trace(failed=failed), dict[bytes, Dump]()
+    trace = Trace(failed=failed)
+    dumps: dict[bytes, Dump] = {}
     nested: list[list[PassRun]] = []
     for block in _blocks(compressed):
         if isinstance(block, str):
@@ -89,11 +90,8 @@ def read(compressed: bytes, failed: bool = False) -> Trace:
             name, inner = trace.unfinished.pop(), nested.pop()
             siblings = nested[-1] if nested else trace.steps
             # The whole program takes the place of the pass's dumps of single modules.
-            while block[0].startswith("module: ") and siblings and _is_part(siblings[-1], name):
+            whole = block[0].startswith("module: ")
+            while whole and siblings and siblings[-1].name == name and not siblings[-1].whole:
                 inner = [*siblings.pop().inner, *inner]
-            siblings.append(PassRun(name, dump, tuple(inner), block[0].startswith("module: ")))
+            siblings.append(PassRun(name, dump, tuple(inner), whole))
     return trace
-
-
-def _is_part(step: PassRun, name: str) -> bool:
-    return step.name == name and not step.whole

@@ -90,6 +90,15 @@ class ModelGraph:
         return self.having(ValueRole.VARIABLE)
 
     @property
+    def constants(self) -> list[str]:
+        return self.having(ValueRole.SETTING, ValueRole.WEIGHT, ValueRole.GENERATED)
+
+    @property
+    def tensors(self) -> list[str]:
+        """The sources whose sizes can change."""
+        return self.having(ValueRole.VARIABLE, ValueRole.WEIGHT, ValueRole.GENERATED)
+
+    @property
     def names(self) -> list[str]:
         return [node.name for node in self.nodes]
 
@@ -101,14 +110,17 @@ class ModelGraph:
         """
         wanted = set(names)
         for node in reversed(self.nodes):
-            for name in node.reads if node.name in wanted else ():
-                if name in self.producers and not self.values[name].known:
-                    wanted.add(self.producers[name].name)
+            if node.name in wanted:
+                unknown = (
+                    n for n in node.reads if n in self.producers and not self.values[n].known
+                )
+                wanted.update(self.producers[name].name for name in unknown)
         kept = replace(self, nodes=tuple(n for n in self.nodes if n.name in wanted), outputs=())
         outputs = [name for name in self.outputs if name in kept.producers]
         for node in kept.nodes:
             if not any(name in kept.read or name in outputs for name in node.outputs):
-                outputs += [name for name in node.outputs if name in self.read] or [node.name]
+                were_read = [name for name in node.outputs if name in self.read]
+                outputs.extend(were_read or [node.name])
         return replace(kept, outputs=tuple(outputs))
 
     def without(self, names: Collection[str]) -> "ModelGraph":
@@ -117,8 +129,9 @@ class ModelGraph:
 
     def returning(self, outputs: Iterable[str]) -> "ModelGraph":
         """With these outputs, and only the nodes that they need."""
-        returned, nodes = tuple(dict.fromkeys(outputs)), []
+        returned = tuple(dict.fromkeys(outputs))
         needed = set(returned)
+        nodes = []
         for node in reversed(self.nodes):
             if needed.intersection(node.outputs):
                 nodes.append(node)
@@ -196,6 +209,5 @@ class ModelGraph:
 
     def neutral_names(self) -> dict[str, str]:
         """A name for each value that says nothing of the original."""
-        constants = self.having(ValueRole.SETTING, ValueRole.WEIGHT, ValueRole.GENERATED)
-        groups = {"x": self.inputs, "c": constants, "v": list(self.producers)}
+        groups = {"x": self.inputs, "c": self.constants, "v": list(self.producers)}
         return {n: f"{letter}{i}" for letter, names in groups.items() for i, n in enumerate(names)}

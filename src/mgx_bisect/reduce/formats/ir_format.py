@@ -42,7 +42,8 @@ class IrFormat:
         values = dict(graph.values)
         for node in graph.nodes:
             old = [before.values[name] for name in before.producers[node.name].reads]
-            new, result = [values[name] for name in node.reads], values[node.name]
+            new = [values[name] for name in node.reads]
+            result = values[node.name]
             if [(v.type, v.shape) for v in new] == [(v.type, v.shape) for v in old]:
                 continue
             if not all(value.static and value.type == old[0].type for value in new):
@@ -102,9 +103,8 @@ class IrFormat:
         stale = self._changed(graph) if final else set()
         for node in graph.nodes:
             value, source = graph.values[node.name], node.source
-            shape = (
-                _shape(value) if node.name not in stale and (value.data or value.known) else None
-            )
+            has_shape = node.name not in stale and (value.data or value.known)
+            shape = _shape(value) if has_shape else None
             body.append(
                 ir.Instruction(node.name, source.operator, node.inputs, shape, source.called)
             )
@@ -133,8 +133,9 @@ class IrFormat:
         return changed
 
     def remains(self, graph: ModelGraph) -> list[str]:
-        inner = any(node.source.modules for node in graph.nodes)
-        return ["the submodules, with their names and literals"] * inner
+        if any(node.source.modules for node in graph.nodes):
+            return ["the submodules, with their names and literals"]
+        return []
 
 
 def _modules(program: ir.Program, names: Sequence[str]) -> Iterator[ir.Module]:
@@ -179,10 +180,12 @@ def _resized(shape: ir.Shape, sizes: Mapping[int, int]) -> ir.Shape:
     lens = tuple(sizes.get(size, size) for size in shape.lens)
     if lens == shape.lens:
         return shape
-    strides, step = [0] * len(lens), 1
+    strides = [0 for _ in lens]
+    step = 1
     for axis in sorted(range(len(lens)), key=lambda a: (shape.strides[a], shape.lens[a] > 1, -a)):
         if shape.strides[axis]:
-            strides[axis], step = step, step * lens[axis]
+            strides[axis] = step
+            step *= lens[axis]
     return replace(shape, lens=lens, strides=tuple(strides))
 
 

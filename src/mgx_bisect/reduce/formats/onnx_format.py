@@ -29,11 +29,14 @@ from mgx_bisect.reduce.formats.onnx_shapes import (
 
 _LONGEST_LISTING = 20_000  # bytes of the model
 _NOTES = ("doc_string", "metadata_props", "denotation", "quantization_annotation")
-_CONSTANTS = (ValueRole.SETTING, ValueRole.WEIGHT, ValueRole.GENERATED)
 # The inputs of each operator that hold sizes.
 _SIZE_INPUTS = {
-    **dict.fromkeys(("Reshape", "Expand", "Split"), (1,)),
-    **{"ConstantOfShape": (0,), "Slice": (1, 2), "Resize": (3,)},
+    "ConstantOfShape": (0,),
+    "Expand": (1,),
+    "Reshape": (1,),
+    "Resize": (3,),
+    "Slice": (1, 2),
+    "Split": (1,),
 }
 
 
@@ -43,7 +46,8 @@ class OnnxFormat:
     ) -> None:
         """`shapes` are of the inputs, and `data` has each file of external data by its location."""
         self._model = onnx.load(path, format="protobuf", load_external_data=False)
-        self._data, self._inference = data, Inference(self._model)
+        self._data = data
+        self._inference = Inference(self._model)
         self.graph = self._read(path, shapes)
 
     def _read(self, path: Path, shapes: Mapping[str, Sequence[Size]]) -> ModelGraph:
@@ -67,12 +71,13 @@ class OnnxFormat:
         ]
         for node in nodes:
             _require(node.reads, values, path)
-            results = self._inference.results(node, values) or [Value()] * len(node.outputs)
+            results = self._inference.results(node, values) or [Value() for _ in node.outputs]
             for name, value in zip(node.outputs, results, strict=True):
                 if not value.known and name in stated:
                     value = _resolved(declared(stated[name]), symbols, bool(shapes)) or value
                 values[name] = value
-        _require(outputs := tuple(each.name for each in graph.output), values, path)
+        outputs = tuple(each.name for each in graph.output)
+        _require(outputs, values, path)
         return ModelGraph(tuple(nodes), outputs, values)
 
     def _inline(self, tensor: TensorProto) -> TensorProto:
@@ -99,17 +104,16 @@ class OnnxFormat:
         if any(size in sizes for node in graph.nodes for size in _fixed_sizes(graph, node)):
             return None
         values = dict(graph.values)
-        for name in graph.having(ValueRole.VARIABLE, ValueRole.WEIGHT, ValueRole.GENERATED):
+        for name in graph.tensors:
             old = values[name]
             shape = tuple(sizes.get(s, s) if isinstance(s, int) else s for s in old.shape or ())
             if old.shape and shape != old.shape:
                 role = ValueRole.VARIABLE if old.role is ValueRole.VARIABLE else ValueRole.GENERATED
                 values[name] = Value(old.type, shape, role)
+        settings = set(graph.having(ValueRole.SETTING))
         for node in graph.nodes:
-            for name in (
-                n for i, n in enumerate(node.inputs) if i in _SIZE_INPUTS.get(node.operator, ())
-            ):
-                if name in graph.having(ValueRole.SETTING):
+            for i, name in enumerate(node.inputs):
+                if name in settings and i in _SIZE_INPUTS.get(node.operator, ()):
                     numbers = numpy_helper.to_array(graph.values[name].data)
                     changed = np.array([sizes.get(int(n), n) for n in numbers.flat], numbers.dtype)
                     if changed.tolist() != numbers.ravel().tolist():
@@ -121,9 +125,9 @@ class OnnxFormat:
         made = model.graph
         made.name = "reduced"
         made.node.extend(map(as_proto, graph.nodes))
-        for listed, values in ((made.input, graph.inputs), (made.output, graph.outputs)):
-            listed.extend(_value_info(name, graph.values[name]) for name in values)
-        for name in graph.having(*_CONSTANTS):
+        made.input.extend(_value_info(name, graph.values[name]) for name in graph.inputs)
+        made.output.extend(_value_info(name, graph.values[name]) for name in graph.outputs)
+        for name in graph.constants:
             made.initializer.append(_tensor(name, graph.values[name]))
         model.functions.extend(self._functions(graph))
         for each in (*made.node, *model.functions):
@@ -278,7 +282,8 @@ def _rename(graph: onnx.GraphProto, names: dict[str, str]) -> None:
     for each in (*graph.input, *graph.output, *graph.initializer):
         each.name = new(each.name)
     for node in graph.node:
-        node.input[:], node.output[:] = list(map(new, node.input)), list(map(new, node.output))
+        node.input[:] = list(map(new, node.input))
+        node.output[:] = list(map(new, node.output))
         for inner in _graphs(node):
             _rename(inner, names)
 

@@ -55,7 +55,8 @@ def as_proto(node: Node) -> onnx.NodeProto:
 
 class Inference:
     def __init__(self, model: onnx.ModelProto) -> None:
-        self._imports, self._version = list(model.opset_import), model.ir_version
+        self._imports = list(model.opset_import)
+        self._version = model.ir_version
         self._opsets = {_domain(each.domain): each.version for each in model.opset_import}
 
     def results(self, node: Node, values: Mapping[str, Value]) -> list[Value] | None:
@@ -64,7 +65,8 @@ class Inference:
             return [constant(node.source.attribute[0].t)]
         inputs = {name: values[name] for name in node.reads}
         data = {name: value.data for name, value in inputs.items() if _is_small(value)}
-        domain, proto = _domain(node.source.domain), as_proto(node)
+        domain = _domain(node.source.domain)
+        proto = as_proto(node)
         try:
             schema = _schema(node.operator, self._opsets.get(domain, 1), domain)
             types = {name: type_of(value) for name, value in inputs.items()}
@@ -96,10 +98,9 @@ class Inference:
 
         # The evaluator lacks some operators, and raises whatever NumPy does for the others.
         with suppress(Exception), np.errstate(all="ignore"):
-            untyped = [
-                helper.make_empty_tensor_value_info(name) for name in (*arrays, *node.output)
-            ]
-            graph = helper.make_graph([node], "", untyped[: len(arrays)], untyped[len(arrays) :])
+            given = [helper.make_empty_tensor_value_info(name) for name in arrays]
+            wanted = [helper.make_empty_tensor_value_info(name) for name in node.output]
+            graph = helper.make_graph([node], "", given, wanted)
             results = ReferenceEvaluator(graph, opsets=self._opsets).run(None, arrays)
             return [constant(numpy_helper.from_array(np.asarray(each))) for each in results]
         return None

@@ -18,15 +18,10 @@ class Sizes:
         reshape that tied them may have been cut."""
         self._rules = dict(_products(graph) if guess else ())
         self._rules.update(rule for node in graph.nodes[::-1] for rule in _rules(graph, node))
-        tensors = graph.having(ValueRole.VARIABLE, ValueRole.WEIGHT, ValueRole.GENERATED)
-        given = {size for name in tensors for size in graph.values[name].sizes}
+        given = {size for name in graph.tensors for size in graph.values[name].sizes}
         parts = {size for _, sizes in self._rules.values() for size in sizes}
-        settings = {
-            size
-            for name in graph.producers
-            for size in graph.values[name].sizes
-            if _makes_sizes(graph.producers[name])
-        }
+        made = (name for name, node in graph.producers.items() if _makes_sizes(node))
+        settings = {size for name in made for size in graph.values[name].sizes}
         free = (given | parts | settings) - self._rules.keys() - {0, 1}
         self.free = sorted(free, reverse=True)
 
@@ -46,7 +41,8 @@ def _products(graph: ModelGraph) -> Iterator[tuple[int, _Rule]]:
     sizes = {size for shape in shapes for size in shape}
     for shape in shapes:
         for start, end in combinations(range(len(shape) + 1), 2):
-            if end - start > 1 and prod(parts := shape[start:end]) in sizes:
+            parts = shape[start:end]
+            if len(parts) > 1 and prod(parts) in sizes:
                 yield prod(parts), (prod, parts)
 
 
@@ -55,10 +51,8 @@ def _makes_sizes(node: Node) -> bool:
 
 
 def _rules(graph: ModelGraph, node: Node) -> Iterator[tuple[int, _Rule]]:
-    inputs, outputs = (
-        [graph.values[name].sizes for name in names if name]
-        for names in (node.inputs, node.outputs)
-    )
+    inputs = [graph.values[name].sizes for name in node.inputs if name]
+    outputs = [graph.values[name].sizes for name in node.outputs if name]
     operator = node.operator.lower()
     if operator == "split":
         inputs, outputs = outputs, inputs[:1]
