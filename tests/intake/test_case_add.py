@@ -18,7 +18,7 @@ from mgx_bisect.cli import app
 from mgx_bisect.errors import BadInputError
 from mgx_bisect.forms.form import ReplayPaths
 from mgx_bisect.intake.draft import LARGEST_COPY
-from mgx_bisect.intake.inputs import commands, test_extraction
+from mgx_bisect.intake.inputs import commands, cpp_source
 from mgx_bisect.migraphx.models.passes import Pass
 from mgx_bisect.setup.case_selection import select_case
 from mgx_bisect.store.result import Settings
@@ -360,8 +360,8 @@ def test_an_added_test_is_lifted_with_its_helpers(add, home, practice, tmp_path,
     (tmp_path / "test.diff").write_bytes(COPIES[copy])
     made = add("test.diff", "--repo", practice.repo, "--bad", practice.commits[bad])
     program = (home.cases / "new" / made["files"][0]).read_text()
-    found = test_extraction.declarations(program)
-    assert test_extraction.test_names(found) == ["sums_over_other_axes"]
+    found = cpp_source.declarations(program)
+    assert cpp_source.test_names(found) == ["sums_over_other_axes"]
     assert "    EXPECT(m.size() == 4);\n}\n" in program
     assert program.count("void run_pass(") == program.count("int main(") == 1
 
@@ -388,7 +388,7 @@ TEST_CASE(wanted)
 }
 int main(int argc, const char* argv[]) { test::run(argc, argv); }
 """
-    program = test_extraction.program(test_extraction.declarations(text), ["wanted"])
+    program = cpp_source.program(cpp_source.declarations(text), ["wanted"])
     for kept in ("int inner()", "outer(T x", "(2 * (x))", "__has_include(<migraphx/new_header"):
         assert kept in program
     for dropped in ("int newer_api", "unused", "TEST_CASE(other)"):

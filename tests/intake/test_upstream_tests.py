@@ -15,10 +15,10 @@ from mgx_bisect.bisect.observations import Observation, Stage, Verdict
 from mgx_bisect.bisect.planner import Planner
 from mgx_bisect.cases.kinds.programs import UnitTestForm
 from mgx_bisect.cli import app
-from mgx_bisect.intake.inputs import test_extraction
+from mgx_bisect.intake.inputs import cpp_source
 from mgx_bisect.migraphx import test_binaries
 
-MAIN = test_extraction.MAIN
+MAIN = cpp_source.MAIN
 PRACTICE_HARNESS = Path(practice.__file__).parent / "tree/test/include"
 UNIT = """\
 #include <migraphx/simplify_reshapes.hpp>
@@ -120,7 +120,7 @@ def add_fix(add, repo):
 
 def carried(home, form):
     text = (home.cases / "new" / form["program"]).read_text()
-    return test_extraction.test_names(test_extraction.declarations(text)), text
+    return cpp_source.test_names(cpp_source.declarations(text)), text
 
 
 def search_ten_commits(observe, judge=None):

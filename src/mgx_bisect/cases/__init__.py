@@ -1,1 +1,1 @@
-"""Finds, loads and writes case folders, with every kind of case."""
+"""Finds, loads and exports case folders. Each kind of case is in `kinds/`."""

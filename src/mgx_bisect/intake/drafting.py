@@ -20,7 +20,7 @@ from mgx_bisect.home import Home
 from mgx_bisect.intake.bug_reports import report_case
 from mgx_bisect.intake.bug_reports.claims import is_prose
 from mgx_bisect.intake.draft import Draft, Report, fetch
-from mgx_bisect.intake.inputs import commands, diffs, models, scripts, tests
+from mgx_bisect.intake.inputs import commands, cpp_tests, diffs, models, scripts
 from mgx_bisect.intake.inputs.scripts import with_assertions
 from mgx_bisect.intake.sources import github
 from mgx_bisect.intake.sources.posts import LARGEST_REPORT, BugReport, require_size
@@ -150,7 +150,7 @@ def _draft(report: Report, home: Home) -> Draft:
             "Give one of: a model, a script, a diff, a C++ file, a migraphx-driver command, --test."
         )
     if report.test:
-        return tests.from_name(report.test, report, home)
+        return cpp_tests.from_name(report.test, report, home)
     if not report.source:
         return _from_text(given[0], "The text", report, home)
     suffix = suffix_of(report.source)
@@ -173,7 +173,7 @@ def _from_command(report: Report) -> Draft:
 
 def _from_text(text: str, name: str, report: Report, home: Home) -> Draft:
     if changes := diffs.parse(text):
-        return with_assertions(tests.from_diff(changes, name, report, home), text)
+        return with_assertions(cpp_tests.from_diff(changes, name, report, home), text)
     is_printed = ir.looks_like_ir(text) and not report.model
     # The driver's log has its command and its IR. The model itself is the better of the two.
     is_checked = "passes" in report.values or report.check or report.against or report.inputs

@@ -8,12 +8,12 @@ from textwrap import indent
 from mgx_bisect.errors import MissingFlagError
 from mgx_bisect.home import Home
 from mgx_bisect.intake.bug_reports import gpus, versions
+from mgx_bisect.intake.bug_reports.chosen_repro import Drafter
 from mgx_bisect.intake.bug_reports.claims import Claim, ClaimedOutcome
 from mgx_bisect.intake.bug_reports.command_lines import PRECISIONS
-from mgx_bisect.intake.bug_reports.drafting import Drafter
 from mgx_bisect.intake.bug_reports.failures import ReportedFailure
 from mgx_bisect.intake.bug_reports.repros import Reading, Repro, ReproKind
-from mgx_bisect.intake.bug_reports.scripts import MODEL, Script
+from mgx_bisect.intake.bug_reports.script_analysis import MODEL, Script
 from mgx_bisect.intake.bug_reports.variables import variables
 from mgx_bisect.intake.draft import Draft, Report
 from mgx_bisect.intake.sources.attachments import Attachments, bare_name

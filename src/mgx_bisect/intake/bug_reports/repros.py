@@ -19,7 +19,7 @@ from mgx_bisect.intake.bug_reports.claims import (
 from mgx_bisect.intake.bug_reports.command_lines import ECHO, SETS, commands_in, without_english
 from mgx_bisect.intake.bug_reports.failures import ReportedFailure, failures, telling
 from mgx_bisect.intake.bug_reports.listings import Listing, listings
-from mgx_bisect.intake.bug_reports.scripts import MODEL, Script
+from mgx_bisect.intake.bug_reports.script_analysis import MODEL, Script
 from mgx_bisect.intake.inputs import commands, diffs
 from mgx_bisect.intake.sources.attachments import bare_name
 from mgx_bisect.intake.sources.posts import BugReport, PostLine, joined

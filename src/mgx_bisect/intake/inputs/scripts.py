@@ -12,7 +12,7 @@ from mgx_bisect.errors import BadInputError
 from mgx_bisect.forms.files import is_file, typed_path
 from mgx_bisect.forms.pasted import read_text
 from mgx_bisect.intake.draft import Draft, Report
-from mgx_bisect.intake.inputs import test_extraction
+from mgx_bisect.intake.inputs import cpp_source
 from mgx_bisect.toolchains.toolchain import Target
 
 # Only these are installed unasked: an import's name need not be its package's.
@@ -161,9 +161,9 @@ def from_cpp(path: Path, report: Report) -> Draft:
     report.refuse("C++", "check", "against", "inputs", "model")
     text = read_text(path)
     table: dict[str, object] = {"kind": "cpp", "program": path.name}
-    if test_extraction.test_names(test_extraction.declarations(text)):
+    if cpp_source.test_names(cpp_source.declarations(text)):
         table["kind"] = "test"
-        text += "" if re.search(r"\bint\s+main\s*\(", text) else f"\n{test_extraction.MAIN}\n"
+        text += "" if re.search(r"\bint\s+main\s*\(", text) else f"\n{cpp_source.MAIN}\n"
     elif not re.search(r"\bmain\s*\(", text):
         raise BadInputError(f"{path} has neither a main function nor a TEST_CASE.")
     target = Target.GPU if re.search(_ON_GPU, text) else Target.HOST

@@ -5,8 +5,8 @@ from collections.abc import Sequence
 from dataclasses import dataclass, field
 from pathlib import Path
 
-from mgx_bisect.intake.inputs.test_extraction import code_of, guarded, included, reached, tests_in
-from mgx_bisect.intake.inputs.test_members import with_optional_members
+from mgx_bisect.intake.inputs.cpp_source import code_of, guarded, included, reached, tests_in
+from mgx_bisect.intake.inputs.pass_members import with_optional_members
 
 _SUPPORT, _VERIFY = "test_support.hpp", "verify_program.hpp"
 _MAIN = "int main(int argc, const char* argv[]) { return mgx::run_apart(argc, argv); }"

@@ -13,8 +13,7 @@ from mgx_bisect.git import Repository
 from mgx_bisect.git.command import GitError, as_text, run_git
 from mgx_bisect.home import Home
 from mgx_bisect.intake.draft import Report
-from mgx_bisect.intake.inputs.diffs import FileDiff
-from mgx_bisect.intake.inputs.test_extraction import (
+from mgx_bisect.intake.inputs.cpp_source import (
     code_of,
     declarations,
     declared,
@@ -23,6 +22,7 @@ from mgx_bisect.intake.inputs.test_extraction import (
     reached,
     tests_in,
 )
+from mgx_bisect.intake.inputs.diffs import FileDiff
 from mgx_bisect.intake.inputs.test_program import DiffedTest, is_provided, without_guard
 from mgx_bisect.migraphx.revisions import Resolver
 

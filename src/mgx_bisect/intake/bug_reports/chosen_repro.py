@@ -15,9 +15,9 @@ from mgx_bisect.intake.bug_reports.claims import ClaimedOutcome
 from mgx_bisect.intake.bug_reports.command_lines import as_keys
 from mgx_bisect.intake.bug_reports.listings import parse_python
 from mgx_bisect.intake.bug_reports.repros import Reading, Repro, ReproKind
-from mgx_bisect.intake.bug_reports.scripts import DATA, MODEL, Script
+from mgx_bisect.intake.bug_reports.script_analysis import DATA, MODEL, Script
 from mgx_bisect.intake.draft import Draft, Report, fetch
-from mgx_bisect.intake.inputs import commands, diffs, models, scripts, tests
+from mgx_bisect.intake.inputs import commands, cpp_tests, diffs, models, scripts
 from mgx_bisect.intake.sources.attachments import Attachments, bare_name
 from mgx_bisect.intake.sources.posts import Finding, PostLine
 from mgx_bisect.migraphx import ir
@@ -65,7 +65,7 @@ class Drafter:
         if repro.kind in (ReproKind.COMMAND, ReproKind.MODEL, ReproKind.IR):
             draft = self._with_model(repro)
         elif repro.kind is ReproKind.TEST:
-            draft = tests.from_name(repro.text, self.flags, self.home)
+            draft = cpp_tests.from_name(repro.text, self.flags, self.home)
         elif repro.kind is ReproKind.FILE:
             path = self._file(repro.text, repro.line, "--with")
             draft = self._source(path.suffix, read_text(path), path.name, repro)
@@ -276,7 +276,7 @@ class Drafter:
     def _source(self, suffix: str, text: str, name: str, repro: Repro) -> Draft:
         flags = replace(self.flags, model=None)
         if suffix not in (".py", ".cpp"):
-            return tests.from_diff(diffs.parse(text), "The report's diff", flags, self.home)
+            return cpp_tests.from_diff(diffs.parse(text), "The report's diff", flags, self.home)
         words = [] if "args" in flags.values else list(repro.words)
         if suffix == ".py":
             script = self._runnable(text, repro.line)
@@ -329,7 +329,7 @@ class Drafter:
         self.found.append(Finding("test file", path, naming))
         added = "".join(f"+{each}\n" for each in text.splitlines())
         diff = f"--- a/{path}\n+++ b/{path}\n@@ -1 +1 @@\n{added}"
-        return tests.from_diff(diffs.parse(diff), "The report's test", flags, self.home)
+        return cpp_tests.from_diff(diffs.parse(diff), "The report's test", flags, self.home)
 
 
 def _with_bare_names(text: str, paths: Sequence[str]) -> str:

@@ -7,7 +7,7 @@ only from the commit that brought the option, which is often the culprit.
 import re
 from collections.abc import Collection, Iterator
 
-from mgx_bisect.intake.inputs.test_extraction import code_of
+from mgx_bisect.intake.inputs.cpp_source import code_of
 
 
 def with_optional_members(helper: str, passes: Collection[str]) -> str:

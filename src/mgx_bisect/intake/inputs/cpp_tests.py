@@ -10,9 +10,9 @@ from mgx_bisect.errors import BadInputError, suggest
 from mgx_bisect.git.command import GitError, as_text, run_git
 from mgx_bisect.home import Home
 from mgx_bisect.intake.draft import Draft, Report, fetch
+from mgx_bisect.intake.inputs.cpp_source import declarations, test_names, tests_in
 from mgx_bisect.intake.inputs.diffs import FileDiff
-from mgx_bisect.intake.inputs.test_diffs import FixDiff, NearbyFiles
-from mgx_bisect.intake.inputs.test_extraction import declarations, test_names, tests_in
+from mgx_bisect.intake.inputs.fix_diffs import FixDiff, NearbyFiles
 from mgx_bisect.intake.inputs.test_program import DiffedTest, assemble, support_files
 from mgx_bisect.migraphx.test_binaries import binary_of, has_one_file, model_folders, needs_gpu
 from mgx_bisect.text import clip
