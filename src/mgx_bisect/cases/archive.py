@@ -68,8 +68,12 @@ def _file_entries(table: Mapping[str, Any]) -> Iterator[Any]:
 def _member(case: Case, name: str, size: int, mode: int = 0) -> tarfile.TarInfo:
     """With no owner and no time, which are the sender's own business."""
     member = tarfile.TarInfo(f"{case.name}/{name}")
-    member.size, member.mode = size, 0o755 if mode & 0o100 else 0o644
+    member.size, member.mode = size, _plain_mode(mode)
     return member
+
+
+def _plain_mode(mode: int) -> int:
+    return 0o755 if mode & 0o100 else 0o644
 
 
 def unpack(archive: Path, folder: Path) -> Case:
@@ -89,13 +93,12 @@ def unpack(archive: Path, folder: Path) -> Case:
                     path.parent.mkdir(parents=True, exist_ok=True)
                     with path.open("wb") as copy:
                         shutil.copyfileobj(content, copy)
-                    path.chmod(0o755 if member.mode & 0o100 else 0o644)
+                    path.chmod(_plain_mode(member.mode))
     except (tarfile.TarError, EOFError, zlib.error, OSError) as error:
         cause = str(error).partition(":\n")[0]
         raise BadInputError(f"Cannot unpack {archive} as a .tar.gz archive: {cause}.") from error
     case = load(folder)
-    forms = [*case.forms.values(), *filter(None, [case.virtual])]
-    for file in (file for form in forms for file in form.files.values()):
+    for file in (file for _, form in case.every_form for file in form.files.values()):
         if file.path and not _stays_inside(file.path):
             raise BadInputError(f"The case in {archive} reads {file.path}, outside its own folder.")
     return case

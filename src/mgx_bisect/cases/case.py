@@ -52,6 +52,11 @@ class Case:
     without_gpu: str = "host"  # which of two forms runs by default where there is no GPU
     untrusted: bool = False  # whether a stranger wrote it
 
+    @property
+    def every_form(self) -> list[tuple[Target, Form]]:
+        virtual = [(Target.GPU, self.virtual)] if self.virtual else []
+        return [*self.forms.items(), *virtual]
+
     def select(self, target: Target | None = None, virtual: bool = False) -> SelectedCase:
         """The form for a target or, given none, the cheapest."""
         target = target or next(iter(self.forms))
@@ -107,8 +112,7 @@ def read_toml(path: Path) -> dict[str, Any]:
         raise BadInputError(f"{path} is not valid TOML: {error}.{hint}") from error
 
 
-def load(folder: Path) -> Case:
-    path = folder / FILE_NAME
+def _read_document(path: Path) -> _Document:
     values = read_toml(path)
     if isinstance(version := values.get("version"), int) and version != FORMAT_VERSION:
         raise BadInputError(
@@ -119,23 +123,42 @@ def load(folder: Path) -> Case:
             f"{path}: '{misplaced[0]}' is not a known key here. It goes under [host] or [gpu]."
         )
     try:
-        document = _Document.model_validate(values)
+        return _Document.model_validate(values)
     except ValidationError as error:
         problems = explain_invalid(error.errors(), _Document.model_fields)
         raise BadInputError(f"{path}: {problems}") from error
+
+
+def load(folder: Path) -> Case:
+    path = folder / FILE_NAME
+    document = _read_document(path)
     changes = document.gpu.pop("virtual", None) if document.gpu else None
     if not document.gpu and (changes is not None or document.without_gpu != "host"):
         raise BadInputError(f"{path}: [gpu.virtual] and 'without_gpu' need a [gpu] form.")
-    tables = {Target.HOST: document.host, Target.GPU: document.gpu}
-    forms = {
-        target: parse_form(table, f"{path} [{target}]", ["virtual"] * (target is Target.GPU))
-        for target, table in tables.items()
-        if table is not None
-    }
+    forms = {}
+    if document.host is not None:
+        forms[Target.HOST] = parse_form(document.host, f"{path} [host]")
+    if document.gpu is not None:
+        forms[Target.GPU] = parse_form(document.gpu, f"{path} [gpu]", ["virtual"])
     if not forms:
         raise BadInputError(f"{path} needs a [host] table, a [gpu] table or both.")
     virtual = None if changes is None else _virtual_form(forms[Target.GPU], changes, path)
-    every = [*forms.items(), *([(Target.GPU, virtual)] if virtual else [])]
+    case = Case(
+        name=folder.resolve().name,
+        folder=folder.resolve(),
+        description=document.description,
+        source=document.source,
+        forms=forms,
+        virtual=virtual,
+        without_gpu=document.without_gpu,
+        untrusted=document.untrusted,
+    )
+    _verify(case.every_form, folder)
+    return case
+
+
+def _verify(every: Sequence[tuple[Target, Form]], folder: Path) -> None:
+    path = folder / FILE_NAME
     for name in (name for _, form in every for name in form.own_files()):
         if not (folder / name).is_file():
             others = (p.name for p in folder.iterdir() if p.name != FILE_NAME)
@@ -148,8 +171,6 @@ def load(folder: Path) -> Case:
             form.placed(folder, target).verify()
         except BadInputError as error:
             raise BadInputError(f"{path} [{target}]: {error}") from error
-    about = (folder.resolve().name, folder.resolve(), document.description, document.source)
-    return Case(*about, forms, virtual, document.without_gpu, document.untrusted)
 
 
 def _virtual_form(gpu: Form, changes: object, path: Path) -> Form:

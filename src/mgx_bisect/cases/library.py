@@ -36,7 +36,8 @@ def find(name: str, home: Home) -> Case:
 def review(case: Case, home: Home) -> list[str]:
     """Raises `BadInputError` for what is wrong, and returns what is merely doubtful."""
     selected = [case.select(target) for target in case.forms]
-    selected += [case.select(Target.GPU, virtual=True)] if case.virtual else []
+    if case.virtual:
+        selected.append(case.select(Target.GPU, virtual=True))
     warnings = []
     for each in selected:
         review_files(each, home)

@@ -33,7 +33,8 @@ def named_paths(words: Sequence[str]) -> list[Path]:
     found: set[Path] = set()
     waiting = _named_in(" ".join(words), words)
     while waiting:
-        found.add(path := waiting.pop())
+        path = waiting.pop()
+        found.add(path)
         if is_script(path):
             text = path.read_text(errors="replace")
             mentioned = set(re.findall(r"[\w.-]+", text))

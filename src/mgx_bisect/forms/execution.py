@@ -4,7 +4,6 @@ import errno
 import os
 import re
 import tempfile
-from collections.abc import Mapping
 from dataclasses import replace
 from pathlib import Path
 
@@ -60,11 +59,12 @@ def execute(
     env |= {"MGX_CASE": str(case.base), "MGX_RESULT": str(scratch / "result")}
     if case.target is Target.GPU:
         env |= {name: str(scratch / name.lower()) for name in _GPU_CACHES}
+    folders = [case.folder] if case.folder else []
     command = replace(
         base,
         argv=form.argv(ReplayPaths(case.base, program, files)),
         env={**base.env, **env, **form.env},
-        readable=[*base.readable, *filter(None, [case.folder]), *files.values()],
+        readable=[*base.readable, *folders, *files.values()],
         writable=[*base.writable, scratch],
         timeout=form.timeout,
         keep=[*form.rules().patterns, *base.keep],
@@ -84,12 +84,8 @@ def execute(
         attachment=result.read_bytes() if 0 < size <= _LARGEST_ATTACHMENT else b"",
         void="its result is larger than 256 MB" if size > _LARGEST_ATTACHMENT else "",
         sieve=patterns_key(case) if execution.cut else "",
-        facts=_hashes(files),
+        facts={f"file {name}": f"sha256:{sha256(path)}" for name, path in files.items()},
     )
-
-
-def _hashes(files: Mapping[str, Path]) -> dict[str, str]:
-    return {f"file {name}": f"sha256:{sha256(path)}" for name, path in files.items()}
 
 
 def require_space(home: Home, command: Command, execution: Execution) -> None:

@@ -2,6 +2,7 @@
 
 import hashlib
 import os
+import re
 from collections.abc import Iterable
 from functools import lru_cache
 from itertools import chain
@@ -18,12 +19,25 @@ def is_url(source: str) -> bool:
     return source.startswith(("http://", "https://"))
 
 
+def without_query(source: str) -> str:
+    """A URL up to the end of its path. In a file's name, '?' and '#' mean nothing."""
+    return re.split("[?#]", source)[0] if is_url(source) else source
+
+
 def typed_path(text: str) -> Path:
     return Path(os.path.expanduser(text))  # noqa: PTH111 (pathlib raises for an unknown ~name)
 
 
 def is_file(path: Path) -> bool:
     return os.path.isfile(path)  # noqa: PTH113 (pathlib raises for a name that is too long)
+
+
+def write_whole(path: Path, content: bytes, home: Home) -> None:
+    """Write a file in the cache, so that no reader sees a part of it."""
+    with home.scratch() as scratch:
+        (scratch / "draft").write_bytes(content)
+        path.parent.mkdir(parents=True, exist_ok=True)
+        (scratch / "draft").replace(path)
 
 
 def sha256(path: Path) -> str:
@@ -81,10 +95,12 @@ def _cache_path(url: str, checksum: str, home: Home) -> Path:
 
 def copy_within_limit(chunks: Iterable[bytes], path: Path, name: str, size: int = 0) -> None:
     """Write a stranger's file. `size` is what it claims to be, which may be a lie."""
-    limit, written = number_from_environment("MGX_BISECT_DOWNLOAD_GB", 2), 0
+    limit = number_from_environment("MGX_BISECT_DOWNLOAD_GB", 2)
+    written = 0
     with path.open("wb") as copy:
-        for chunk in chain([b""], chunks):
-            if max(size, written := written + len(chunk)) > limit * 2**30:
+        for chunk in chain([b""], chunks):  # so that `size` is checked before anything is read
+            written += len(chunk)
+            if max(size, written) > limit * 2**30:
                 raise BadInputError(
                     f"{name} is larger than {limit:g} GB, the limit for a file that a report links "
                     "to. Fetch it yourself, or raise MGX_BISECT_DOWNLOAD_GB."
@@ -99,7 +115,8 @@ def download(url: str, home: Home, untrusted: bool = False) -> Path:
     from mgx_bisect.forms.anonymous import AnonymousSession
 
     with home.scratch() as scratch:
-        draft, uncompressed = scratch / "download", {"Accept-Encoding": "identity"}
+        draft = scratch / "download"
+        uncompressed = {"Accept-Encoding": "identity"}
         try:
             urlsplit(url)  # says what is wrong with a URL, which requests does not
             with (

@@ -37,7 +37,7 @@ class SelectedCase:
 
     @property
     def where(self) -> str:
-        return f"{self.target} form{', virtual GPU' * self.virtual}"
+        return f"{self.target} form, virtual GPU" if self.virtual else f"{self.target} form"
 
     @cached_property
     def recipe(self) -> BuildRecipe:
@@ -60,8 +60,8 @@ class SelectedCase:
 
     def notes(self, home: Home) -> list[str]:
         """What a reader of its verdicts should know."""
-        form = self.form
-        return [*filter(None, [form.note]), *form.assumptions(self.files(home)), *form.caveats()]
+        own = [self.form.note] if self.form.note else []
+        return [*own, *self.form.assumptions(self.files(home)), *self.form.caveats()]
 
     def own_paths(self) -> list[Path]:
         """The files in the case's folder that a replay may read."""

@@ -71,7 +71,8 @@ class MigraphxForm(Form):
         return "values" if values else super().beyond_virtual_gpu()
 
     def argv(self, place: ReplayPaths) -> list[str]:
-        return ["sh", "-c", _TRACE, "sh"] * self.trace + super().argv(place)
+        words = super().argv(place)
+        return ["sh", "-c", _TRACE, "sh", *words] if self.trace else words
 
     def readable_file(self, path: Path, home: Home) -> Path:
         if path.suffix != ".onnxtxt":

@@ -27,6 +27,13 @@ class ComparingForm(RunnerForm):
     rtol: float | None = Field(default=None, ge=0, allow_inf_nan=False)
     atol: float | None = Field(default=None, ge=0, allow_inf_nan=False)
 
+    @property
+    def _is_the_reference(self) -> bool:
+        return self.device == "ref" and self.precision == "fp32" and not self.passes
+
+    def _compare_with_reference(self, run: Observation) -> CheckResult:
+        return self._compare(run, [tensor.values for tensor in tensors_of(run, "reference")])
+
     def _compare(self, run: Observation, expected: list["Array"]) -> CheckResult:
         from mgx_bisect.migraphx.models.tensors import Tolerance, compare_values
 
@@ -74,7 +81,7 @@ class PassesForm(ComparingForm):
             return result
         if not tensors_of(run, "output"):
             return CheckResult(unchecked=differences.VALUES)
-        return self._compare(run, [tensor.values for tensor in tensors_of(run, "reference")])
+        return self._compare_with_reference(run)
 
 
 class NumbersForm(ComparingForm):
@@ -89,11 +96,10 @@ class NumbersForm(ComparingForm):
         return self
 
     def own_files(self) -> tuple[str, ...]:
-        return (*super().own_files(), *filter(None, [self.outputs]))
+        return tuple(name for name in (self.inputs, self.outputs) if name)
 
     def verify(self) -> None:
-        itself = self.device == "ref" and self.precision == "fp32" and not self.passes
-        if self.against == "ref" and itself:
+        if self.against == "ref" and self._is_the_reference:
             raise BadInputError(
                 "On the host this would compare the reference target with itself. Give passes or a "
                 "precision, compare with the good revision or stored outputs, or use the GPU."
@@ -112,10 +118,11 @@ class NumbersForm(ComparingForm):
     def _check(self, run: Observation, good: Observation | None) -> CheckResult:
         if self.outputs:
             return self._compare(run, list(self._arrays(self.outputs).values()))
-        other, role = (run, "reference") if self.against == "ref" else (good, "output")
-        return (
-            self._compare(run, [t.values for t in tensors_of(other, role)]) if other else _NO_GOOD
-        )
+        if self.against == "ref":
+            return self._compare_with_reference(run)
+        if not good:
+            return _NO_GOOD
+        return self._compare(run, [tensor.values for tensor in tensors_of(good, "output")])
 
 
 def _valid_entry(line: str) -> str:

@@ -5,13 +5,14 @@ from typing import Any, Literal
 
 from mgx_bisect.bisect.observations import Observation
 from mgx_bisect.bisect.planner import Oracle
-from mgx_bisect.cases.kinds.comparing import ComparingForm, tensors_of
+from mgx_bisect.cases.kinds.comparing import ComparingForm
+from mgx_bisect.cases.kinds.models import EIGHT_BITS, ONLY_REFERENCE, PRECISIONS
 from mgx_bisect.errors import BadInputError
 from mgx_bisect.oracles.checks import CheckJudge, CheckResult
 
 _ACTIONS = {"params": "compile", "perf": "run", "time": "run"}
 _KEYS: dict[str, dict[str, Any]] = {
-    **{f"--{name}": {"precision": name} for name in ("fp16", "bf16", "int8", "fp8")},
+    **{f"--{name}": {"precision": name} for name in PRECISIONS},
     "--enable-offload-copy": {"offload_copy": True},
     "--disable-fast-math": {"fast_math": False},
     "--exhaustive-tune": {"exhaustive_tune": True},
@@ -33,8 +34,7 @@ class CompileForm(ComparingForm):
     @property
     def _action(self) -> str:
         """It only runs where there is nothing to compare, or no values to compare with."""
-        itself = self.device == "ref" and self.precision == "fp32" and not self.passes
-        idle = itself or self._virtual or self.precision in ("int8", "fp8")
+        idle = self._is_the_reference or self._virtual or self.precision in EIGHT_BITS
         return "run" if self.action == "verify" and idle else self.action
 
     @property
@@ -42,12 +42,7 @@ class CompileForm(ComparingForm):
         return self.action != "read"
 
     def caveats(self) -> list[str]:
-        if self.device != "ref" or self.action == "read":
-            return []
-        return [
-            "The host form compiles for the reference target, so it says nothing of the GPU "
-            "compiler. --gpu virtual tests that on any machine, if the case has a GPU form."
-        ]
+        return [ONLY_REFERENCE] if self.device == "ref" and self.compiles else []
 
     def options(self) -> Mapping[str, object]:
         return {
@@ -60,9 +55,7 @@ class CompileForm(ComparingForm):
         return CheckJudge(self.rules(), any_failure, self._check, needs_good=False)
 
     def _check(self, run: Observation, _: Observation | None) -> CheckResult:
-        if self._action != "verify":
-            return CheckResult()
-        return self._compare(run, [tensor.values for tensor in tensors_of(run, "reference")])
+        return self._compare_with_reference(run) if self._action == "verify" else CheckResult()
 
 
 def from_driver(values: Mapping[str, Any]) -> dict[str, Any]:

@@ -12,7 +12,7 @@ from pydantic import model_validator
 from mgx_bisect.bisect.planner import Oracle
 from mgx_bisect.cases.kinds.base import NEEDS_ONEDNN
 from mgx_bisect.cases.kinds.compiling import CompileForm, from_driver
-from mgx_bisect.cases.kinds.models import MODEL, ModelForm, read_model
+from mgx_bisect.cases.kinds.models import EIGHT_BITS, MODEL, ONLY_REFERENCE, ModelForm, read_model
 from mgx_bisect.forms.form import Form, ReplayPaths
 from mgx_bisect.migraphx.build.recipe import CORE
 from mgx_bisect.migraphx.models.dimensions import Dimensions, Size, bounds
@@ -23,7 +23,6 @@ Action = Literal["read", "params", "compile", "run", "verify", "perf", "time"]
 DEVICE_FLAGS = ("--gpu", "--ref", "--cpu")
 UNCOMPILED = ("read", "params")
 _UNEVALUATED = (*UNCOMPILED, "compile")
-_EIGHT_BITS = ("int8", "fp8")  # `verify` takes their flags, and does not quantize
 # No pattern is anchored: from b0577f62bb on, lines start with a time, a level and a place.
 _SUCCESS = {
     "verify": r"MIGraphX verification passed successfully",
@@ -99,7 +98,8 @@ class DriverForm(ModelForm):
 
     @property
     def _action(self) -> Action:
-        return "run" if self.action == "verify" and self.precision in _EIGHT_BITS else self.action
+        """`verify` takes the flags for eight bits, and does not quantize."""
+        return "run" if self.action == "verify" and self.precision in EIGHT_BITS else self.action
 
     @property
     def _is_python(self) -> bool:
@@ -146,7 +146,8 @@ class DriverForm(ModelForm):
         shapes = self.dimensions(files).shapes
         other_shapes = [str(shapes)] if shapes != self.dims else []
         other_action = [self._action] if self._action != self.action else []
-        return [*other_shapes, *other_action, *self._fills(files), *["python"] * self._is_python]
+        loader = ["python"] if self._is_python else []
+        return [*other_shapes, *other_action, *self._fills(files), *loader]
 
     def _fills(self, files: Mapping[str, Path]) -> list[str]:
         """The driver's own integers are too large for an index, and make no mask."""
@@ -161,7 +162,7 @@ class DriverForm(ModelForm):
 
     @property
     def _calibrates(self) -> bool:
-        return any(self.precision == name or f"--{name}" in self.args for name in _EIGHT_BITS)
+        return any(self.precision == name or f"--{name}" in self.args for name in EIGHT_BITS)
 
     def _shapes(self, files: Mapping[str, Path]) -> list[str]:
         found = self.dimensions(files)
@@ -184,7 +185,7 @@ class DriverForm(ModelForm):
                 f"The driver's verify does not quantize to {self.precision}, so the model is only "
                 "compiled and run. --check numbers compares its values."
             ]
-        ignored = [f"--{name}" for name in _EIGHT_BITS if f"--{name}" in self.args]
+        ignored = [f"--{name}" for name in EIGHT_BITS if f"--{name}" in self.args]
         if ignored and self.action == "verify":
             return [
                 f"The driver's verify ignores {ignored[0]}, so this tests fp32, as the reporter's "
@@ -194,17 +195,16 @@ class DriverForm(ModelForm):
 
     def caveats(self) -> list[str]:
         caveats = [] if "--cpu" in self.args else self.warnings()
+        if self._virtual and self._action == "run":
+            return caveats
         if self._virtual and self._action not in _UNEVALUATED:
             ignored = "differences in values" if self._action == "verify" else "the times"
-            caveats += [
+            caveats.append(
                 f"The driver's {self._action} was judged only by what a virtual GPU can show, and "
                 f"{ignored} that it prints mean nothing."
-            ] * (self._action != "run")
-        elif self.device == "ref" and self._action not in UNCOMPILED and "--cpu" not in self.args:
-            caveats.append(
-                "The host form compiles for the reference target, so it says nothing of the GPU "
-                "compiler. --gpu virtual tests that on any machine, if the case has a GPU form."
             )
+        elif self.device == "ref" and self._action not in UNCOMPILED and "--cpu" not in self.args:
+            caveats.append(ONLY_REFERENCE)
         return caveats
 
     def beyond_virtual_gpu(self) -> str | None:
@@ -220,7 +220,8 @@ class DriverForm(ModelForm):
 
     def build_targets(self, folder: Path) -> tuple[str, ...]:
         parts = {"ref", self.device, *(arg[2:] for arg in self.args if arg in DEVICE_FLAGS)}
-        parts |= {"py"} if self._is_python else set()
+        if self._is_python:
+            parts.add("py")
         return tuple(sorted({CORE, "driver", *(f"migraphx_{name}" for name in parts)}))
 
     def command_line(self, place: ReplayPaths) -> list[str]:
@@ -230,7 +231,8 @@ class DriverForm(ModelForm):
         # The driver's default is whichever target the build has.
         if self.action not in UNCOMPILED and not set(self.args) & set(DEVICE_FLAGS):
             words.append(f"--{self.device}")
-        words += [] if self.precision == "fp32" else [f"--{self.precision}"]
+        if self.precision != "fp32":
+            words.append(f"--{self.precision}")
         words += [*self._shapes(place.files), *self._fills(place.files)]
         words = ["sh", "-c", _IF_FLAGS_ARE_KNOWN, "sh", *words]
         return ["sh", "-c", _IF_PYTHON_LOADS, *model, *words] if self._is_python else words

@@ -18,6 +18,12 @@ if TYPE_CHECKING:
 
 MODEL = "model"
 Precision = Literal["fp32", "fp16", "bf16", "int8", "fp8"]
+EIGHT_BITS = ("int8", "fp8")
+PRECISIONS = ("fp16", "bf16", *EIGHT_BITS)  # for which the driver has a flag
+ONLY_REFERENCE = (
+    "The host form compiles for the reference target, so it says nothing of the GPU "
+    "compiler. --gpu virtual tests that on any machine, if the case has a GPU form."
+)
 
 
 def parse_fill(text: str) -> tuple[str, float]:
@@ -94,10 +100,10 @@ class ModelForm(MigraphxForm):
 
     def assumptions(self, files: Mapping[str, Path]) -> list[str]:
         model = read_model(files)
-        source = (
-            printed.read(files[MODEL], self.compiles) if self.is_printed else self.dimensions(files)
-        )
-        return list(source.notes) + (model.doubts(self._given_dims()) if model else [])
+        doubts = model.doubts(self._given_dims()) if model else []
+        if self.is_printed:
+            return [*printed.read(files[MODEL], self.compiles).notes, *doubts]
+        return [*self.dimensions(files).notes, *doubts]
 
     def verify_files(self, files: Mapping[str, Path], own: Collection[Path]) -> None:
         if not (model := read_model(files)):
@@ -105,10 +111,9 @@ class ModelForm(MigraphxForm):
         model.require_dims(self.dims)
         model.require_inputs(name for name in self.named_inputs() if name not in self.dims)
         model.require_inputs(self.fill)
-        linked = [name for name, file in self.links.items() if file == MODEL]
         for name in model.external:
-            if linked:
-                there = f"{linked[0].rpartition('/')[0]}/{name}".lstrip("/") in self.links
+            if (link := self._model_link) is not None:
+                there = f"{link.rpartition('/')[0]}/{name}".lstrip("/") in self.links
             else:
                 there = files[MODEL].parent / name in own
             if not there:
@@ -125,7 +130,10 @@ class ModelForm(MigraphxForm):
             model.require_ranks(given)
         return {"dims": self.dims | given, "fill": self.fill | dict(map(parse_fill, fills))}
 
+    @property
+    def _model_link(self) -> str | None:
+        return next((name for name, file in self.links.items() if file == MODEL), None)
+
     def model_path(self, place: ReplayPaths) -> str:
         """Through its link if it has one, for that is where its external data lies beside it."""
-        linked = (name for name, file in self.links.items() if file == MODEL)
-        return next(linked, str(place.files[MODEL]))
+        return str(place.files[MODEL]) if self._model_link is None else self._model_link

@@ -115,7 +115,7 @@ class UnitTestForm(MigraphxForm):
         return "values" if verifies else super().beyond_virtual_gpu()
 
     def own_files(self) -> tuple[str, ...]:
-        return tuple(filter(None, [self.program]))
+        return (self.program,) if self.program else ()
 
     def source(self, folder: Path) -> Path | None:
         return folder / self.program if self.program else None
@@ -124,7 +124,8 @@ class UnitTestForm(MigraphxForm):
         # For a long time test binaries did not depend on the targets that they load.
         own = libraries_for(folder / self.program) if self.program else {"migraphx_ref"}
         gpu = {"migraphx_gpu", "migraphx_ref"} if self._target is Target.GPU else set()
-        return tuple(sorted({CORE, *own - {"migraphx_gpu"}, *gpu, *filter(None, [self.binary])}))
+        binary = {self.binary} if self.binary else set()
+        return tuple(sorted({CORE, *own - {"migraphx_gpu"}, *gpu, *binary}))
 
     def command_line(self, place: ReplayPaths) -> list[str]:
         return test_binaries.command_line(self.binary or str(place.program), self.names)

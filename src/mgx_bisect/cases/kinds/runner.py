@@ -7,8 +7,8 @@ from typing import TYPE_CHECKING, Annotated, Self
 
 from pydantic import AfterValidator, Field, model_validator
 
-from mgx_bisect.cases.kinds.models import MODEL, ModelForm, read_model
-from mgx_bisect.forms.files import sha256
+from mgx_bisect.cases.kinds.models import EIGHT_BITS, MODEL, ModelForm, read_model
+from mgx_bisect.forms.files import sha256, write_whole
 from mgx_bisect.forms.form import ReplayPaths
 from mgx_bisect.home import Home, write_atomically
 from mgx_bisect.migraphx import ir
@@ -53,7 +53,7 @@ class RunnerForm(ModelForm):
         return next((each.name for each in map(Pass.parse, self.passes) if each.of_target), None)
 
     def own_files(self) -> tuple[str, ...]:
-        return tuple(filter(None, [self.inputs]))
+        return (self.inputs,) if self.inputs else ()
 
     def _arrays(self, file: str | None) -> dict[str, "Array"]:
         if not file:
@@ -83,7 +83,7 @@ class RunnerForm(ModelForm):
         return list(filter(None, (Pass.parse(each).warning for each in self.passes)))
 
     def build_targets(self, folder: Path) -> tuple[str, ...]:
-        parts = {"ref", self.device, *["onnx"] * (not self.is_printed)}
+        parts = {"ref", self.device} if self.is_printed else {"ref", self.device, "onnx"}
         return tuple(sorted({CORE, *(f"migraphx_{name}" for name in parts)}))
 
     def source(self, folder: Path) -> Path:
@@ -100,8 +100,9 @@ class RunnerForm(ModelForm):
         """Names only what this case uses, so that a commit which lacks the rest still compiles."""
         passes = [Pass.parse(each) for each in self.passes]
         headers = [each.name for each in passes if not each.of_target]
-        headers += ["quantization"] * (self.precision != "fp32")
-        calibration = ", t, {inputs()}" if self.precision in ("int8", "fp8") else ""
+        if self.precision != "fp32":
+            headers.append("quantization")
+        calibration = ", t, {inputs()}" if self.precision in EIGHT_BITS else ""
         call = f"migraphx::quantize_{self.precision}(p{calibration});"
         lines = [
             *(f"#include <migraphx/{name}.hpp>" for name in dict.fromkeys(["program", *headers])),
@@ -126,10 +127,7 @@ class RunnerForm(ModelForm):
         if not path.exists():
             from mgx_bisect.migraphx.models.tensors import encode
 
-            with home.scratch() as scratch:
-                (scratch / "draft").write_bytes(encode(self._arrays(inputs)))
-                path.parent.mkdir(exist_ok=True)
-                (scratch / "draft").replace(path)
+            write_whole(path, encode(self._arrays(inputs)), home)
         return path
 
     def options(self) -> Mapping[str, object]:

@@ -1,14 +1,11 @@
 """The kind of case that measures a model's run time, compile time or memory."""
 
 from collections.abc import Mapping
-from typing import TYPE_CHECKING, Literal
+from typing import Literal
 
 from mgx_bisect.cases.kinds.runner import RunnerForm
 from mgx_bisect.errors import BadInputError
 from mgx_bisect.oracles.speed import Metric
-
-if TYPE_CHECKING:
-    pass
 
 
 class SpeedForm(RunnerForm):

@@ -115,5 +115,5 @@ def _value(value: Typed) -> str:
             return f"shape {_shape(value)}"
         case Operator():
             return f"operator {_operator(value.name, attributes.of_operator(value))}"
-        case list():
+        case _:
             return f"list {_counted(map(_value, value))}"

@@ -3,7 +3,7 @@
 import re
 from collections.abc import Iterable, Iterator, Sequence
 from dataclasses import replace
-from itertools import count
+from itertools import chain, count
 
 from mgx_bisect.migraphx.ir import submodules, symbols
 from mgx_bisect.migraphx.ir.input_shapes import Inferred, input_shape
@@ -33,7 +33,7 @@ def complete(program: Program) -> Program:
 
 
 def _noted(program: Program, sentence: str, items: Sequence[str]) -> Program:
-    more = f" and {len(items) - _MOST_LISTED:,} more" * (len(items) > _MOST_LISTED)
+    more = f" and {len(items) - _MOST_LISTED:,} more" if len(items) > _MOST_LISTED else ""
     note = sentence.format("; ".join(items[:_MOST_LISTED]) + more)
     return replace(program, notes=(*program.notes, note)) if items else program
 
@@ -66,22 +66,15 @@ def _with_inputs(program: Program) -> Program:
     added |= {name: each.shape for name, each in cut.items() if each.shape and name in used}
     names = _parameter_names(added, {each.name for each in program.instructions})
 
+    def renamed(each: Instruction) -> Instruction:
+        left = (n for n in each.inputs if n in names or (n in shapes and n not in cut))
+        return replace(each, inputs=tuple(names.get(n, n) for n in left))
+
     def mended(module: Module) -> Module:
-        body = [
-            replace(
-                each,
-                inputs=tuple(
-                    names.get(n, n)
-                    for n in each.inputs
-                    if n in names or (n in shapes and n not in cut)
-                ),
-            )
-            for each in module.instructions
-            if each.name not in cut
-        ]
+        body = [renamed(each) for each in module.instructions if each.name not in cut]
         if emptied := [e for e in body if e.operator.name == RETURN and not e.inputs]:
             raise UnreadableError(emptied[0].line, "nothing that it returns is printed")
-        new = [parameter(names[n], s) for n, s in added.items()] * (module is program.main)
+        new = [parameter(names[n], s) for n, s in added.items()] if module is program.main else []
         return Module(module.name, (*new, *body))
 
     program = replace(program, modules=tuple(map(mended, program.modules)))
@@ -143,7 +136,7 @@ def _parameter_names(labels: Iterable[str], taken: set[str]) -> dict[str, str]:
     for label in labels:
         numbered = re.search(r"[@?](\d+)$", label)
         name = f"input{numbered[1]}" if numbered else re.sub(r"[^\w.:/#-]", "_", label)
-        choices = (name + f"_{n}" * (n > 1) for n in count(1))
+        choices = chain([name], (f"{name}_{n}" for n in count(2)))
         names[label] = next(choice for choice in choices if choice not in taken)
         taken.add(names[label])
     return names
@@ -256,5 +249,5 @@ def _with_note_of_literals(program: Program) -> Program:
         program,
         "The IR leaves out the values of {}, so they are invented. A bug that depends on them may "
         "not show.",
-        [f"{counted(len(sizes), 'literal')} ({counted(sum(sizes), 'number')})"] * bool(sizes),
+        [f"{counted(len(sizes), 'literal')} ({counted(sum(sizes), 'number')})"] if sizes else [],
     )

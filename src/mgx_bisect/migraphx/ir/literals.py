@@ -27,7 +27,8 @@ def index_limits(program: Program) -> dict[str, int]:
             source = named[waiting.pop()]
             if size < limits.get(source.name, size + 1):
                 limits[source.name] = size
-                waiting += source.inputs if source.operator.name in _KEEP_VALUES else ()
+                if source.operator.name in _KEEP_VALUES:
+                    waiting += source.inputs
     return limits
 
 

@@ -88,8 +88,10 @@ class Instruction:
             text += f":{self.parameter}"
         if self.operator.name == LITERAL:
             text += "{ ... }" if self.values is None else _braced(self.values)
-        text += f"({','.join(self.inputs)})" if self.inputs else ""
-        text += f", [{', '.join(self.modules)}]" if self.modules else ""
+        if self.inputs:
+            text += f"({','.join(self.inputs)})"
+        if self.modules:
+            text += f", [{', '.join(self.modules)}]"
         return f"{text} -> {self.shape}" if self.shape else text
 
 
@@ -109,6 +111,11 @@ class Module:
         MIGraphX puts each new one at the top, and a loop binds parameters by their age.
         """
         return [each for each in reversed(self.instructions) if each.is_source]
+
+    @property
+    def results(self) -> tuple[str, ...]:
+        last = self.instructions[-1]
+        return last.inputs if last.operator.name == RETURN else (last.name,)
 
 
 @dataclass(frozen=True)

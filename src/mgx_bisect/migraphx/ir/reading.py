@@ -34,7 +34,8 @@ def parse(text: str, where: str = "The IR") -> Program:
     """
     if len(text) > LARGEST_TEXT:
         raise BadInputError(f"{where} is larger than 8 MB, the limit for printed IR.")
-    text, notes = tidy(text), list[str]()
+    text = tidy(text)
+    notes = []
     chosen, several = _choose(_programs(blocks(text)))
     if not _has_instruction(chosen) and (named := unnamed.with_names(text)):
         notes.append(unnamed.NOTE)
@@ -44,15 +45,17 @@ def parse(text: str, where: str = "The IR") -> Program:
             f"{where} has no instruction such as '@1 = relu(x) -> float_type, {{4}}, {{1}}'."
         )
     try:
-        if not _is_lowered(chosen) and (bad := next((b for b in chosen if b.problem), None)):
-            raise UnreadableError(*bad.problem or ())
+        problems = [block.problem for block in chosen if block.problem]
+        if problems and not _is_lowered(chosen):
+            raise UnreadableError(*problems[0])
         program = _Linker(chosen).program()
         program = program if program.lowered else complete(program)
     except UnreadableError as error:
         line, cause = error.args
         raise BadInputError(f"{where}, line {line}: {plain(cause)}.") from error
-    used = f"The text prints several programs. The one at line {chosen[0].line} is used."
-    return replace(program, notes=(*notes, *[used] * several, *program.notes))
+    if several:
+        notes.append(f"The text prints several programs. The one at line {chosen[0].line} is used.")
+    return replace(program, notes=(*notes, *program.notes))
 
 
 def _programs(found: Iterator[Block]) -> Iterator[list[Block]]:
@@ -140,7 +143,8 @@ class _Linker:
         ]
         self._known.update(labels.values())
         self._open.append(name)
-        for each in (linked := _in_order(linked)):
+        linked = _in_order(linked)
+        for each in linked:
             if late := [n for n in each.inputs if n in self._known and n not in self._defined]:
                 raise UnreadableError(each.line, f"{late[0]} is used before it is defined")
             if each.name in self._defined:

@@ -144,7 +144,8 @@ def _sizes(cursor: _Cursor) -> tuple[int, ...]:
 def _range(cursor: _Cursor) -> Range:
     """`[ 1, 4, {2} ]`, the older `[1, 4, 2]`, or the newer `[1..4]`, `n[1..4]`, `4` and `n`."""
     if cursor.sees(r"\d+\s*[,}]"):
-        return Range(size := _size(cursor), size)
+        size = _size(cursor)
+        return Range(size, size)
     if alone := cursor.take(_SYMBOL_ALONE):
         return _guessed_range(alone[1].strip())
     symbol = cursor.need(rf"({_SYMBOL})\[", "a dynamic dimension such as [ 1, 4, {} ]")[1]

@@ -76,9 +76,7 @@ class _Unfuser:
                 copy = replace(each, name=names[each.name], inputs=inputs)
                 for made in _widened(copy, user):
                     yield from self._expand(made)
-        last = body[-1]
-        returned = last.inputs if last.operator.name == RETURN else (last.name,)
-        self._results[user.name] = self._resolved(returned, names)
+        self._results[user.name] = self._resolved(self._modules[user.modules[0]].results, names)
 
 
 def _widened(each: Instruction, user: Instruction) -> list[Instruction]:
@@ -89,10 +87,10 @@ def _widened(each: Instruction, user: Instruction) -> list[Instruction]:
     if each.operator.name != LITERAL:
         return [replace(each, shape=shape)]
     scalar = replace(each, name=f"{each.name}/scalar")
-    # With dynamic dimensions, a second input gives the lengths.
-    lens = (("out_lens", tuple(map(str, shape.lens))),) if shape.lens else ()
-    inputs = (scalar.name, *(() if lens else user.inputs[:1]))
-    return [
-        scalar,
-        Instruction(each.name, Operator("multibroadcast", lens), inputs, line=each.line),
-    ]
+    if shape.lens:
+        operator = Operator("multibroadcast", (("out_lens", tuple(map(str, shape.lens))),))
+        inputs = [scalar.name]
+    else:  # with dynamic dimensions, a second input gives the lengths
+        operator = Operator("multibroadcast")
+        inputs = [scalar.name, *user.inputs[:1]]
+    return [scalar, Instruction(each.name, operator, tuple(inputs), line=each.line)]

@@ -29,11 +29,12 @@ def with_names(text: str) -> str:
             for i, each in enumerate(inputs)
         ]
         name = _name(operator, [f"@{number}"], 0)
-        listed = f"({','.join(names)})" * bool(names)
-        lines.append(f"{name} = {operator}{listed}" + f" -> {found[3]}" * (operator != "@return"))
+        listed = f"({','.join(names)})" if names else ""
+        result = "" if operator == "@return" else f" -> {found[3]}"
+        lines.append(f"{name} = {operator}{listed}{result}")
         earlier.setdefault(operator, []).append(name)
         connected = connected or bool(names)
-    return "\n".join(lines) * connected
+    return "\n".join(lines) if connected else ""
 
 
 def _name(operator: str, lines: list[str], later: int) -> str:

@@ -12,7 +12,7 @@ import onnx.parser
 from google.protobuf.message import DecodeError  # type: ignore[import-untyped]
 
 from mgx_bisect.errors import BadInputError, suggest
-from mgx_bisect.forms.files import sha256
+from mgx_bisect.forms.files import sha256, write_whole
 from mgx_bisect.home import Home
 from mgx_bisect.migraphx.models.dimensions import IMAGE_SIDE, Declared, Size
 from mgx_bisect.migraphx.models.tensors import Array
@@ -65,14 +65,14 @@ class Model:
         uses = {name: _uses(graph, name) for name in integers}
         ones = [n for n, use in uses.items() if ONES.search(n) or (use.shape and not use.rows)]
         return cls(
-            tuple(inputs),
-            tuple(each.name for each in graph.output),
-            tuple(sorted(external)),
-            {name: [*map(_size, tensor.shape.dim)] for name, tensor in inputs.items()},
-            {name: min(use.rows) for name, use in uses.items() if use.rows and name not in ones},
-            tuple(ones),
-            {(n, axis): size for n in inputs for axis, size in _fitting(graph, n).items()},
-            tuple(name for name, tensor in inputs.items() if not tensor.HasField("shape")),
+            inputs=tuple(inputs),
+            outputs=tuple(each.name for each in graph.output),
+            external=tuple(sorted(external)),
+            shapes={name: [*map(_size, tensor.shape.dim)] for name, tensor in inputs.items()},
+            indices={n: min(use.rows) for n, use in uses.items() if use.rows and n not in ones},
+            ones=tuple(ones),
+            fitting={(n, axis): size for n in inputs for axis, size in _fitting(graph, n).items()},
+            shapeless=tuple(n for n, tensor in inputs.items() if not tensor.HasField("shape")),
         )
 
     def doubts(self, dims: Mapping[str, Sequence[Size]]) -> list[str]:
@@ -160,7 +160,8 @@ class _Uses:
 def _uses(graph: onnx.GraphProto, name: str) -> _Uses:
     """Follows an integer input through the nodes, which ONNX lists in the order that they run."""
     tables = {tensor.name: tensor.dims for tensor in graph.initializer}
-    uses, unchanged = _Uses(), {name: True}  # for each value that derives from the input
+    uses = _Uses()
+    unchanged = {name: True}  # for each value that derives from the input
     for node in graph.node:
         positions = [i for i, each in enumerate(node.input) if each in unchanged]
         attributes = {each.name: each.i for each in node.attribute}
@@ -186,10 +187,7 @@ def from_text(path: Path, home: Home) -> Path:
         except onnx.parser.ParseError as error:
             why = os.fsdecode(error.args[0])
             raise BadInputError(f"{path} is not in ONNX's text syntax: {why}") from error
-        with home.scratch() as scratch:
-            (scratch / "draft").write_bytes(model.SerializeToString())
-            binary.parent.mkdir(parents=True, exist_ok=True)
-            (scratch / "draft").replace(binary)
+        write_whole(binary, model.SerializeToString(), home)
     return binary
 
 

@@ -27,6 +27,7 @@ _OF_TARGET = (
     "schedule",
 )
 _NEEDS_ARGUMENT = {"eliminate_contiguous": "contiguous"}
+NESTING = dict.fromkeys("({[", 1) | dict.fromkeys(")}]", -1)  # what a bracket adds to the depth
 _PASS = re.compile(r"(migraphx::)?(\w+)\s*(?:\((.*)\)|\{(.*)\}|[=:](.+))?", re.ASCII)
 
 
@@ -34,7 +35,7 @@ def split_list(text: str) -> list[str]:
     """The items between the commas that no bracket encloses."""
     items, depth = [""], 0
     for character in text:
-        depth += (character in "({[") - (character in ")}]")
+        depth += NESTING.get(character, 0)
         if character == "," and not depth:
             items.append("")
         else:

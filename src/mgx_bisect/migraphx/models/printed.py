@@ -1,13 +1,12 @@
 """Printed IR as a case's model."""
 
-import re
 from collections.abc import Mapping, Sequence
 from functools import lru_cache
 from pathlib import Path, PurePosixPath
 from typing import TYPE_CHECKING
 
 from mgx_bisect.errors import BadInputError
-from mgx_bisect.forms.files import is_url, sha256
+from mgx_bisect.forms.files import sha256, without_query
 from mgx_bisect.forms.pasted import LARGEST_TEXT, read_text
 from mgx_bisect.home import Home, write_atomically
 from mgx_bisect.migraphx import ir
@@ -25,8 +24,7 @@ SUFFIXES = (".ir", ".txt", ".log")
 
 def has_suffix(source: str) -> bool:
     """Whether a model of this path or URL is taken for printed IR."""
-    path = re.split("[?#]", source)[0] if is_url(source) else source
-    return PurePosixPath(path).suffix.lower() in SUFFIXES
+    return PurePosixPath(without_query(source)).suffix.lower() in SUFFIXES
 
 
 def parse(text: str, where: str) -> ir.Program:
@@ -72,15 +70,13 @@ def model_of(path: Path) -> "Model":
     inputs, limits = program.parameters, literals.index_limits(program)
     integers = [name for name, shape in inputs.items() if literals.is_integer(shape)]
     ones = tuple(name for name in integers if ONES.search(name))
-    last = program.main.instructions[-1]
-    results = last.inputs if last.operator.name == ir.RETURN else (last.name,)
     return Model(
-        tuple(inputs),
-        tuple(f"output_{i}" for i in range(len(results))),
-        (),
-        {name: shape.lens or tuple(map(_declared, shape.ranges)) for name, shape in inputs.items()},
-        {name: limits[name] for name in integers if name in limits and name not in ones},
-        ones,
+        inputs=tuple(inputs),
+        outputs=tuple(f"output_{i}" for i in range(len(program.main.results))),
+        external=(),
+        shapes={n: s.lens or tuple(map(_declared, s.ranges)) for n, s in inputs.items()},
+        indices={name: limits[name] for name in integers if name in limits and name not in ones},
+        ones=ones,
     )
 
 
