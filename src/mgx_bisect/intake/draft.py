@@ -77,12 +77,16 @@ class Draft:
         """Leave a file where it is, known by its hash, with a link to it in the working folder."""
         files = self.table.setdefault("files", {})
         key = key or next(f"data{n}" for n in count(1) if f"data{n}" not in files)
-        files[key] = {**({"url": url} if url else {"path": str(path)}), "sha256": sha256(path)}
+        place = {"url": url} if url else {"path": str(path)}
+        files[key] = place | {"sha256": sha256(path)}
         self.table.setdefault("links", {})[link] = key
+
+    def has(self, name: str) -> bool:
+        return name in self.own or name in self.table.get("links", {})
 
     def attach(self, path: Path, name: str) -> None:
         """Put a file in the working folder by this name: as a copy if it is small."""
-        if name in self.own or name in self.table.get("links", {}):
+        if self.has(name):
             return
         if name == FILE_NAME:
             raise BadInputError(f"A case cannot carry a file named {FILE_NAME}.")

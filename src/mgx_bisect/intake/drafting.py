@@ -1,4 +1,4 @@
-"""Turns what a reporter posts into a case folder."""
+"""Tells what the user gave, and hands it to the module that drafts a case from such a thing."""
 
 import re
 import shlex
@@ -12,7 +12,7 @@ from mgx_bisect.cases import archive
 from mgx_bisect.cases.kinds.driver import UNCOMPILED
 from mgx_bisect.cases.kinds.models import MODEL
 from mgx_bisect.errors import BadInputError
-from mgx_bisect.forms.files import is_url
+from mgx_bisect.forms.files import is_url, without_query
 from mgx_bisect.forms.pasted import read_text
 from mgx_bisect.git.command import GitError
 from mgx_bisect.git.repository import UPSTREAM, Repository
@@ -34,16 +34,12 @@ _TEXT = (".diff", ".patch", ".txt", ".ir", ".log", ".sh", ".cmd", ".bat", ".ps1"
 SUFFIXES = (".onnx", ".onnxtxt", ".py", ".cpp", *_TEXT)
 
 
-def _name_of(source: str) -> Path:
-    return Path((re.split("[?#]", source)[0] if is_url(source) else source).lower())
-
-
 def suffix_of(source: str) -> str:
-    return _name_of(source).suffix
+    return Path(without_query(source)).suffix.lower()
 
 
 def is_archive(source: str) -> bool:
-    return _name_of(source).name.endswith(archive.SUFFIXES)
+    return Path(without_query(source)).name.lower().endswith(archive.SUFFIXES)
 
 
 def draft(
@@ -60,11 +56,13 @@ def draft(
         raise BadInputError("--repro goes with a bug report.")
     else:
         drafted = _draft(report, home)
-    for end in ("good", "bad") if check_revisions else ():
+    if not check_revisions:
+        return drafted
+    for end in ("good", "bad"):
         if end in report.values and (problem := revisions.problem(report.values[end])):
             raise BadInputError(f"--{end}: {problem}")
     ends = [f"--{end}" for end in ("good", "bad") if end in {**drafted.table, **report.values}]
-    if check_revisions and revisions.unchecked:
+    if revisions.unchecked:
         drafted.notes.append(
             f"The revisions were not checked ({', '.join(ends)}){revisions.unchecked}"
         )
@@ -73,24 +71,21 @@ def draft(
 
 def _bug_report(report: Report, home: Home, say: Callable[[str], None]) -> BugReport | None:
     """None for a text that is only a command, a diff or printed IR, as the user saved it."""
-    source, text, suffix = report.source, report.text, suffix_of(report.source or "")
-    if report.test or not (source or text):
+    source, text = report.source, report.text
+    if report.test:
         return None
-    if source and github.ISSUE.fullmatch(source):
+    if not source:
+        return BugReport("pasted", [text], Path()) if text and not _is_bare(text) else None
+    if github.ISSUE.fullmatch(source):
         return github.read_issue(source, say)
-    if source and suffix not in (*_MARKDOWN, ".txt", ""):
+    if (suffix := suffix_of(source)) not in (*_MARKDOWN, ".txt", ""):
         return None
-    if source:
-        if (size := (path := fetch(source, home)).stat().st_size) > LARGEST_REPORT:
-            if suffix not in _MARKDOWN:
-                return None
-            require_size(size, source)
-        text = read_text(path)
-    assert text is not None
-    if suffix not in _MARKDOWN and _is_bare(text):
+    path = fetch(source, home)
+    if suffix in _MARKDOWN:
+        require_size(path.stat().st_size, source)
+    elif path.stat().st_size > LARGEST_REPORT or _is_bare(read_text(path)):
         return None
-    folder = path.parent if source and not is_url(source) else Path()
-    return BugReport(path.name if source else "pasted", [text], folder)
+    return BugReport(path.name, [read_text(path)], Path() if is_url(source) else path.parent)
 
 
 def _is_bare(text: str) -> bool:

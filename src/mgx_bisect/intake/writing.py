@@ -62,8 +62,9 @@ def unpack(source: Path, report: Report, folder: Path, home: Home, replace: bool
         about = {"description": report.description, "source": report.link, "untrusted": True}
         document.update({key: value for key, value in about.items() if value})
         gpu = document.get("gpu", {})
-        for form in filter(None, (document.get("host"), gpu, gpu.get("virtual"))):
-            form.update(report.values)
+        for form in (document.get("host"), gpu, gpu.get("virtual")):
+            if form:
+                form.update(report.values)
         path.write_text(document.as_string(), encoding="utf-8")
 
     return _staged(fill, folder, home, replace)
@@ -106,14 +107,19 @@ def to_toml(draft: Draft, report: Report) -> str:
             value = [*mine, *value]
         table[key] = {**mine, **value} if isinstance(mine, dict) else value
     targets = [report.target] if report.target else draft.targets
-    head = {"version": FORMAT_VERSION, "description": report.description or draft.description}
-    head |= {"source": report.link or draft.source, "untrusted": draft.untrusted or None}
-    head["without_gpu"] = "virtual" if draft.meant_for_gpu and len(targets) > 1 else None
+    head = {
+        "version": FORMAT_VERSION,
+        "description": report.description or draft.description,
+        "source": report.link or draft.source,
+        "untrusted": draft.untrusted or None,
+        "without_gpu": "virtual" if draft.meant_for_gpu and len(targets) > 1 else None,
+    }
     if "arch" in table and Target.GPU not in targets:
         raise BadInputError("--arch is for a GPU form, and this case has none.")
     on_host = {key: value for key, value in table.items() if key != "arch"}
     tables = {str(t): table | draft.gpu if t is Target.GPU else on_host for t in targets}
-    tables |= {"gpu.virtual": draft.virtual} if draft.virtual and Target.GPU in targets else {}
+    if draft.virtual and Target.GPU in targets:
+        tables["gpu.virtual"] = draft.virtual
     sections = (f"[{name}]\n{_lines(keys)}" for name, keys in tables.items())
     return "\n".join([_lines(head), *sections])
 

@@ -6,12 +6,13 @@ from collections.abc import Iterator, Sequence
 from contextlib import suppress
 from dataclasses import dataclass, field, replace
 from pathlib import Path
+from typing import Any
 
 from mgx_bisect.cases.kinds.models import read_model
 from mgx_bisect.errors import BadInputError, MissingFlagError
 from mgx_bisect.forms.pasted import read_text
 from mgx_bisect.home import Home
-from mgx_bisect.intake.bug_reports.claims import ClaimedOutcome
+from mgx_bisect.intake.bug_reports.claims import FAILS
 from mgx_bisect.intake.bug_reports.command_lines import as_keys
 from mgx_bisect.intake.bug_reports.listings import parse_python
 from mgx_bisect.intake.bug_reports.repros import Reading, Repro, ReproKind
@@ -81,11 +82,8 @@ class Drafter:
     def _require_same_steps(self, repro: Repro) -> None:
         """A case that would do something else than the reporter did is made only when asked for."""
         given, reading = self.flags.values, self.reading
-        if (
-            repro.kind is ReproKind.IR
-            and not self.flags.model
-            and (line := reading.says(_IN_PARSER))
-        ):
+        is_printed = repro.kind is ReproKind.IR and not self.flags.model
+        if is_printed and (line := reading.says(_IN_PARSER)):
             problem = f"The failure is in reading a model, which printed IR never does.\n  {line}"
             raise MissingFlagError(problem, "--model", "PATH|URL")
         is_told = reading.quotes_an_error or self.flags.check or "expect" in given
@@ -101,7 +99,8 @@ class Drafter:
             raise MissingFlagError(problem, "--arg", "WORD")
 
     def _write(self, name: str, text: str) -> Path:
-        (path := self.folder / name).write_text(text, encoding="utf-8", errors="replace")
+        path = self.folder / name
+        path.write_text(text, encoding="utf-8", errors="replace")
         return path
 
     def _find(self, word: str, line: PostLine, key: str) -> Path | None:
@@ -130,42 +129,54 @@ class Drafter:
     def _with_model(self, repro: Repro) -> Draft:
         if repro.kind is ReproKind.COMMAND and not self._has_saved_program(repro):
             repro = self._from_the_source(repro)
-        command = repro if repro.kind is ReproKind.COMMAND else self.reading.mentioned_command
-        words = list(command.words) if command else []
-        if command and command is not repro:
-            self.found.append(Finding("command", str(command), command.line))
-        if command is repro and (added := self.reading.added_flags(repro)):
-            self.found.append(Finding("args", " ".join(added[0]), added[1], "it fails with them"))
-            words += added[0]
-        if named := command and command.model:
-            words.remove(named)
+        words = self._driver_words(repro)
         model = "" if "--test" in words else self.flags.model or str(self._model(repro, words))
         if not model.lower().endswith((".onnx", ".pb", ".mxr", ".json")):
             words = [word for word in words if word not in _FORMAT_FLAGS]
-        flags = replace(self.flags, model=model)
-        is_checked = flags.check or flags.against or "passes" in flags.values
+        is_checked = self.flags.check or self.flags.against or "passes" in self.flags.values
         is_printed = repro.kind is ReproKind.IR and not self.flags.model
         passes = self._passes(repro) if is_printed and not (is_checked or words) else {}
         if is_checked or passes:
-            keys = as_keys(words[1:])
-            keys.update(passes)
-            flags = replace(flags, model=None, values={**keys, **flags.values})
-            draft = models.from_model(model, flags, self.home)
-            for key in keys.keys() - draft.taken:
-                draft.table[key] = (
-                    {**draft.table.get(key, {}), **keys[key]} if key == "dims" else keys[key]
-                )
-            return draft
+            return self._without_driver(model, as_keys(words[1:]) | passes)
         if not words and not model.endswith(".py"):
-            return models.from_model(model, replace(flags, model=None), self.home)
+            return self._without_driver(model, {})
+        return self._with_driver(model, words or ["verify"], repro.line)
+
+    def _driver_words(self, repro: Repro) -> list[str]:
+        """The arguments that the report gives the driver, without the model."""
+        command = repro if repro.kind is ReproKind.COMMAND else self.reading.mentioned_command
+        if not command:
+            return []
+        words = list(command.words)
+        if command is not repro:
+            self.found.append(Finding("command", str(command), command.line))
+        elif added := self.reading.added_flags(repro):
+            flags, line = added
+            self.found.append(Finding("args", " ".join(flags), line, "it fails with them"))
+            words += flags
+        if command.model:
+            words.remove(command.model)
+        return words
+
+    def _without_driver(self, model: str, keys: dict[str, Any]) -> Draft:
+        flags = replace(self.flags, model=None, values={**keys, **self.flags.values})
+        draft = models.from_model(model, flags, self.home)
+        for key in keys.keys() - draft.taken:
+            if key == "dims":
+                draft.table.setdefault(key, {}).update(keys[key])
+            else:
+                draft.table[key] = keys[key]
+        return draft
+
+    def _with_driver(self, model: str, words: list[str], line: PostLine) -> Draft:
+        attached = list(self.flags.attached)
         for word in filter(DATA.fullmatch, words):
             if words[words.index(word) - 1] not in ("-o", "--output"):
-                path = self._file(word, repro.line, "--with")
-                flags = replace(flags, attached=[*flags.attached, str(path)])
-        action, *rest = words or ["verify"]
-        draft = commands.from_words(
-            [action, *["model.onnx"] * bool(model), *rest], {}, flags, self.home
-        )
+                attached.append(str(self._file(word, line, "--with")))
+        if model:
+            words = [words[0], "model.onnx", *words[1:]]
+        flags = replace(self.flags, model=model, attached=attached)
+        draft = commands.from_words(words, {}, flags, self.home)
         for path in sorted(self.folder.glob("*.py")):
             draft.own[path.name] = path
             script = Script(read_text(path))
@@ -182,9 +193,9 @@ class Drafter:
     def _from_the_source(self, repro: Repro) -> Repro:
         if not (found := self.reading.with_compilation(repro)):
             return repro
-        remark = f"it compiles {repro.model} first"
-        self.found.append(Finding("command", str(found[0]), found[1], remark))
-        return found[0]
+        both, line = found
+        self.found.append(Finding("command", str(both), line, f"it compiles {repro.model} first"))
+        return both
 
     def _passes(self, repro: Repro) -> dict[str, list[str]]:
         """IR from the middle of a compilation may fail in another way when it is compiled from
@@ -195,7 +206,7 @@ class Drafter:
         named = [
             (name, claim.line)
             for claim in self.reading.claims
-            if claim.outcome is ClaimedOutcome.FAILS and not (claim.guess or claim.line.fenced)
+            if claim.outcome is FAILS and not (claim.guess or claim.line.fenced)
             for name in _passes_in(claim.text)
             if claim.line.post in (0, repro.line.post)
         ]
@@ -231,18 +242,20 @@ class Drafter:
         if path := self._find(word, repro.line, "model"):
             return path
         printed = next((each for each in self.reading.repros if each.kind is ReproKind.IR), None)
-        if printed and _is_whole(printed.text):
+        if not printed:
+            return self._file(word, repro.line, "--model")
+        if _is_whole(printed.text):
             remark = f"it stands in for {bare_name(word)}, which is neither here nor linked"
             self.found.append(Finding("model", "the printed IR", printed.line, remark))
             return self._printed(printed)
-        number = printed and self.reading.repros.index(printed) + 1
-        other_way = f"\n--repro {number} takes the IR in {printed.line.place}." if printed else ""
+        number = self.reading.repros.index(printed) + 1
+        other_way = f"\n--repro {number} takes the IR in {printed.line.place}."
         return self._file(word, repro.line, "--model", other_way)
 
     def _printed(self, repro: Repro) -> Path:
-        post = repro.line.post
+        name, post = self.reading.report.name, repro.line.post
         try:
-            parse_printed(repro.text, self.reading.report.name + f", comment {post}" * bool(post))
+            parse_printed(repro.text, f"{name}, comment {post}" if post else name)
         except BadInputError as error:
             meaning = "if you have the model"
             raise MissingFlagError(str(error), "--model", "PATH|URL", meaning) from error
@@ -253,7 +266,8 @@ class Drafter:
             parse_python(text)
         except SyntaxError as error:
             raise BadInputError(f"The script is not valid Python: {error}.\n  {line}") from error
-        if (script := Script(text).with_usual_imports).text != text:
+        script = Script(text).with_usual_imports
+        if script.text != text:
             added = script.text.removesuffix(text).strip().replace("\n", "; ")
             self.found.append(Finding("script", added, line, "added, since the script lacks it"))
         if script.undefined:
@@ -287,9 +301,7 @@ class Drafter:
         elif "#include" not in text and "int main" not in text:
             return self._test_alone(text, repro.line, flags)
         else:
-            named = [
-                each for each in re.findall(r'"([^"\n]{1,300})"', text) if DATA.fullmatch(each)
-            ]
+            named = list(filter(DATA.fullmatch, re.findall(r'"([^"\n]{1,300})"', text)))
             written = re.findall(r'save\([^()"]*"([^"\n]+)"', text)
         named = [*named, *filter(DATA.fullmatch, words)]
         path = self._write(name, _with_bare_names(text, named))
@@ -300,8 +312,13 @@ class Drafter:
             draft.notes = [each for each in draft.notes if "migraphx-driver compile" not in each]
         if words:
             draft.table["args"] = [bare_name(w) if w in named else w for w in words]
+        self._attach(draft, [each for each in dict.fromkeys(named) if each not in written], repro)
+        return draft
+
+    def _attach(self, draft: Draft, words: Sequence[str], repro: Repro) -> None:
+        """The files that a program reads. --model stands for the first model among them."""
         model = self.flags.model
-        for word in (each for each in dict.fromkeys(named) if each not in written):
+        for word in words:
             if model and MODEL.fullmatch(word):
                 file, model = fetch(model, self.home), None
             else:
@@ -311,7 +328,6 @@ class Drafter:
             scripts.attach(draft, file, bare_name(word))
         if model:
             raise BadInputError(f"--model does not apply: the report's {repro.kind} names none.")
-        return draft
 
     def _test_alone(self, text: str, line: PostLine, flags: Report) -> Draft:
         """A test with nothing around it. It is added to the test file that the report names."""

@@ -15,31 +15,33 @@ class ClaimedOutcome(Enum):
     FIXED = auto()  # which says nothing of where it broke
 
 
-_OPPOSITE = {ClaimedOutcome.WORKS: ClaimedOutcome.FAILS, ClaimedOutcome.FAILS: ClaimedOutcome.WORKS}
-_WORKS = (
+WORKS, FAILS, FIXED = ClaimedOutcome.WORKS, ClaimedOutcome.FAILS, ClaimedOutcome.FIXED
+NOT_FAILING = (WORKS, FIXED)
+_OPPOSITE = {WORKS: FAILS, FAILS: WORKS}
+_WORKING = (
     r"work(?:s|ed|ing)?(?! (?:on (?:it|this|a)|around)\b)|pass(?:es|ed|ing)(?! (?:it|the|a)\b)|"
     r"fine|ok|okay|good|succe(?:eds?|eded|ssful(?:ly)?)|(?<!in)correct(?:ly)?|as expected|"
     r"(?-i:PASS)|(?<=: )pass$|"
     r"unaffected|compile[sd](?= (?:with|on|in|under) (?:ROCm|\d))|used to (?:compile|run|pass|load)"
 )
-_FAILS = (
+_FAILING = (
     r"fail(?:s|ed|ing|ures?)?|broken?|breaks?|crash(?:es|ed|ing)?|errors?|throws?|threw|bad|"
     r"abort(?:s|ed)?|seg ?faults?|segmentation|hangs?|wrong|incorrect(?:ly)?|regress(?:ion|ed)|"
     r"bug|issue|problem|exception|asserts?|assertion|affected|slower|mismatch(?:es)?|trouble"
 )
-_SHOWS = (
+_SHOWING = (
     r"occur(?:s|red)?|happen(?:s|ed)?|appear(?:s|ed)?|persists?|reproduc(?:es?|ed|ible)|present|"
     r"exists?|seen|observed?|shows? up|still (?:get|see|hit)(?:s|t?ing)?"
 )
-_FIXED = (
+_FIXING = (
     r"fix(?:ed|es)|resolve[ds]|solve[ds]|gone|(?:go|goes|went) away|disappear(?:s|ed)?|avoids?|"
     r"cherry.?pick\w*|backport\w*"
 )
 _WORKAROUND = r"(?:work|get)(?:s|ed|ing)? ?-?arounds?|allows?\b.{0,40}\bto (?:run|compile|pass)"
 _NOT = r"not|no|never|without|cannot|\w+(?:n['\u2019]|['\u2019]n)t|stop(?:s|ped)|unable"
 _CUE = re.compile(
-    rf"(?<![\w/.=-])(?:(?P<fixed>{_FIXED}|{_WORKAROUND})|(?P<works>{_WORKS})|(?P<fails>{_FAILS})|"
-    rf"(?P<shows>{_SHOWS})|(?P<neutral>runs?|compiles?|pass|loads?|see|get))(?![\w/=-])",
+    rf"(?<![\w/.=-])(?:(?P<fixed>{_FIXING}|{_WORKAROUND})|(?P<works>{_WORKING})|(?P<fails>{_FAILING})|"
+    rf"(?P<shows>{_SHOWING})|(?P<neutral>runs?|compiles?|pass|loads?|see|get))(?![\w/=-])",
     re.I,
 )
 _NEGATED = re.compile(rf"\b(?:{_NOT})\b(?: +\S+){{0,3}} *$", re.I)
@@ -88,7 +90,8 @@ class Claim:
 
 def is_prose(text: str) -> bool:
     text = re.sub(r"`[^`]*`", "", text)
-    return len(_SMALL_WORDS.findall(text)) >= 1 + (" = " in text) and not _LOGGED.search(text)
+    least = 2 if " = " in text else 1
+    return len(_SMALL_WORDS.findall(text)) >= least and not _LOGGED.search(text)
 
 
 def _as_words(text: str) -> str:
@@ -102,23 +105,18 @@ def outcome_of(clause: str) -> ClaimedOutcome | None:
     for cue in _CUE.finditer(clause):
         negated = bool(_NEGATED.search(clause[max(cue.start() - 60, 0) : cue.start()]))
         if cue["neutral"]:
-            found |= (
-                {ClaimedOutcome.FAILS}
-                if negated and cue[0].lower() not in ("see", "get")
-                else set()
-            )
+            if negated and cue[0].lower() not in ("see", "get"):
+                found.add(FAILS)
         elif cue["fixed"]:
-            found.add(ClaimedOutcome.FAILS if negated else ClaimedOutcome.FIXED)
+            found.add(FAILS if negated else FIXED)
         elif negated and not cue["works"] and re.search(r"(?i)no longer|any ?more", clause):
-            found.add(ClaimedOutcome.FIXED)
+            found.add(FIXED)
         elif negated and cue["shows"]:
-            return ClaimedOutcome.WORKS  # whatever it calls the failure that does not show
+            return WORKS  # whatever it calls the failure that does not show
         else:
-            found.add(
-                ClaimedOutcome.WORKS if bool(cue["works"]) != negated else ClaimedOutcome.FAILS
-            )
-    if ClaimedOutcome.FIXED in found:
-        return ClaimedOutcome.FIXED
+            found.add(WORKS if bool(cue["works"]) != negated else FAILS)
+    if FIXED in found:
+        return FIXED
     return found.pop() if len(found) == 1 else None
 
 
@@ -138,7 +136,8 @@ def _clauses(sentence: str) -> Iterator[tuple[str, ClaimedOutcome | None]]:
             if current and not outcome and piece != pieces[0] and _is_exception(piece, part):
                 yield piece, _OPPOSITE.get(current)
             else:
-                yield piece, (current := outcome or current)
+                current = outcome or current
+                yield piece, current
         last = current
     for aside in asides:
         yield from _clauses(aside[1:-1])
@@ -146,7 +145,7 @@ def _clauses(sentence: str) -> Iterator[tuple[str, ClaimedOutcome | None]]:
 
 def _is_exception(piece: str, part: str) -> bool:
     """As in "it works on 6.4, not on 7.1", and in "it does not fail on 6.4, only on 7.1"."""
-    leading = "not|only" if re.search(rf"\b(?:{_NOT}) (?:{_FAILS}|{_SHOWS})\b", part) else "not"
+    leading = "not|only" if re.search(rf"\b(?:{_NOT}) (?:{_FAILING}|{_SHOWING})\b", part) else "not"
     return bool(re.match(rf"\s*(?:{leading}) (?:on|in|with|under)\b", piece))
 
 
@@ -171,16 +170,16 @@ def _paragraphs(lines: Sequence[PostLine]) -> Iterator[list[PostLine]]:
             yield run
             run = []
         run.append(line)
-    yield from filter(None, [run])
+    if run:
+        yield run
 
 
 def _holding(clause: str, lines: Sequence[PostLine]) -> PostLine:
     """The line with the clause's number or name."""
     if len(lines) == 1:
         return lines[0]
-    word = next(
-        (each for each in clause.split() if re.search(r"[\d=]|develop", each)), clause.strip()
-    )
+    telling = (each for each in clause.split() if re.search(r"[\d=]|develop", each))
+    word = next(telling, clause.strip())
     return next((line for line in lines if word in line.text), lines[0])
 
 
@@ -216,7 +215,8 @@ def _tables(lines: Sequence[PostLine]) -> dict[PostLine, list[str]]:
 
 def claims(lines: Sequence[PostLine]) -> Iterator[Claim]:
     """A line that claims nothing takes the claim of the colon or the heading that leads to it."""
-    leading, left, tables = None, 0, _tables(lines)
+    tables = _tables(lines)
+    leading, left = None, 0  # such a claim, and for how many more lines it holds
     for paragraph in _paragraphs(lines):
         line, text = paragraph[0], " ".join(each.text for each in paragraph)
         if line in tables:
@@ -225,7 +225,8 @@ def claims(lines: Sequence[PostLine]) -> Iterator[Claim]:
         if not (text := _as_words(text)):
             continue
         logged = line.fenced or bool(_LOGGED.search(re.sub(r"`[^`]*`", "", text)))
-        inherited, left = leading if left > 0 else None, left - 1
+        inherited = leading if left > 0 else None
+        left -= 1
         if logged and not re.search(r"(?i)^\W*(?:good|bad|works|fails)\b", text):
             yield Claim(text, inherited, line)
             continue

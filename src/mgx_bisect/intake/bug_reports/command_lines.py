@@ -7,12 +7,12 @@ from string import Template
 from typing import Any, get_args
 
 from mgx_bisect.cases.kinds.driver import Action
+from mgx_bisect.cases.kinds.models import PRECISIONS
 from mgx_bisect.errors import BadInputError
 from mgx_bisect.intake.bug_reports.claims import is_prose
 from mgx_bisect.intake.inputs import commands
 from mgx_bisect.intake.sources.posts import PostLine
 
-PRECISIONS = ("fp16", "bf16", "int8", "fp8")
 _IDLE = ("--gpu", "--ref", "--onnx", "--iterations", "-n")
 _BARE_DRIVER = re.compile(r"(?:^|(?<=`)|(?<=\$ ))driver(?= )|(?<= )driver(?= verify\b)")
 _SHELL_VARIABLE = re.compile(r"[\s$]*(?:export )?(\w+)=[\"']?([\w./~+-]+)[\"']?\s*")
@@ -28,7 +28,8 @@ def without_english(words: Sequence[str]) -> list[str]:
     """A command within a sentence ends where the sentence goes on."""
     kept = []
     for word in takewhile(lambda word: not (_ENGLISH.fullmatch(word) or word[:1] == "("), words):
-        kept.append(bare := re.sub(r"(?<=\w)[.,:)]+$", "", word))
+        bare = re.sub(r"(?<=\w)[.,:)]+$", "", word)
+        kept.append(bare)
         if bare != word:
             break
     return kept
@@ -36,42 +37,57 @@ def without_english(words: Sequence[str]) -> list[str]:
 
 def commands_in(block: Sequence[PostLine]) -> Iterator[tuple[PostLine, list[PostLine], list[str]]]:
     """Each one's first line, its lines with those that set its variables, and its arguments."""
-    typed, setting, values = False, list[PostLine](), dict[str, str]()
+    was_typed = False
+    setting: list[PostLine] = []
+    values: dict[str, str] = {}
     for at, line in enumerate(block):
         first = _BARE_DRIVER.sub("migraphx-driver", line.whole[:20_000])
         if not (driver := commands.DRIVER.search(first)):
             if assigned := _SHELL_VARIABLE.fullmatch(line.text):
                 values[assigned[1]] = assigned[2]
-            setting += [line] * bool(SETS.match(line.text) and not is_prose(line.text))
-            continue
-        if ECHO.search(line.text) and typed:
-            continue
-        lines = [line]
-        for following in block[at + 1 : at + 60]:
-            if not (
-                lines[-1].text.rstrip().endswith(("\\", " ^", " `"))
-                or (following.text.lstrip().startswith("--") and following.text.strip(" -"))
-            ):
-                break
-            lines += [following] * bool(following.text.strip())
-        text = "\n".join([first, *(each.whole[:20_000] for each in lines[1:])])
-        text = text[: driver.end()] + Template(text[driver.end() :]).safe_substitute(values)
-        quoted = line.fenced or first[: driver.start()].count("`") % 2
+            if SETS.match(line.text) and not is_prose(line.text):
+                setting.append(line)
+        elif not (was_typed and ECHO.search(line.text)):
+            lines = _continued(line, block[at + 1 : at + 60])
+            text = "\n".join([first, *(each.whole[:20_000] for each in lines[1:])])
+            text = text[: driver.end()] + Template(text[driver.end() :]).safe_substitute(values)
+            if words := _arguments(text, driver, line):
+                was_typed = True
+                yield line, [*setting[-20:], *lines], words
+
+
+def _continued(first: PostLine, below: Sequence[PostLine]) -> list[PostLine]:
+    lines = [first]
+    for line in below:
+        is_flag = line.text.lstrip().startswith("--") and line.text.strip(" -")
+        if not (is_flag or lines[-1].text.rstrip().endswith(("\\", " ^", " `"))):
+            break
+        if line.text.strip():
+            lines.append(line)
+    return lines
+
+
+def _arguments(text: str, driver: re.Match[str], line: PostLine) -> list[str]:
+    """There are none if the text only mentions the driver."""
+    is_quoted = line.fenced or text[: driver.start()].count("`") % 2
+    if not is_quoted:
         # An apostrophe in the sentence around it would open a quotation.
-        text = text if quoted else re.sub(r"(?<=[a-z])'(?=[a-z])", "", text)
-        text = text if quoted else re.sub(r"(driver \w+)[.,:](?!\S)", r"\1;", text)
-        action = text[driver.end() :].split()[:1]
-        if action and action[0].strip("`.,:;") in get_args(Action):
-            try:
-                words = commands.parse(text[driver.start() :])[1]
-            except BadInputError as error:
-                if line.fenced:
-                    raise BadInputError(f"{error}\n  {line}") from error
-                continue
-            typed, words = True, words if quoted else without_english(words)
-            if not quoted and is_prose(line.text) and "".join(words[1:2]).isalpha():
-                del words[1:]  # the sentence goes on, and has named no model
-            yield line, [*setting[-20:], *lines], words
+        text = re.sub(r"(?<=[a-z])'(?=[a-z])", "", text)
+        text = re.sub(r"(driver \w+)[.,:](?!\S)", r"\1;", text)
+    after = text[driver.end() :].split()
+    if not after or after[0].strip("`.,:;") not in get_args(Action):
+        return []
+    try:
+        words = commands.parse(text[driver.start() :])[1]
+    except BadInputError as error:
+        if line.fenced:
+            raise BadInputError(f"{error}\n  {line}") from error
+        return []
+    if is_quoted:
+        return words
+    words = without_english(words)
+    names_no_model = is_prose(line.text) and "".join(words[1:2]).isalpha()  # the sentence goes on
+    return words[:1] if names_no_model else words
 
 
 def as_keys(flags: Sequence[str]) -> dict[str, Any]:

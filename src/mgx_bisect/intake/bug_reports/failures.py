@@ -4,7 +4,7 @@ import re
 from collections.abc import Iterator, Sequence
 from dataclasses import dataclass, replace
 from enum import IntEnum
-from itertools import zip_longest
+from itertools import compress, zip_longest
 
 from mgx_bisect.errors import BadInputError
 from mgx_bisect.intake.sources.posts import Finding, PostLine
@@ -39,17 +39,19 @@ _TERSE = re.compile(r"^\w+Error(?:: \S+)?\s*$")
 _DEVICE = re.compile(r"\b(gfx[\da-f]+)(?::\w+[+-]|\s+\d).*")
 _BROKEN_OFF = re.compile(r"(?:what\(\):|pp:\d+:(?: \w+:)?) *$")
 _ON_GPU = re.compile(r"targets/gpu|gpu::|(?i:hiprtc|miopen|rocblas|hipblas|mlir)")
-_INCIDENTAL = (
-    (r"\{(?:[^{}]|\{[^{}]*\})*\}", r"\{.*\}"),
-    (r"(?<![\w/])(?:[A-Za-z]:\\|[~.]{0,2}/)[\w./\\+-]+", r"\S+"),
-    (r"(?<![\w./+-])[\w./+-]+\.(?:onnx|mxr|pb|py|[ch]pp)\b", r"\S+"),
-    (r"\bgfx[\da-f]+\b|\b0x[\da-fA-F]+|\bversion_[\d_]+", r"\w+"),
+_ALARM = re.compile(r"(?i)error|fatal|what\(|pp:\d|assert|exception|fault|mismatch|max diff|dump")
+# Each with the pattern that takes its place.
+_INCIDENTAL = {
+    r"\{(?:[^{}]|\{[^{}]*\})*\}": r"\{.*\}",
+    r"(?<![\w/])(?:[A-Za-z]:\\|[~.]{0,2}/)[\w./\\+-]+": r"\S+",
+    r"(?<![\w./+-])[\w./+-]+\.(?:onnx|mxr|pb|py|[ch]pp)\b": r"\S+",
+    r"\bgfx[\da-f]+\b|\b0x[\da-fA-F]+|\bversion_[\d_]+": r"\w+",
     # Not the digits within a word, such as those of a type's name.
-    (r"-?(?<![A-Za-z\d])\d+(?:\.\d+)?(?:e[-+]?\d+)?(?![A-Za-z\d])", r"[-+.\de]+"),
-    (r"(?<=[a-z]{5})(?<!float)\d+\b", r"\d+"),
-    (r"\s{2,}|\t", r"\s+"),
-)
-_ANY_INCIDENTAL = re.compile("|".join(f"({pattern})" for pattern, _ in _INCIDENTAL))
+    r"-?(?<![A-Za-z\d])\d+(?:\.\d+)?(?:e[-+]?\d+)?(?![A-Za-z\d])": r"[-+.\de]+",
+    r"(?<=[a-z]{5})(?<!float)\d+\b": r"\d+",
+    r"\s{2,}|\t": r"\s+",
+}
+_ANY_INCIDENTAL = re.compile("|".join(f"({pattern})" for pattern in _INCIDENTAL))
 
 
 class FailureKind(IntEnum):
@@ -73,14 +75,15 @@ class ReportedFailure:
 
     @property
     def on_gpu(self) -> bool:
-        text = self.line.text
-        return self.kind is FailureKind.VALUES or bool(
-            _ON_GPU.search(text) or _GPU_FAULT.search(text)
-        )
+        return self._needs_real_gpu or bool(_ON_GPU.search(self.line.text))
+
+    @property
+    def _needs_real_gpu(self) -> bool:
+        return self.kind is FailureKind.VALUES or bool(_GPU_FAULT.search(self.line.text))
 
     @property
     def finding(self) -> Finding:
-        if self.kind is FailureKind.VALUES or _GPU_FAULT.search(self.line.text):
+        if self._needs_real_gpu:
             return Finding("expect", self.expect, self.line, "only a real GPU can show this")
         remark = "" if self.expect else "it has no message, so it is learned from the bad revision"
         return Finding("expect", self.expect, self.line, remark)
@@ -93,8 +96,11 @@ def pattern_for(message: str) -> str:
     for found in _ANY_INCIDENTAL.finditer(message):
         if found.start() > _LONGEST_MESSAGE:
             break
-        general = r"\d+" if found[0].isdecimal() else _INCIDENTAL[(found.lastindex or 1) - 1][1]
-        parts += [_escaped(message[at : found.start()]), general]
+        [general] = compress(_INCIDENTAL.values(), found.groups())
+        parts += [
+            _escaped(message[at : found.start()]),
+            r"\d+" if found[0].isdecimal() else general,
+        ]
         at = found.end()
     # A shape that was cut short has no end to be found by.
     rest = message[at:_LONGEST_MESSAGE].partition("{")[0]
@@ -103,17 +109,17 @@ def pattern_for(message: str) -> str:
 
 
 def _escaped(text: str) -> str:
+    escaped = re.sub(r"[][\\.^$*+?{}|()]", r"\\\g<0>", text)
     # Any quote, since editors change them.
-    return re.sub(
-        r"['\"`\u2018\u2019\u201c\u201d]", ".", re.sub(r"[][\\.^$*+?{}|()]", r"\\\g<0>", text)
-    )
+    return re.sub(r"['\"`\u2018\u2019\u201c\u201d]", ".", escaped)
 
 
 def _message(line: PostLine, start: int) -> str:
     """Up to the end of the line, or of the code span or the quotation that holds it."""
     before, message = line.text[:start], line.text[start:]
-    for mark in '`"' if not line.fenced else "":
-        message = message.partition(mark)[0] if before.count(mark) % 2 else message
+    for mark in '`"':
+        if not line.fenced and before.count(mark) % 2:
+            message = message.partition(mark)[0]
     places = list(_PLACE.finditer(message))
     return message[places[-1].end() :] if places else message
 
@@ -126,15 +132,13 @@ def _assertion(line: PostLine) -> re.Match[str] | None:
 def _failure(line: PostLine) -> ReportedFailure | None:
     text = line.text
     if found := _assertion(line):
-        return ReportedFailure(
-            FailureKind.THROWN, f"Assertion.*{pattern_for(found[1] or found[2])}", line
-        )
+        expect = f"Assertion.*{pattern_for(found[1] or found[2])}"
+        return ReportedFailure(FailureKind.THROWN, expect, line)
     if _CUT_ASSERTION.search(text):
         return ReportedFailure(FailureKind.CRASH, None, line)
     if found := _GPU_FAULT.search(text):
-        return ReportedFailure(
-            FailureKind.THROWN, found[0].capitalize() if " " in found[0] else found[0], line
-        )
+        expect = found[0].capitalize() if " " in found[0] else found[0]
+        return ReportedFailure(FailureKind.THROWN, expect, line)
     if "Shape mismatch" in text:
         return ReportedFailure(FailureKind.THROWN, "Shape mismatch", line)
     if _VALUES.search(text):
@@ -143,22 +147,31 @@ def _failure(line: PostLine) -> ReportedFailure | None:
         return None
     if _TERSE.search(text) and not text.startswith("RuntimeError: "):
         return ReportedFailure(FailureKind.THROWN, pattern_for(text), line)
-    thrown, place, logged, quoted = (p.search(text) for p in (_THROWN, _PLACE, _LOGGED, _QUOTED))
-    for kind, start in (
-        (FailureKind.THROWN, thrown and thrown.end()),
-        (FailureKind.THROWN, place and place.start()),
-        (FailureKind.LOGGED, quoted and quoted.start(1)),
-        (
-            FailureKind.LOGGED,
-            logged and (line.fenced or logged.start() == 0 or None) and logged.end(),
-        ),
-    ):
-        if start is not None and not _SAYS_NOTHING.search(message := _message(line, start)):
-            expect = pattern_for(message.strip().strip("`"))
-            # A few letters are what is left of a line that was cut.
-            if re.search(r"(?<!\\)[A-Za-z]{3}", expect) and not re.fullmatch(r"[a-z]{,5}", expect):
-                return ReportedFailure(kind, expect, line)
+    for kind, message in _messages(line):
+        if pattern := _telling_pattern(message):
+            return ReportedFailure(kind, pattern, line)
     return ReportedFailure(FailureKind.CRASH, None, line) if _CRASH.search(text) else None
+
+
+def _messages(line: PostLine) -> Iterator[tuple[FailureKind, str]]:
+    """What in a line may be an error's message, the likeliest first."""
+    if found := _THROWN.search(line.text):
+        yield FailureKind.THROWN, _message(line, found.end())
+    if found := _PLACE.search(line.text):
+        yield FailureKind.THROWN, _message(line, found.start())
+    if found := _QUOTED.search(line.text):
+        yield FailureKind.LOGGED, _message(line, found.start(1))
+    if (found := _LOGGED.search(line.text)) and (line.fenced or found.start() == 0):
+        yield FailureKind.LOGGED, _message(line, found.end())
+
+
+def _telling_pattern(message: str) -> str | None:
+    if _SAYS_NOTHING.search(message):
+        return None
+    expect = pattern_for(message.strip().strip("`"))
+    # A few letters are what is left of a line that was cut.
+    has_words = re.search(r"(?<!\\)[A-Za-z]{3}", expect) and not re.fullmatch(r"[a-z]{,5}", expect)
+    return expect if has_words else None
 
 
 def failures(lines: Sequence[PostLine]) -> Iterator[ReportedFailure]:
@@ -169,10 +182,9 @@ def _unwrapped(lines: Sequence[PostLine]) -> Iterator[PostLine]:
     """A terminal may put an exception's message on the line after its place."""
     for line, following in zip_longest(lines, lines[1:]):
         is_next = following and following.number == line.number + 1
-        goes_on = (
-            is_next and re.search(r"what\(\)|Error", line.text) and _BROKEN_OFF.search(line.text)
-        )
-        yield replace(line, whole=f"{line.whole} {following.whole.strip()}") if goes_on else line
+        if is_next and re.search(r"what\(\)|Error", line.text) and _BROKEN_OFF.search(line.text):
+            line = replace(line, whole=f"{line.whole} {following.whole.strip()}")
+        yield line
 
 
 def telling(found: Sequence[ReportedFailure]) -> list[ReportedFailure]:
@@ -188,13 +200,9 @@ def telling(found: Sequence[ReportedFailure]) -> list[ReportedFailure]:
 
 def in_log(text: str, name: str) -> ReportedFailure:
     """A log is of one run, so its first error is the cause of the others."""
-    alarm = re.compile(
-        r"(?i)error|fatal|what\(|pp:\d|assert|exception|fault|mismatch|max diff|dump"
-    )
-    lines = list(
-        _unwrapped([PostLine(0, n, each, True) for n, each in enumerate(text.split("\n"), 1)])
-    )
-    found = telling(list(failures([line for line in lines if alarm.search(line.text)][:5000])))
+    numbered = [PostLine(0, n, each, fenced=True) for n, each in enumerate(text.split("\n"), 1)]
+    lines = list(_unwrapped(numbered))
+    found = telling(list(failures([line for line in lines if _ALARM.search(line.text)][:5000])))
     verdicts = (line for line in lines if re.match(r"\W*(?:FAIL|not ok)|.*\bpanic", line.text))
     if not (found and found[0].expect) and (line := next(verdicts, None)):
         return ReportedFailure(FailureKind.LOGGED, pattern_for(line.text), line)

@@ -2,9 +2,15 @@
 
 import re
 from collections.abc import Iterator, Sequence
+from typing import NamedTuple
 
 from mgx_bisect.errors import MissingFlagError
-from mgx_bisect.intake.bug_reports.claims import Claim, ClaimedOutcome
+from mgx_bisect.intake.bug_reports.claims import (
+    FAILS,
+    NOT_FAILING,
+    WORKS,
+    Claim,
+)
 from mgx_bisect.intake.sources.posts import Finding
 from mgx_bisect.toolchains import architectures
 
@@ -33,7 +39,7 @@ _PRODUCTS = {
 }
 _NAMED = re.compile(
     r"(?<![^\W_])(?:(gfx(?:9[\da-f]{2}|1[0-2]\d\d))|"
-    + "|".join(f"({names})" for names in _PRODUCTS.values())
+    + "|".join(f"(?P<{arch}>{names})" for arch, names in _PRODUCTS.items())
     + r")(?: ?XTX?)?(?![^\W_])",
     re.I,
 )
@@ -41,30 +47,44 @@ _OVERRIDE = re.compile(r"HSA_OVERRIDE_GFX_VERSION=\W?(\d+)\.(\d)\.(\d+)")
 _INTEGRATED = ("gfx90c", "gfx1035", "gfx1036", "gfx1103", "gfx1150")
 
 
-def _mentions(claims: Sequence[Claim]) -> Iterator[tuple[tuple[bool, ...], Finding]]:
+class _GpuRank(NamedTuple):
+    """What counts against a mention of a GPU, the gravest first."""
+
+    is_cleared: bool
+    is_weak: bool
+    in_comment: bool
+    is_hardware: bool = False  # and not what an override makes it pass for
+    about_cpu: bool = False
+    is_unstated: bool = False
+    is_integrated: bool = False
+    outside_other: bool = False  # the template asks under "Other" for a GPU that its menu lacks
+
+
+def _mentions(claims: Sequence[Claim]) -> Iterator[tuple[_GpuRank, Finding]]:
     for claim in claims:
         line = claim.line
-        if line.post and (
-            claim.guess or claim.outcome in (ClaimedOutcome.WORKS, ClaimedOutcome.FIXED)
-        ):
-            continue
         # "It works there" may be of the GPU, or of another release on the same GPU.
-        is_weak = claim.guess or claim.outcome in (ClaimedOutcome.WORKS, ClaimedOutcome.FIXED)
-        is_cleared = claim.outcome is ClaimedOutcome.WORKS and not re.search(
-            r"\d\.\d", claim.sentence
-        )
-        about_cpu = line.heading == "CPU" or bool(re.match(r"\W*CPU", line.text))
+        is_weak = claim.guess or claim.outcome in NOT_FAILING
+        if line.post and is_weak:
+            continue
         is_field = line.heading in ("GPU", "Other") or bool(re.match(r"\W*GPU\W*:", line.text))
-        is_stated = is_field or (claim.outcome is ClaimedOutcome.FAILS and not line.fenced)
+        is_stated = is_field or (claim.outcome is FAILS and not line.fenced)
         for found in _NAMED.finditer(claim.text):
-            arch = (found[1] or list(_PRODUCTS)[(found.lastindex or 0) - 2]).lower()
-            # The template asks under "Other" for a GPU that its menu lacks.
-            lesser = (arch in _INTEGRATED, line.heading != "Other")
-            rank = (is_cleared, is_weak, line.post > 0, about_cpu, not is_stated, *lesser)
+            arch = (found.lastgroup or found[1]).lower()
+            rank = _GpuRank(
+                is_cleared=claim.outcome is WORKS and not re.search(r"\d\.\d", claim.sentence),
+                is_weak=is_weak,
+                in_comment=line.post > 0,
+                is_hardware=True,
+                about_cpu=line.heading == "CPU" or bool(re.match(r"\W*CPU", line.text)),
+                is_unstated=not is_stated,
+                is_integrated=arch in _INTEGRATED,
+                outside_other=line.heading != "Other",
+            )
             yield rank, Finding("arch", arch, line)
         for found in _OVERRIDE.finditer(claim.text):
             arch = f"gfx{found[1]}{found[2]}{int(found[3]):x}"
-            yield (False, is_weak, line.post > 0), Finding("arch", arch, line)
+            yield _GpuRank(False, is_weak, line.post > 0), Finding("arch", arch, line)
 
 
 def architecture(claims: Sequence[Claim]) -> Finding:
@@ -75,7 +95,7 @@ def architecture(claims: Sequence[Claim]) -> Finding:
     best: dict[str, Finding] = {}
     for finding in (finding for each, finding in mentions if each == rank):
         best.setdefault(str(finding.value), finding)
-    if rank[0] or (len(best) > 1 and rank[4:5] == (True,)):
+    if rank.is_cleared or (len(best) > 1 and rank.is_unstated):
         listed = "".join(f"\n  {arch}, {finding.line}" for arch, finding in best.items())
         problem = f"The report does not say on which GPU it fails. It names:{listed}"
         raise MissingFlagError(problem, "--arch", "ARCH")
@@ -85,6 +105,6 @@ def architecture(claims: Sequence[Claim]) -> Finding:
         problem = f"No virtual GPU is like the report's {arch} ({best[arch].line})."
         choices = f"with one of {', '.join(architectures.ARCHITECTURES)}"
         raise MissingFlagError(problem, "--arch", "ARCH", choices)
-    remarks = [f"the virtual GPU nearest to the report's {arch}"] * (virtual != arch)
+    remarks = [f"the virtual GPU nearest to the report's {arch}"] if virtual != arch else []
     remarks += [f"it also fails on {each}" for each in best if each != arch]
     return Finding("arch", virtual, best[arch].line, "; ".join(remarks))

@@ -50,7 +50,8 @@ def _python(lines: Sequence[PostLine]) -> Listing:
         return Listing(".py", "\n".join(typed).strip() + "\n", prompts)
     margin = len(texts[0]) - len(texts[0].lstrip())
     end = next((i for i, t in enumerate(texts) if t[:margin].strip()), len(texts))
-    texts, problem = [text[margin:] for text in texts[:end]], ""
+    texts = [text[margin:] for text in texts[:end]]
+    problem = ""
     for _ in range(5):
         try:
             body = parse_python("\n".join(texts[:end])).body
@@ -63,13 +64,16 @@ def _python(lines: Sequence[PostLine]) -> Listing:
     else:
         body = []
     # A word or a label from the text below, such as 'Output: none', is valid Python too.
-    while body and (
-        (isinstance(last := body[-1], ast.AnnAssign) and not last.value)
-        or (isinstance(last, ast.Expr) and not isinstance(last.value, ast.Call))
-    ):
+    while body and _does_nothing(body[-1]):
         body.pop()
     end = (body[-1].end_lineno or end) if body else 1
     return Listing(".py", "\n".join(texts[:end]) + "\n", lines[:end], problem=problem)
+
+
+def _does_nothing(statement: ast.stmt) -> bool:
+    if isinstance(statement, ast.AnnAssign):
+        return not statement.value
+    return isinstance(statement, ast.Expr) and not isinstance(statement.value, ast.Call)
 
 
 def _cpp(lines: Sequence[PostLine]) -> Listing:
@@ -107,12 +111,15 @@ def _whole_script(block: Sequence[PostLine], at: int, earliest: int) -> Listing:
 def _in_block(block: Sequence[PostLine]) -> Iterator[Listing]:
     at = end = 0
     while at < len(block):
-        starts = ((_DIFF, _diff), (_PYTHON, _python), (_CPP, _cpp))
-        read = next((read for start, read in starts if start.match(block[at].text)), None)
-        if not read:
+        if _DIFF.match(block[at].text):
+            listing = _diff(block[at:])
+        elif _PYTHON.match(block[at].text):
+            listing = _whole_script(block, at, end)
+        elif _CPP.match(block[at].text):
+            listing = _cpp(block[at:])
+        else:
             at += 1
             continue
-        listing = _whole_script(block, at, end) if read is _python else read(block[at:])
         yield listing
         at = end = block.index(listing.lines[-1], at) + 1 if listing.lines else at + 1
 

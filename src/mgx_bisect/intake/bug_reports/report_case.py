@@ -5,12 +5,15 @@ from collections.abc import Callable, Sequence
 from dataclasses import dataclass, field, replace
 from textwrap import indent
 
+from mgx_bisect.cases.kinds.models import PRECISIONS
 from mgx_bisect.errors import MissingFlagError
 from mgx_bisect.home import Home
 from mgx_bisect.intake.bug_reports import gpus, versions
 from mgx_bisect.intake.bug_reports.chosen_repro import Drafter
-from mgx_bisect.intake.bug_reports.claims import Claim, ClaimedOutcome
-from mgx_bisect.intake.bug_reports.command_lines import PRECISIONS
+from mgx_bisect.intake.bug_reports.claims import (
+    FAILS,
+    Claim,
+)
 from mgx_bisect.intake.bug_reports.failures import ReportedFailure
 from mgx_bisect.intake.bug_reports.repros import Reading, Repro, ReproKind
 from mgx_bisect.intake.bug_reports.script_analysis import MODEL, Script
@@ -82,10 +85,8 @@ class _ReportCase:
         best = self.reading.likeliest(repros)
         if best and all(each.kind in (ReproKind.IR, ReproKind.MODEL) for each in best):
             # The model itself is better than what was printed of it.
-            models = self.reading.likeliest(
-                [each for each in repros if each.kind is ReproKind.MODEL]
-            )
-            models = [each for each in models if each.line.post <= best[0].line.post]
+            models = [each for each in repros if each.kind is ReproKind.MODEL]
+            models = [m for m in self.reading.likeliest(models) if m.line.post <= best[0].line.post]
             best = models[:1] if self.flags.model else list(filter(is_here, models)) or best
         named = [each for each in best if each.model and bare_name(each.model) == given[0]]
         best = named or list(filter(is_here, best)) or best
@@ -101,15 +102,15 @@ class _ReportCase:
     def _from_files(self, attachments: Attachments) -> Repro:
         """The text has no repro, so it may be in what is attached."""
         if self.flags.model:
-            return Repro(
-                ReproKind.MODEL, self.reading.report.lines[0], [], bare_name(self.flags.model)
-            )
+            first = self.reading.report.lines[0]
+            return Repro(ReproKind.MODEL, first, [], bare_name(self.flags.model))
         files = [
             Repro(ReproKind.MODEL if MODEL.fullmatch(name) else ReproKind.FILE, each.line, [], name)
             for each in attachments.packed(_REPRO_FILE)
             if each.line and (name := each.path.name)
         ]
-        if len(files := [each for each in files if each.kind is ReproKind.FILE] or files) == 1:
+        files = [each for each in files if each.kind is ReproKind.FILE] or files
+        if len(files) == 1:
             return files[0]
         said = self._listed(self.reading.repros)
         raise MissingFlagError(
@@ -126,37 +127,30 @@ class _ReportCase:
         return "".join(f"\n  {n}. {each} ({each.line.place})" for n, each in numbers)
 
     def failure(self, draft: Draft, repro: Repro) -> ReportedFailure | None:
-        if (
-            self.is_given("expect")
-            or self.is_given("metric")
-            or self.flags.check
-            or self.flags.against
-        ):
+        is_told = self.is_given("expect") or self.is_given("metric")
+        if is_told or self.flags.check or self.flags.against:
             return None
-        failure = self.reading.failure(repro)
-        if failure and failure.expect:
-            # The runner compares values in its own words.
-            own_words = draft.table["kind"] == "passes" and "Max diff" in failure.expect
-            self.lacks("expect") if own_words else self.take(draft, failure.finding)
-        elif failure:
-            self.found.append(failure.finding)
-        else:
+        if not (failure := self.reading.failure(repro)):
             self._without_error(draft, repro)
+        elif draft.table["kind"] == "passes" and "Max diff" in (failure.expect or ""):
+            self.lacks("expect")  # the runner compares values in its own words
+        else:
+            self.take(draft, failure.finding)
         return failure
+
+    def _checks_itself(self, draft: Draft, repro: Repro) -> bool:
+        kind = draft.table["kind"]
+        if kind == "script":
+            return repro.kind is ReproKind.SCRIPT and Script(repro.text).checks
+        if kind == "cpp":
+            return bool(re.search(r"assert|throw |return (?!0;)", repro.text))
+        is_command = bool(repro.words or self.reading.mentioned_command)
+        return kind in ("test", "passes") or (draft.table.get("action") == "verify" and is_command)
 
     def _without_error(self, draft: Draft, repro: Repro) -> None:
         """A repro that ends well at every commit would test nothing."""
         action, table = draft.table.get("action"), draft.table
-        is_script = repro.kind is ReproKind.SCRIPT and table["kind"] == "script"
-        is_command = bool(repro.words or self.reading.mentioned_command)
-        checks = table["kind"] in ("test", "passes") or (action == "verify" and is_command)
-        checks |= (
-            Script(repro.text).checks
-            if is_script
-            else bool(
-                table["kind"] == "cpp" and re.search(r"assert|throw |return (?!0;)", repro.text)
-            )
-        )
+        checks = self._checks_itself(draft, repro)
         slower, wrong = (self.reading.says(each, repro.line.post) for each in (_SLOWER, _WRONG))
         if slower and action in ("perf", "time") and not self.reading.says(_COMPILES_SLOWLY):
             self.take(draft, Finding("metric", _TOTAL_TIME, slower, "it is of a slowdown"))
@@ -188,7 +182,7 @@ class _ReportCase:
             prints = re.search(r"\bprintf?\(|\bcout\b", repro.text)
             words = _STOPS if prints else rf"{_STOPS}|\bfail|\berror"
             return any(self.reading.says(words, post) for post in (0, repro.line.post))
-        return any(each.outcome is ClaimedOutcome.FAILS for each in self.reading.claims)
+        return any(each.outcome is FAILS for each in self.reading.claims)
 
     def precision(self, draft: Draft, repro: Repro) -> None:
         table = draft.table
@@ -207,8 +201,7 @@ class _ReportCase:
             named = [
                 (name.lower(), claim)
                 for claim in self.reading.claims
-                if claim.outcome is ClaimedOutcome.FAILS
-                and not (claim.line.fenced or claim.line.post)
+                if claim.outcome is FAILS and not (claim.line.fenced or claim.line.post)
                 for name in re.findall(pattern, claim.text, re.I)
             ]
             if len(names := dict(reversed(named))) > 1:
@@ -224,45 +217,52 @@ class _ReportCase:
             problem = f"The report says both that {both[0].value} works and that it fails:{lines}"
             raise MissingFlagError(problem, "--good", "REV")
         unclear = [each for each in said.unclear if each.value != self.flags.values.get("good")]
-        if len(unclear) > bool(said.bad) and "bad" not in self.flags.values:
+        most = 1 if said.bad else 0  # the bad one itself is among them
+        if len(unclear) > most and "bad" not in self.flags.values:
             lines = "".join(f"\n  {each.value}, {each.line}" for each in unclear[:10])
             problem = f"It is not clear at which revision the report fails. It names:{lines}"
             raise MissingFlagError(problem, "--bad", "REV")
-        chosen = {}
-        for end, findings in {"good": said.good, "bad": said.bad}.items():
-            if end in self.flags.values:
-                chosen[end] = Finding(end, self.flags.values[end], remark="from a flag")
-                continue
-            other = self.flags.values.get("bad" if end == "good" else "good")
-            findings = [each for each in findings if each.value != other][:5]
-            usable = next((each for each in findings if not check(str(each.value))), None)
-            if findings and not usable:
-                why = check(str(findings[0].value))
-                problem = f"The report's {end} revision cannot be used. {why}\n  {findings[0].line}"
-                raise MissingFlagError(problem, f"--{end}", "REV")
-            if usable and usable is not findings[0]:
-                usable = replace(usable, remark=f"{findings[0].value} is not in the repository")
-            chosen[end] = usable or Finding(end, None, remark=_DEFAULTS[end])
+        chosen = {
+            "good": self._end("good", said.good, check),
+            "bad": self._end("bad", said.bad, check),
+        }
         unused = [each for each in said.unused if each.value != chosen["bad"].value]
         if unused and not chosen["good"].value:
-            remark = (
-                f"it is not clear that it broke after {unused[0].value}, so {_DEFAULTS['good']}"
-            )
+            doubt = f"it is not clear that it broke after {unused[0].value}"
+            remark = f"{doubt}, so {_DEFAULTS['good']}"
             chosen["good"] = replace(unused[0], value=None, remark=remark)
         return chosen
+
+    def _end(self, end: str, findings: Sequence[Finding], check: Check) -> Finding:
+        if end in self.flags.values:
+            return Finding(end, self.flags.values[end], remark="from a flag")
+        other = self.flags.values.get("bad" if end == "good" else "good")
+        findings = [each for each in findings if each.value != other][:5]
+        if not findings:
+            return Finding(end, None, remark=_DEFAULTS[end])
+        first = findings[0]
+        if not (why := check(str(first.value))):
+            return first
+        if usable := next((each for each in findings[1:] if not check(str(each.value))), None):
+            return replace(usable, remark=f"{first.value} is not in the repository")
+        problem = f"The report's {end} revision cannot be used. {why}\n  {first.line}"
+        raise MissingFlagError(problem, f"--{end}", "REV")
 
 
 def draft(
     report: BugReport, flags: Report, home: Home, say: Callable[[str], None], check: Check
 ) -> Draft:
-    case = _ReportCase(reading := Reading(report), flags)
+    reading = Reading(report)
+    case = _ReportCase(reading, flags)
     attachments = Attachments(report, home, say)
-    claims = reading.claims_about(repro := case.choose(attachments))
+    repro = case.choose(attachments)
+    claims = reading.claims_about(repro)
     ends = case.ends(claims, check)
     others = len(reading.repros) > 1 and flags.repro is None and repro in reading.repros
     remark = f"number {reading.repros.index(repro) + 1} of {len(reading.repros)}" if others else ""
     case.found.append(Finding("repro", str(repro), repro.line, remark))
-    case.found += [Finding("model", flags.model, remark="from a flag")] * bool(flags.model)
+    if flags.model:
+        case.found.append(Finding("model", flags.model, remark="from a flag"))
     # A test is looked for at the report's revisions.
     revisions = {end: each.value for end, each in ends.items() if each.value}
     own = replace(flags, source=None, untrusted=True, values={**flags.values, **revisions})
@@ -274,7 +274,8 @@ def draft(
     case.precision(made, repro)
     env = flags.values.get("env", {})
     # An empty value is how the user leaves out one of the report's.
-    made.table["env"], made.taken = {n: v for n, v in env.items() if v}, {*made.taken, "env"}
+    made.table["env"] = {name: value for name, value in env.items() if value}
+    made.taken.add("env")
     for finding in variables(claims, set(repro.lines), reading.lines_of_others(repro), env):
         case.take(made, finding)
     for finding in ends.values():
@@ -285,7 +286,12 @@ def draft(
     on_gpu = flags.target is Target.GPU if flags.target else Target.GPU in made.targets
     if on_gpu and not case.is_given("arch"):
         case.take(made, gpus.architecture(claims))
-    made.name, made.description = report.name[:100], report.subject or made.description
-    made.source, made.untrusted, made.found = report.url, True, case.found
-    say(f"From {report.url or report.name}:\n" + indent("\n".join(map(str, made.found)), "  "))
-    return made
+    say(f"From {report.url or report.name}:\n" + indent("\n".join(map(str, case.found)), "  "))
+    return replace(
+        made,
+        name=report.name[:100],
+        description=report.subject or made.description,
+        source=report.url,
+        untrusted=True,
+        found=case.found,
+    )

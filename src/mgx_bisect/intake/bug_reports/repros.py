@@ -10,7 +10,9 @@ from itertools import islice
 
 from mgx_bisect.errors import MissingFlagError
 from mgx_bisect.intake.bug_reports.claims import (
+    FAILS,
     NOT_NEEDED,
+    WORKS,
     Claim,
     ClaimedOutcome,
     claims,
@@ -108,7 +110,7 @@ class Reading:
     def claims(self) -> list[Claim]:
         failing = set(self._failing_banners())
         return [
-            replace(each, outcome=ClaimedOutcome.FAILS) if each.line in failing else each
+            replace(each, outcome=FAILS) if each.line in failing else each
             for each in claims(self._text)
         ]
 
@@ -145,7 +147,7 @@ class Reading:
     def mentioned_command(self) -> Repro | None:
         """One with no model, as in "fails with `migraphx-driver verify --fp16`"."""
         bare = (each for each in self._commands if not (each.model or each.line.post))
-        return next((each for each in bare if self._outcome(each) is ClaimedOutcome.FAILS), None)
+        return next((each for each in bare if self._outcome(each) is FAILS), None)
 
     def maker_of(self, model: str) -> Listing | None:
         """The script that is this model, or that saves it."""
@@ -153,19 +155,21 @@ class Reading:
         name = bare_name(model)
         if name.endswith(".py"):
             unnamed = [each for each in scripts if "add_instruction" in each.text and not each.name]
-            named = [each for each in scripts if each.name == name]
-            return next(iter(named or unnamed[: len(unnamed) == 1]), None)
+            named = (each for each in scripts if each.name == name)
+            return next(named, unnamed[0] if len(unnamed) == 1 else None)
         return next((s for s in scripts if name in map(bare_name, Script(s.text).written)), None)
 
     @cached_property
     def _found(self) -> list[Repro]:
         found = [each for each in self._commands if each.model or "--test" in each.words]
         makers = [self.maker_of(each.model) for each in found if each.model]
-        imported = " ".join(re.findall(r"(?:import|from) (\w+)", joined(self.report.lines))).split()
+        imported = re.findall(r"(?:import|from) (\w+)", joined(self.report.lines))
         helpers = [each for each in self.listings if each.name.removesuffix(".py") in imported]
         listed = [each for each in self.listings if each not in (*makers, *helpers)]
         found += filter(None, map(self._of_listing, listed))
-        found += self._files(any(each.kind is ReproKind.SCRIPT for each in found))
+        if not any(each.kind is ReproKind.SCRIPT for each in found):
+            found += self._run_files()
+        found += self._linked_files()
         return sorted(found, key=lambda each: each.line)[:_MOST_REPROS]
 
     @cached_property
@@ -175,7 +179,7 @@ class Reading:
         return list(islice(found, _MOST_REPROS))
 
     def _of_listing(self, listing: Listing) -> Repro | None:
-        text, line, words = listing.text, listing.lines[0], []
+        text, line = listing.text, listing.lines[0]
         if listing.suffix == ".diff":
             is_repro = any(each.path.startswith("test/") for each in diffs.parse(text))
         elif listing.suffix == ".cpp":
@@ -186,19 +190,21 @@ class Reading:
                 made = [name for name in script.written if MODEL.fullmatch(name)]
                 return Repro(ReproKind.MODEL, line, listing.lines, made[-1]) if made else None
             is_repro = "migraphx" in text.lower() and ("(" in text or bool(listing.problem))
-        runs = [(n, f) for n, f in self._runs if listing.name in ("", f[1]) and n.post == line.post]
-        own = list(listing.lines)
-        if listing.suffix == ".py" and runs:
-            own, words = [*own, runs[0][0]], without_english(runs[0][1][2].split())
-        kind = _OF_LISTING[listing.suffix]
-        return Repro(kind, line, own, text, words, listing) if is_repro else None
+        if not is_repro:
+            return None
+        repro = Repro(_OF_LISTING[listing.suffix], line, list(listing.lines), text, [], listing)
+        for place, run in self._runs:
+            if listing.suffix == ".py" and listing.name in ("", run[1]) and place.post == line.post:
+                words = without_english(run[2].split())
+                return replace(repro, lines=[*listing.lines, place], words=words)
+        return repro
 
-    def _files(self, has_script: bool) -> Iterator[Repro]:
-        for line, found in () if has_script else self._runs:
-            if not self.maker_of(found[1]):
-                yield Repro(
-                    ReproKind.FILE, line, [line], found[1], without_english(found[2].split())
-                )
+    def _run_files(self) -> Iterator[Repro]:
+        for line, run in self._runs:
+            if not self.maker_of(run[1]):
+                yield Repro(ReproKind.FILE, line, [line], run[1], without_english(run[2].split()))
+
+    def _linked_files(self) -> Iterator[Repro]:
         for link in self.report.links:
             # Any other link to a source file shows where the bug is.
             attached = re.search(r"/files/\d+/|//gist\.githubusercontent\.com/", link.url)
@@ -206,8 +212,7 @@ class Reading:
             if attached and link.name.endswith((".py", ".cpp", ".diff", ".patch")) and not is_model:
                 yield Repro(ReproKind.FILE, link.line, [link.line], link.name)
 
-    @cached_property
-    def _fallbacks(self) -> list[Repro]:
+    def _tests(self) -> list[Repro]:
         found, running = [], None
         failing = {each.line for each in self._failures}
         for line in self._text:
@@ -216,10 +221,14 @@ class Reading:
             elif ran := _RAN_TEST.search(line.text):
                 running = Repro(ReproKind.TEST, line, [line], ran[1].strip())
             elif running and (line in failing or "FAILED" in line.text):
-                found += [running] * (not any(each.text.endswith(running.text) for each in found))
+                if not any(each.text.endswith(running.text) for each in found):
+                    found.append(running)
                 running = None
             if len(found) > _MOST_REPROS:
                 break
+        return found
+
+    def _printed(self) -> Iterator[Repro]:
         for post in range(len(self.report.posts)):
             blocks = [b for b in self.report.blocks if b[0].post == post and b[0] in self._texts]
             if lines := [line for b in blocks if _has_ir(b) for line in b]:
@@ -227,35 +236,35 @@ class Reading:
                 numbered = {line.number: line.whole for line in lines}
                 text = "".join(f"{numbered.get(n, '')}\n" for n in range(1, max(numbered) + 1))
                 printed = [line for line in lines if "@" in line.text] or lines
-                found.append(Repro(ReproKind.IR, printed[0], printed, text))
+                yield Repro(ReproKind.IR, printed[0], printed, text)
+
+    def _models(self) -> list[Repro]:
         named = ((line, name) for line in self._text for name in _NAMES_MODEL.findall(line.text))
-        found += [Repro(ReproKind.MODEL, n, [n], name) for n, name in islice(named, _MOST_REPROS)]
-        return found
+        return [Repro(ReproKind.MODEL, n, [n], name) for n, name in islice(named, _MOST_REPROS)]
 
     @cached_property
     def repros(self) -> list[Repro]:
         """Each once, in the order in which `--repro` counts them."""
         distinct: dict[object, Repro] = {}
         in_commands = [bare_name(each.model or "") for each in self._found]
-        for each in (*self._found, *self._fallbacks):
+        for each in (*self._found, *self._tests(), *self._printed(), *self._models()):
             if each in self._found or each.text not in in_commands:
                 distinct.setdefault(each.identity, each)
         return list(distinct.values())
 
     def likeliest(self, among: Sequence[Repro]) -> list[Repro]:
         """Not those that are said to work. The reporter's before a commenter's."""
-        outcomes = {id(each): {self._outcome(one) for one in self._copies(each)} for each in among}
-        left = [
-            each
-            for each in among
-            if ClaimedOutcome.FAILS in outcomes[id(each)] or outcomes[id(each)] == {None}
-        ]
+
+        def may_fail(repro: Repro) -> bool:
+            outcomes = {self._outcome(each) for each in self._copies(repro)}
+            return FAILS in outcomes or outcomes == {None}
 
         def rank(each: Repro) -> tuple[object, ...]:
             is_made = each.kind is ReproKind.MODEL and each in self._found
             fallback = (_FALLBACKS.index(each.kind) + 1) if each.kind in _FALLBACKS else 0
             return 0 if is_made else fallback, each.line.post, not self._failures_after(each)
 
+        left = list(filter(may_fail, among))
         best = min(map(rank, left), default=None)
         return [each for each in left if rank(each) == best]
 
@@ -264,32 +273,32 @@ class Reading:
 
     def _end(self, repro: Repro) -> PostLine:
         """Where the next repro that differs, or else the next comment, begins."""
-        others = (
-            e.line for e in self._found if e.line > repro.line and e.identity != repro.identity
-        )
-        return min(next(others, PostLine(10**6, 0, "")), PostLine(repro.line.post + 1, 0, ""))
+        others = (each.line for each in self._found if each.identity != repro.identity)
+        next_post = PostLine(repro.line.post + 1, 0, "")
+        return min([next_post, *(line for line in others if line > repro.line)])
 
     def _failures_after(self, repro: Repro) -> list[ReportedFailure]:
         starts = {self._end(each): each.line for each in reversed(self._copies(repro))}
         spans = sorted((start, end) for end, start in starts.items())
         return [each for span in spans for each in _between(self._failures, *span)]
 
+    def _failures_in(self, post: int) -> list[ReportedFailure]:
+        return [each for each in self._failures if each.line.post == post]
+
     def _outcome(self, repro: Repro) -> ClaimedOutcome | None:
         last = self.report.blocks[self._block_of[repro.line]][-1]
         end = min(self._end(repro), replace(last, number=last.number + 1))
         if repro.line.fenced and _between(self._failures, repro.line, end):
-            return ClaimedOutcome.FAILS
+            return FAILS
         if repro.kind is ReproKind.MODEL:
             naming = (each for each in self.claims if repro.text in each.text and not each.guess)
             outcomes = {each.outcome for each in naming if each.line.post == repro.line.post}
-            return next(
-                (each for each in (ClaimedOutcome.FAILS, ClaimedOutcome.WORKS) if each in outcomes),
-                None,
-            )
+            return next((each for each in (FAILS, WORKS) if each in outcomes), None)
         if repro.kind in _FALLBACKS:
             return None
         beside = re.sub(r"`[^`]*`" if not repro.line.fenced else r"^[^#]*", " ", repro.line.text)
-        above = self._text[max((at := bisect_left(self._text, repro.line)) - 6, 0) : at]
+        at = bisect_left(self._text, repro.line)
+        above = self._text[max(at - 6, 0) : at]
         leading = [n.text for n in above if n.text.strip() and not SETS.match(n.text)][-1:]
         introduces = leading and re.search(r"^\s*#|:\W*$", leading[0])
         sentence = re.split(r"(?<=[.!])\s+|\bbut\b", leading[0])[-1] if introduces else ""
@@ -297,7 +306,7 @@ class Reading:
             return said
         output = self._text[at : bisect_left(self._text, end)] if repro.line.fenced else []
         succeeded = self._failures and any(_SUCCEEDED.search(line.text) for line in output)
-        return ClaimedOutcome.WORKS if succeeded else None
+        return WORKS if succeeded else None
 
     def failure(self, repro: Repro) -> ReportedFailure | None:
         after = self._failures_after(repro)
@@ -306,10 +315,7 @@ class Reading:
         # An exception would have left its message in that log, so one elsewhere is another run's.
         if own and (own[0].expect or re.search(r"(?i)seg\w* ?fault", own[0].line.text)):
             return own[0]
-        posts = (repro.line.post, 0)
-        of_post = next(
-            filter(None, ([f for f in self._failures if f.line.post == p] for p in posts)), []
-        )
+        of_post = self._failures_in(repro.line.post) or self._failures_in(0)
         first = min((each.line for each in self._found), default=repro.line)
         # Where errors follow their repros, those of the others are not this one's.
         leads = any(each.expect and each.line < first and each.line.fenced for each in of_post)
@@ -348,9 +354,7 @@ class Reading:
             return None
         for claim in self.claims:
             found = re.search(r"(?i)\b(?:add\w*|with|pass\w*) (?:the )?`(--\w[^`]*)`", claim.text)
-            is_needed = claim.outcome is ClaimedOutcome.FAILS and not NOT_NEEDED.search(
-                claim.sentence
-            )
+            is_needed = claim.outcome is FAILS and not NOT_NEEDED.search(claim.sentence)
             if found and is_needed and not claim.guess and claim.line.post == repro.line.post:
                 words = found[1].split()
                 return None if words[0] in repro.words else (words, claim.line)
@@ -363,8 +367,8 @@ class Reading:
 
     def claims_about(self, repro: Repro) -> list[Claim]:
         """Without the comments that quote only other errors, and so are of another bug."""
-        own, errors = (0, repro.line.post), [each for each in self._failures if each.expect]
-        known = {each.expect for each in errors if each.line.post in own}
+        errors = [each for each in self._failures if each.expect]
+        known = {each.expect for each in errors if each.line.post in (0, repro.line.post)}
         same = {each.line.post for each in errors if each.expect in known}
         others = {each.line.post for each in errors} - same if known else set()
         return [each for each in self.claims if each.line.post not in others]

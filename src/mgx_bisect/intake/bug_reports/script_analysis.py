@@ -7,16 +7,14 @@ from dataclasses import dataclass
 from functools import cached_property
 
 from mgx_bisect.intake.bug_reports.listings import parse_python
+from mgx_bisect.intake.inputs.scripts import called, imports_of
 
 MODEL = re.compile(r"(?i)[^\0\n{}*%]*\w\.(?:onnx|mxr|pb)")
 DATA = re.compile(r"(?i)[^\0\n{}*%]*\w\.(?:onnx|mxr|pb|np[yz]|bin|raw|jpe?g|png|pt|safetensors)")
 _WRITES = re.compile(r"save|export|write|dump|tofile")
+_READS_ARGUMENTS = re.compile(r"""argv\[[1-9]\]|add_argument\(\s*["']\w|required=True""")
 # A snippet often leaves these out.
 _USUAL_IMPORTS = {"migraphx": "import migraphx", "np": "import numpy as np", "onnx": "import onnx"}
-
-
-def _called(call: ast.Call) -> str:
-    return getattr(call.func, "attr", None) or getattr(call.func, "id", "")
 
 
 @dataclass(frozen=True)
@@ -45,22 +43,21 @@ class Script:
         writing = [
             call
             for call in self._calls
-            if _WRITES.search(_called(call)) or re.search(r"'wb?'\)$", ast.unparse(call))
+            if _WRITES.search(called(call)) or re.search(r"'wb?'\)$", ast.unparse(call))
         ]
         given = [n for call in writing for a in (*call.args, *call.keywords) for n in ast.walk(a)]
         names = {node.id for node in given if isinstance(node, ast.Name)}
         for node in self._nodes:
             if isinstance(node, ast.Assign) and getattr(node.targets[0], "id", "") in names:
-                is_path = not isinstance(node.value, ast.Call) or _called(node.value) == "Path"
-                given += ast.walk(node.value) if is_path else ()
+                is_path = not isinstance(node.value, ast.Call) or called(node.value) == "Path"
+                if is_path:
+                    given += ast.walk(node.value)
         values = [node.value for node in given if isinstance(node, ast.Constant)]
         return [name for name in self.files if name in values]
 
     @cached_property
     def imports(self) -> set[str]:
-        names = {a.name for n in self._nodes if isinstance(n, ast.Import) for a in n.names}
-        names |= {node.module or "" for node in self._nodes if isinstance(node, ast.ImportFrom)}
-        return {name.partition(".")[0] for name in names}
+        return imports_of(self._nodes)
 
     @cached_property
     def undefined(self) -> list[str]:
@@ -86,15 +83,13 @@ class Script:
 
     @property
     def compiles(self) -> bool:
-        return any(_called(each) in ("compile", "InferenceSession") for each in self._calls)
+        return any(called(each) in ("compile", "InferenceSession") for each in self._calls)
 
     @property
     def checks(self) -> bool:
         raises = any(isinstance(node, ast.Assert | ast.Raise) for node in self._nodes)
-        return raises or any(re.match(r"assert|exit$", _called(each)) for each in self._calls)
+        return raises or any(re.match(r"assert|exit$", called(each)) for each in self._calls)
 
     @property
     def needs_arguments(self) -> bool:
-        return bool(
-            re.search(r"""argv\[[1-9]\]|add_argument\(\s*["']\w|required=True""", self.text)
-        )
+        return bool(_READS_ARGUMENTS.search(self.text))

@@ -4,7 +4,13 @@ import re
 from collections.abc import Collection, Sequence
 
 from mgx_bisect.errors import MissingFlagError
-from mgx_bisect.intake.bug_reports.claims import NOT_NEEDED, Claim, ClaimedOutcome, is_prose
+from mgx_bisect.intake.bug_reports.claims import (
+    FAILS,
+    NOT_FAILING,
+    NOT_NEEDED,
+    Claim,
+    is_prose,
+)
 from mgx_bisect.intake.sources.posts import Finding, PostLine
 
 # Others, such as LD_PRELOAD and BASH_ENV, would let a report say what is run.
@@ -18,10 +24,27 @@ _PLAIN_VALUE = re.compile(r"[\w,.:~+=-]+")
 def _is_needed(claim: Claim, own: Collection[PostLine]) -> bool:
     """A table lists what was tried, and what stands below the repro may be a way around it."""
     line = claim.line
-    if claim.outcome is ClaimedOutcome.FAILS:
+    if claim.outcome is FAILS:
         return not line.text.lstrip().startswith("|")
     is_listed = re.search(r"(?i)\benv", f"{line.heading} {line.text}")
     return not is_prose(line.text) and bool(is_listed or line < min(own, default=line))
+
+
+def _objection(
+    claim: Claim, name: str, value: str, own: Collection[PostLine], others: Collection[PostLine]
+) -> str | None:
+    """Why the case is not to set a variable."""
+    if not (_OF_ROCM.fullmatch(name) and _PLAIN_VALUE.fullmatch(value)):
+        return "a report may set only the switches of MIGraphX and its libraries"
+    if claim.line in own:
+        return None
+    if claim.line in others:
+        return "it is set for another command"
+    if claim.outcome in NOT_FAILING:
+        return "the report works around the failure with it"
+    if claim.line.post or claim.guess or "TRACE" in name or NOT_NEEDED.search(claim.text):
+        return "the failure does not need it"
+    return None
 
 
 def variables(
@@ -40,22 +63,12 @@ def variables(
             value, key = written.rstrip(".,:)").strip("\"'"), f"env.{name}"
             if key in found or name in given or not (line in own or _OF_ROCM.fullmatch(name)):
                 continue
-            if not (_OF_ROCM.fullmatch(name) and _PLAIN_VALUE.fullmatch(value)):
-                why = "a report may set only the switches of MIGraphX and its libraries"
-            elif line in own:
-                why = ""
-            elif line in others:
-                why = "it is set for another command"
-            elif claim.outcome in (ClaimedOutcome.WORKS, ClaimedOutcome.FIXED):
-                why = "the report works around the failure with it"
-            elif line.post or claim.guess or "TRACE" in name or NOT_NEEDED.search(claim.text):
-                why = "the failure does not need it"
-            elif _is_needed(claim, own):
-                why = ""
+            if why := _objection(claim, name, value, own, others):
+                found[key] = Finding(key, None, line, f"left out: {why}")
+            elif line in own or _is_needed(claim, own):
+                found[key] = Finding(key, value, line)
             else:
                 doubtful[name] = value, line
-                continue
-            found[key] = Finding(key, None if why else value, line, why and f"left out: {why}")
     for name, (value, line) in doubtful.items():
         if f"env.{name}" not in found:
             problem = f"The report does not say whether the failure needs {name}.\n  {line}"

@@ -5,7 +5,14 @@ from collections.abc import Iterator, Sequence
 from dataclasses import dataclass, replace
 from itertools import islice
 
-from mgx_bisect.intake.bug_reports.claims import Claim, ClaimedOutcome
+from mgx_bisect.intake.bug_reports.claims import (
+    FAILS,
+    FIXED,
+    NOT_FAILING,
+    WORKS,
+    Claim,
+    ClaimedOutcome,
+)
 from mgx_bisect.intake.sources.posts import Finding, PostLine
 from mgx_bisect.migraphx.releases import SERIES, series_of
 from mgx_bisect.toolchains.rocm import RELEASE_LABEL, in_full, numbers
@@ -13,25 +20,26 @@ from mgx_bisect.toolchains.rocm import RELEASE_LABEL, in_full, numbers
 _SHA = r"(?=[a-f\d]*[a-f])(?=[a-f\d]*\d)[a-f\d]{7,40}"
 _NUMBER = r"\d{1,2}\.\d{1,2}(?:\.\d{1,2})?"
 _END = r"(?![\w%]|\.\d)"
-# Each gives the revision as its group. The most exact comes first.
-_COMMIT, _BANNER, _RELEASE, _BRANCH = range(4)
-_PATTERNS = (
-    (_COMMIT, rf"(?i:AMDMIGraphX)/(?:commit|tree)/({_SHA})\b"),
-    (_COMMIT, rf"(?<![\w/.:@=+-])(?<!index )({_SHA})(?![\w/:@-]|\.[\w.])"),
-    (_BANNER, rf"(?i:MIGraphX(?: Version)?)[ :`]*\d+\.\d+\.\d+\.(?:[\w.+-]*-g)?({_SHA})\b"),
-    (
-        _RELEASE,
-        rf"(?i)\b(?:{_NUMBER}{RELEASE_LABEL}|rocm/dev-[\w.-]{{1,30}}:|rocm(?:/core| core sdk)?|"
-        r"therock|hip sdk)(?:[ _-]?(?:version|release|rel))?"
-        rf"[ :_=v`-]*({_NUMBER})(?:\.\d{{5}}|(?!\d))",
-    ),
-    (_RELEASE, r"(?i)(?<![\w.])2\.\d+\.\d+\.([1-9]\d?\d{4})\b"),
-    (_RELEASE, rf"(?<![\w/.=+-])v?({_NUMBER}){_END}"),
-    (_BRANCH, r"(?<![\w/-])(develop)(?![\w/-])"),
+# Each way to write a revision gives it as a group, whose name is that of the way.
+_REVISION = re.compile(
+    rf"AMDMIGraphX/(?:commit|tree)/(?P<link>{_SHA})\b|"
+    rf"(?<![\w/.:@=+-])(?<!index )(?P<sha>{_SHA})(?![\w/:@-]|\.[\w.])|"
+    rf"MIGraphX(?: Version)?[ :`]*\d+\.\d+\.\d+\.(?:[\w.+-]*-g)?(?P<banner>{_SHA})\b|"
+    rf"\b(?:{_NUMBER}{RELEASE_LABEL}|rocm/dev-[\w.-]{{1,30}}:|rocm(?:/core| core sdk)?|"
+    r"therock|hip sdk)(?:[ _-]?(?:version|release|rel))?"
+    rf"[ :_=v`-]*(?P<release>{_NUMBER})(?:\.\d{{5}}|(?!\d))|"
+    r"(?<![\w.])2\.\d+\.\d+\.(?P<package>[1-9]\d?\d{4})\b|"
+    rf"(?<![\w/.=+-])v?(?P<number>{_NUMBER}){_END}|"
+    r"(?<![\w/-])(?P<branch>develop)(?![\w/-])",
+    re.I,
 )
-_ANY = re.compile(
-    "|".join(f"(?:{p.removeprefix('(?i)').join(('(?i:', ')'))})" for _, p in _PATTERNS)
-)
+_COMMIT, _BANNER, _RELEASE, _BRANCH = range(4)  # the most exact first
+_EXACTNESS = {
+    **dict.fromkeys(["link", "sha"], _COMMIT),
+    "banner": _BANNER,
+    **dict.fromkeys(["release", "package", "number"], _RELEASE),
+    "branch": _BRANCH,
+}
 # What may stand before a bare number, if that is to be a release and not Python's or Ubuntu's.
 _BEFORE_NUMBER = re.compile(
     r"(?i)(?:^\W*|\b(?:in|on|with|since|from|to|of|and|or|until|after|at|under|migraphx|good|bad|"
@@ -46,6 +54,7 @@ _OTHER_CONDITIONS = re.compile(
     r"\b[A-Z]+_\w+=|\s--\w|(?i:\b(?:cpu|ref|cuda|fp32|gfx\w+|MI\d+\w?|(?:an)?other models?)\b)|"
     r"\b(?!MIGraphX|ROCm)[A-Za-z]*[a-z][A-Z]"
 )
+_VERDICT = re.compile(r"(?i)\W*(good|bad|works|fails)")
 _BOUND = re.compile(r"(?i)\b(?:before|prior to|until|older than|up to)\b")
 _EARLIER = re.compile(r"(?i)\b(?:worked|passed|used to|last|good|previous|downgrad|back to)")
 _ONWARDS = re.compile(r"(?i)\b(?:since|after|as of|starting)\b")
@@ -81,23 +90,22 @@ class _Mention:
 def _revisions(claim: Claim) -> Iterator[tuple[str, int, bool]]:
     """Each with its exactness, and whether the words around it show that it is a revision."""
     text, line = claim.text, claim.line
-    for found in _ANY.finditer(text):
-        index = (found.lastindex or 1) - 1
-        (exactness, _), revision, before = _PATTERNS[index], found[index + 1], text[: found.start()]
+    for found in _REVISION.finditer(text):
+        way = str(found.lastgroup)
+        revision, before = found[way], text[: found.start()]
         # The first of a list may have the label of them all.
-        labelled = _FIELD.search(before[-30:].strip() or claim.sentence) or _FIELD.search(
-            line.heading
-        )
-        if index in (1, 5, 6) and (
-            _OTHER_SOFTWARE.search(before if index == 1 and claim.sentence else before[-40:])
-            or (line.fenced and not (index == 1 and labelled) and claim.outcome is None)
-            or (line.fenced and index == 5 and not re.match(r"(?i)\W*(good|bad|works|fails)", text))
+        label = before[-30:].strip() or claim.sentence
+        labelled = _FIELD.search(label) or _FIELD.search(line.heading)
+        if way in ("sha", "number", "branch") and (
+            _OTHER_SOFTWARE.search(before if way == "sha" and claim.sentence else before[-40:])
+            or (line.fenced and not (way == "sha" and labelled) and claim.outcome is None)
+            or (line.fenced and way == "number" and not _VERDICT.match(text))
         ):
             continue
-        sure = index not in (1, 5) or bool(labelled or claim.outcome)
-        if index == 4:
+        sure = way not in ("sha", "number") or bool(labelled or claim.outcome)
+        if way == "package":
             revision = f"{revision[:-4]}.{int(revision[-4:-2])}.{int(revision[-2:])}"
-        if index == 5:
+        if way == "number":
             written = revision
             revision = series_of(revision) or revision
             known = revision.count(".") == 2 or revision in SERIES.values()
@@ -105,7 +113,7 @@ def _revisions(claim: Claim) -> Iterator[tuple[str, int, bool]]:
             if not (sure or (claim.sentence and written.rpartition(".")[0] in SERIES.values())):
                 continue
         if sure or claim.sentence:
-            yield revision, exactness, sure
+            yield revision, _EXACTNESS[way], sure
 
 
 def _key(revision: str) -> str:
@@ -125,24 +133,14 @@ def _pair(claim: Claim) -> dict[str, ClaimedOutcome]:
         found.sort(key=numbers)
     elif not _UPGRADE.search(whole.text) or re.search(r"\bto\b.*\bfrom\b", whole.text):
         return {}  # a commit does not show its age
-    return (
-        {found[0]: ClaimedOutcome.WORKS, found[1]: ClaimedOutcome.FAILS} if len(found) == 2 else {}
-    )
+    return {found[0]: WORKS, found[1]: FAILS} if len(found) == 2 else {}
 
 
 def _by_role(claim: Claim, revision: str, outcome: ClaimedOutcome | None) -> ClaimedOutcome | None:
     before = claim.text.partition(revision)[0]
     if _REVERTED.search(before):
-        return (
-            ClaimedOutcome.FAILS
-            if outcome in (ClaimedOutcome.WORKS, ClaimedOutcome.FIXED)
-            else ClaimedOutcome.FIXED
-        )
-    return (
-        ClaimedOutcome.WORKS
-        if outcome is ClaimedOutcome.FAILS and _BASELINE.search(before)
-        else outcome
-    )
+        return FAILS if outcome in NOT_FAILING else FIXED
+    return WORKS if outcome is FAILS and _BASELINE.search(before) else outcome
 
 
 def _outcomes(
@@ -154,13 +152,11 @@ def _outcomes(
         return None
     if not explicit and (pair := _pair(claim)):
         return [pair.get(_key(each)) for each in found]
-    if outcome is ClaimedOutcome.FIXED and _DOWNGRADE.search(text):
-        return [*[ClaimedOutcome.FAILS] * (len(found) - 1), ClaimedOutcome.WORKS]
+    if outcome is FIXED and _DOWNGRADE.search(text):
+        return [*(FAILS for _ in found[:-1]), WORKS]
     if re.match(r"(?i)\W*until\b", text) and _UPGRADE.search(text):
-        return [*[ClaimedOutcome.WORKS] * (len(found) - 1), ClaimedOutcome.FAILS]
-    if outcome is ClaimedOutcome.WORKS and (
-        _OTHER_CONDITIONS.search(text) or _ONWARDS.search(text)
-    ):
+        return [*(WORKS for _ in found[:-1]), FAILS]
+    if outcome is WORKS and (_OTHER_CONDITIONS.search(text) or _ONWARDS.search(text)):
         return None
     # One verb speaks for several releases only if they stand in a list.
     gaps = re.split(_NUMBER, text)[1:-1] if outcome and len(set(found)) > 1 else []
@@ -171,9 +167,7 @@ def _outcomes(
 
 def _mentions(claims: Sequence[Claim]) -> Iterator[_Mention]:
     # Where the sentence says itself what works or was fixed, that is not inferred.
-    explicit = {
-        c.sentence for c in claims if c.outcome in (ClaimedOutcome.WORKS, ClaimedOutcome.FIXED)
-    }
+    explicit = {c.sentence for c in claims if c.outcome in NOT_FAILING}
     for claim in (each for each in claims if re.search(r"\d|develop", each.text)):
         if not (found := list(_revisions(claim))):
             continue
@@ -183,8 +177,9 @@ def _mentions(claims: Sequence[Claim]) -> Iterator[_Mention]:
         # A field of a form has few words beside its value.
         is_sentence = len(re.findall(r"\b[a-z]+\b", claim.text)) > 2 and ":" not in claim.text
         doubtful = is_sentence and not _HAS.search(claim.text)
+        is_past = bool(_EARLIER.search(claim.text))
         for each, exactness, _ in found:
-            weak, is_past = each not in said, bool(_EARLIER.search(claim.text))
+            weak = each not in said
             yield _Mention(each, exactness, said.get(each), claim.line, doubtful, weak, is_past)
 
 
@@ -219,11 +214,9 @@ class ReportedEnds:
 
 def ends(claims: Sequence[Claim]) -> ReportedEnds:
     mentions = list(islice(_mentions(claims), 200))
-    good = [each for each in mentions if each.outcome is ClaimedOutcome.WORKS]
-    failing = [each for each in mentions if each.outcome is ClaimedOutcome.FAILS]
-    elsewhere = [
-        each for each in mentions if each.outcome in (ClaimedOutcome.WORKS, ClaimedOutcome.FIXED)
-    ]
+    good = [each for each in mentions if each.outcome is WORKS]
+    failing = [each for each in mentions if each.outcome is FAILS]
+    elsewhere = [each for each in mentions if each.outcome in NOT_FAILING]
     unexplained = [
         each
         for each in mentions
@@ -239,26 +232,20 @@ def ends(claims: Sequence[Claim]) -> ReportedEnds:
     if bad:
         first = bad[0].revision
         rivals = [each for each in stated if _is_rival(each, bad[0])]
-        unclear = rivals and [bad[0], *rivals]
+        unclear = [bad[0], *rivals] if rivals else []
         unused = [
             each
             for each in (*elsewhere, *unexplained, *(m for m in failing if m.line == bad[0].line))
             if not (_same(each.revision, first) or (each.line.fenced and each.exactness < _RELEASE))
-            and (each.outcome is ClaimedOutcome.WORKS or not _is_later(each, first))
+            and (each.outcome is WORKS or not _is_later(each, first))
         ]
         # What works on a later version was fixed there.
         good = [each for each in good if not _is_later(each, first)]
-    both = [
-        mention
-        for one in good[:1]
-        for other in failing
-        if _same(one.revision, other.revision)
-        for mention in (one, other)
-    ]
+    contrary = [each for each in failing if good and _same(good[0].revision, each.revision)]
     return ReportedEnds(
         _findings("good", good),
         _findings("bad", bad),
-        _findings("good", both[:2]),
+        _findings("good", [good[0], contrary[0]] if contrary else []),
         _findings("bad", unclear),
         _findings("good", unused),
     )

@@ -69,9 +69,10 @@ def _locate(word: str, report: Report) -> Path | None:
     """A file that the reporter named, here or under its bare name beside the report."""
     name = PureWindowsPath(word).name
     beside = Path(report.source).parent if report.source else Path()
-    places = (typed_path(word), beside / word, Path(name), beside / name)
-    given = (path for path in map(typed_path, report.attached) if path.name == name)
-    return next(filter(is_file, [*given, *(() if report.untrusted else places)]), None)
+    places = [path for path in map(typed_path, report.attached) if path.name == name]
+    if not report.untrusted:
+        places += [typed_path(word), beside / word, Path(name), beside / name]
+    return next(filter(is_file, places), None)
 
 
 def from_command(text: str, report: Report, home: Home) -> Draft:
@@ -141,7 +142,8 @@ def _arguments(words: list[str], draft: Draft, report: Report) -> list[str]:
             if not (path := _locate(word, report)):
                 problem = f"The command names {word}, which is not here."
                 raise MissingFlagError(problem, "--with", "PATH", "for a file of that name")
-            draft.attach(path.absolute(), word := path.name)
+            word = path.name
+            draft.attach(path.absolute(), word)
         arguments.append(word)
     return arguments
 

@@ -24,27 +24,33 @@ def code_of(text: str) -> str:
 
 def declarations(text: str) -> list[str]:
     """The whole top-level declarations and directives, each with the comment above it."""
-    found, depth, start, directive = [], 0, 0, False
-    lines, codes = text.split("\n"), [line.strip() for line in code_of(text).split("\n")]
+    lines = text.split("\n")
+    codes = [line.strip() for line in code_of(text).split("\n")]
+    found = []
+    start = depth = 0
+    directive = False
     for at, code in enumerate(codes):
         if not depth and re.fullmatch(r"namespace\s*\{", code):  # which one file can do without
             start = at + 1
             continue
         directive = directive or (code.startswith("#") and not any(codes[start:at]))
-        depth += 0 if directive else sum(map(code.count, "{(")) - sum(map(code.count, "})"))
-        ended = not depth and code.endswith((";", "}"))
-        if (
-            not depth
-            and code.endswith(")")
-            and _MACRO_CALL.fullmatch(" ".join(codes[start : at + 1]))
-        ):
-            ended = not next(filter(None, codes[at + 1 : at + 9]), "").startswith("{")
+        if not directive:
+            depth += sum(map(code.count, "{(")) - sum(map(code.count, "})"))
         if depth < 0:  # the end of something that began before the text did
             start, depth = at + 1, 0
-        elif not code.endswith("\\") if directive else ended:
+            continue
+        ended = not code.endswith("\\") if directive else not depth and _ends(codes, start, at)
+        if ended:
             found.append("\n".join(lines[start : at + 1]).strip("\n"))
             start, directive = at + 1, False
     return found
+
+
+def _ends(codes: Sequence[str], start: int, at: int) -> bool:
+    """Whether a declaration ends in this line. A macro's call does, unless a body follows."""
+    if codes[at].endswith(")") and _MACRO_CALL.fullmatch(" ".join(codes[start : at + 1])):
+        return not "".join(codes[at + 1 : at + 9]).startswith("{")
+    return codes[at].endswith((";", "}"))
 
 
 def test_name(declaration: str) -> str | None:
@@ -53,7 +59,7 @@ def test_name(declaration: str) -> str | None:
 
 
 def test_names(found: Sequence[str]) -> list[str]:
-    return list(dict.fromkeys(filter(None, tests_in(found).values())))
+    return list(dict.fromkeys(tests_in(found).values()))
 
 
 def tests_in(found: Sequence[str]) -> dict[str, str]:
@@ -110,10 +116,11 @@ def reached(found: Sequence[str], tests: Collection[str]) -> list[str]:
 
 def guarded(declaration: str) -> str:
     """A header that a commit lacks may serve only the tests that were left behind."""
-    if header := included(declaration):
-        wanted = header[1:-1] != "test.hpp"
-        return f"#if __has_include({header})\n#include {header}\n#endif\n" * wanted
-    return f"\n{declaration}\n"
+    if not (header := included(declaration)):
+        return f"\n{declaration}\n"
+    if header[1:-1] == "test.hpp":
+        return ""
+    return f"#if __has_include({header})\n#include {header}\n#endif\n"
 
 
 def program(found: Sequence[str], names: Collection[str]) -> str:

@@ -2,12 +2,11 @@
 
 import re
 from collections.abc import Sequence
-from contextlib import suppress
 from fnmatch import fnmatchcase
 from pathlib import Path, PurePosixPath
 
 from mgx_bisect.errors import BadInputError, suggest
-from mgx_bisect.git.command import GitError, as_text, run_git
+from mgx_bisect.git.command import as_text
 from mgx_bisect.home import Home
 from mgx_bisect.intake.draft import Draft, Report, fetch
 from mgx_bisect.intake.inputs.cpp_source import declarations, test_names, tests_in
@@ -23,7 +22,7 @@ _UNUSED = ("check", "against", "inputs", "model")
 _NEVER_BUILT = ("test/gpu/kernels/", "test/fpga/", "test/multi_target/")
 _MODEL = re.compile(r'"((?:[\w-]+/)*[\w.-]+\.(?:onnx|pb))"')
 _WEIGHTS = re.compile(rb"\x08location\x12(.)([\w.-]+)", re.S)  # ONNX's external_data, by length
-_DECLARES_A_TEST = r"^(TEST_CASE(_REGISTER)?\(|template struct |struct \w+ *(:|$))"
+_STARTS_A_TEST = r"^(TEST_CASE(_REGISTER)?\(|template struct |struct \w+ *(:|$))"
 
 
 def _target(binary: str | None) -> Target:
@@ -106,7 +105,7 @@ def _add_models(draft: Draft, source: DiffedTest, tree: NearbyFiles) -> list[str
     folders = model_folders(binary_of(source.path) or "")
     names = _MODEL.findall("\n".join(source.needed)) if folders else []
     for name in names:
-        if name in draft.own or name in draft.table.get("links", {}):
+        if draft.has(name):
             continue
         if not (content := next((c for f in folders for c in tree.versions(f"{f}/{name}")), None)):
             raise BadInputError(
@@ -126,7 +125,8 @@ def from_name(given: str, report: Report, home: Home) -> Draft:
     report.refuse("test", *_UNUSED, "attached")
     if not (parts := re.fullmatch(r"(?:([^\s:<]+)(?::| +)\s*)?([^\s:].*)", given.strip(": "))):
         raise BadInputError(f"--test takes [BINARY:]NAME, not '{given}'.")
-    where, name, tree = parts[1], parts[2], NearbyFiles(report, home)
+    where, name = parts.groups()
+    tree = NearbyFiles(report, home)
     if where:
         binary, names = binary_of(where) or PurePosixPath(where).name, [name]
     elif binary := binary_of(name) or "":
@@ -150,13 +150,9 @@ def _tests_of(path: str, tree: NearbyFiles) -> list[str]:
 
 
 def _search(name: str, tree: NearbyFiles) -> tuple[str, list[str]]:
-    repository, commit = tree.repository, next(iter(tree.commits.values()))
-    if name in map(binary_of, repository.files(commit)):
+    if name in map(binary_of, tree.repository.files(tree.likeliest)):
         return name, []
-    lines = ""
-    with suppress(GitError):  # which it is if nothing matches
-        grep = ("grep", "--no-color", "--no-line-number", "--no-column", "-E", _DECLARES_A_TEST)
-        lines = as_text(run_git("--git-dir", repository.git_dir, *grep, commit, "--", "test/*.cpp"))
+    lines = tree.grep("--no-line-number", "--no-column", "-E", _STARTS_A_TEST, within="test/*.cpp")
     known: dict[str, set[str]] = {}
     templates = set()
     for path, start, each, template in re.findall(
@@ -164,7 +160,8 @@ def _search(name: str, tree: NearbyFiles) -> tuple[str, list[str]]:
     ):
         if (binary := binary_of(path)) and (start.endswith("(") or binary == "test_verify"):
             known.setdefault(each, set()).add(binary)
-            templates |= {each} if template else set()
+            if template:
+                templates.add(each)
     stem = name.partition("<")[0]
     owners = sorted({b for each in known if fnmatchcase(each, stem) for b in known[each]})
     if not owners:

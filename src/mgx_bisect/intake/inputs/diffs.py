@@ -35,9 +35,9 @@ class FileDiff:
         """The text with every hunk applied, or None if one does not fit."""
         lines = text.splitlines()
         for hunk in reversed(self.hunks):
-            old = [_bare(line) for line in hunk.side("+") if line.strip()]
+            old = [without_spaces(line) for line in hunk.side("+") if line.strip()]
             solid = [i for i, line in enumerate(lines) if line.strip()]
-            bare = [_bare(lines[i]) for i in solid]
+            bare = [without_spaces(lines[i]) for i in solid]
             fits = [i for i in range(len(bare)) if old and bare[i : i + len(old)] == old]
             if not fits and (old or lines):
                 return None
@@ -47,18 +47,21 @@ class FileDiff:
         return "\n".join(lines) + "\n"
 
 
-def _bare(line: str) -> str:
-    return "".join(line.split())
+def without_spaces(text: str) -> str:
+    return "".join(text.split())
+
+
+def _without_margin(text: str) -> str:
+    """Markdown indents or quotes every line alike."""
+    margin = re.search(r"(?m)^([> \t]+)\+\+\+ \S", text)
+    return re.sub(rf"(?m)^(?:{margin[1]}|{margin[1].rstrip()}$)", "", text) if margin else text
 
 
 def parse(text: str) -> list[FileDiff]:
-    # Markdown indents or quotes every line alike.
-    if margin := re.search(r"(?m)^([> \t]+)\+\+\+ \S", text):
-        text = re.sub(rf"(?m)^(?:{margin[1]}|{margin[1].rstrip()}$)", "", text)
     files: list[FileDiff] = []
     hunk: PastedHunk | None = None
     blob = None
-    lines = text.split("\n")
+    lines = _without_margin(text).split("\n")
     for before, line, after in zip(["", *lines], lines, [*lines[1:], ""], strict=False):
         if index := re.match(r"index ([0-9a-f]{7,64})\.\.", line):
             blob, hunk = index[1], None
@@ -72,7 +75,8 @@ def parse(text: str) -> list[FileDiff]:
             blob = None
         elif files and line.startswith("@@"):
             start = re.match(r"@@ -(\d{1,9})", line)
-            files[-1].hunks.append(hunk := PastedHunk(int(start[1]) if start else 0))
+            hunk = PastedHunk(int(start[1]) if start else 0)
+            files[-1].hunks.append(hunk)
         elif hunk and line.rstrip() != "--" and line[:1] in ("", " ", "+", "-"):
             hunk.lines.append((line[:1] or " ", line[1:].rstrip()))
         elif hunk and re.match(r"[\t{}]|TEST_CASE|int main|#include", line):

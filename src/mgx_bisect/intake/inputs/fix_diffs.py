@@ -22,7 +22,7 @@ from mgx_bisect.intake.inputs.cpp_source import (
     reached,
     tests_in,
 )
-from mgx_bisect.intake.inputs.diffs import FileDiff
+from mgx_bisect.intake.inputs.diffs import FileDiff, without_spaces
 from mgx_bisect.intake.inputs.test_program import DiffedTest, is_provided, without_guard
 from mgx_bisect.migraphx.revisions import Resolver
 
@@ -46,23 +46,28 @@ class NearbyFiles:
         resolver = Resolver(self.repository)
         return {end: resolver.resolve(name)[0] for end, name in names.items() if name}
 
+    @property
+    def likeliest(self) -> str:
+        return next(iter(self.commits.values()))
+
     def versions(self, path: str, blob: str | None = None) -> Iterator[bytes]:
-        for name in filter(None, [blob, *(f"{commit}:{path}" for commit in self.commits.values())]):
+        names = [f"{commit}:{path}" for commit in self.commits.values()]
+        for name in [blob, *names] if blob else names:
             with suppress(GitError):
                 yield run_git("--git-dir", self.repository.git_dir, "cat-file", "blob", name)
 
+    def grep(self, *options: str, within: str) -> str:
+        git_dir, commit = self.repository.git_dir, self.likeliest
+        with suppress(GitError):  # which it is if nothing matches
+            return as_text(
+                run_git("--git-dir", git_dir, "grep", "--no-color", *options, commit, "--", within)
+            )
+        return ""
+
     def naming(self, word: str) -> set[str]:
         """The files under src/ that hold it."""
-        commit = next(iter(self.commits.values()))
-        grep = ("grep", "--no-color", "-lwF", "-e", word, commit, "--", ":(top)src")
-        with suppress(GitError):  # which it is if nothing matches
-            found = as_text(run_git("--git-dir", self.repository.git_dir, *grep))
-            return {line.partition(":")[2] for line in found.splitlines()}
-        return set()
-
-
-def _bare(declaration: str) -> str:
-    return "".join(declaration.split())
+        found = self.grep("-lwF", "-e", word, within=":(top)src")
+        return {line.partition(":")[2] for line in found.splitlines()}
 
 
 @dataclass(frozen=True)
@@ -78,9 +83,10 @@ class FixDiff:
 
     def _versions(self, path: str) -> tuple[list[FileDiff], list[str]]:
         """A file's changes, and the texts that they may have been made against."""
-        first, *later = (each for each in self.changes if each.path == path)
-        texts = [""] if first.new else list(map(as_text, self.tree.versions(path, first.blob)))
-        return [first, *later], texts
+        changes = [each for each in self.changes if each.path == path]
+        if changes[0].new:
+            return changes, [""]
+        return changes, list(map(as_text, self.tree.versions(path, changes[0].blob)))
 
     def _around(self, path: str) -> tuple[str, str] | None:
         """A file before and after, if its changes fit."""
@@ -112,11 +118,9 @@ class FixDiff:
         a test may fail at the good end too.
         """
         new, changed = [], []
-        old = {_bare(each) for before, _ in self._files.values() for each in before}
-        edited = {
-            each for _, after in self._files.values() for each in after if _bare(each) not in old
-        }
-        edited = set(filter(declared, edited))
+        old = {without_spaces(each) for before, _ in self._files.values() for each in before}
+        now = (each for _, after in self._files.values() for each in after)
+        edited = {each for each in now if without_spaces(each) not in old and declared(each)}
         for path in paths:
             before, after = self._files[path]
             tests, known = tests_in(after), set(tests_in(before).values())
@@ -177,14 +181,14 @@ class FixDiff:
     def _needs_copies(self, source: DiffedTest, edited: set[str]) -> bool:
         """Whether the tests use a helper of a header that the fix changes or the good end lacks."""
         used = {each for header in source.headers.values() for each in header} & set(source.needed)
-        if not used or used & edited or not (good := self.tree.commits.get("good")):
-            return bool(used & edited)
+        if used & edited:
+            return True
+        if not used or not (good := self.tree.commits.get("good")):
+            return False
         read = self.tree.repository.read
         texts = (read(good, f"test/include/{name[1:-1]}") or "" for name in source.headers)
-        return not set(map(declared, used)) <= {
-            None,
-            *map(declared, declarations("\n".join(texts))),
-        }
+        at_good = {None, *map(declared, declarations("\n".join(texts)))}
+        return any(declared(each) not in at_good for each in used)
 
 
 def _patched(text: str | None, changes: Sequence[FileDiff]) -> str | None:

@@ -37,7 +37,8 @@ def add_model(draft: Draft, source: str, home: Home, copy: bool = True) -> "Mode
     name = path.stem + path.suffix.lower()
     draft.warn_if_saved(name)
     sources = {name: source}
-    for data in model.external if model else ():
+    external = model.external if model else ()
+    for data in external:
         sources[data] = urljoin(source, quote(data)) if is_url(source) else str(path.parent / data)
         if not (is_url(source) or is_file(Path(sources[data]))):
             raise BadInputError(f"{source} keeps weights in {sources[data]}, which is missing.")

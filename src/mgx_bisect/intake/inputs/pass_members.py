@@ -8,6 +8,7 @@ import re
 from collections.abc import Collection, Iterator
 
 from mgx_bisect.intake.inputs.cpp_source import code_of
+from mgx_bisect.migraphx.models.passes import NESTING
 
 
 def with_optional_members(helper: str, passes: Collection[str]) -> str:
@@ -31,7 +32,7 @@ def _end(code: str, start: int, stops: str) -> int:
     for at in range(start, len(code)):
         if not depth and code[at] in stops:
             return at
-        depth += (code[at] in "({[") - (code[at] in ")}]")
+        depth += NESTING.get(code[at], 0)
     return len(code)
 
 
@@ -53,7 +54,7 @@ def _initializers(text: str, code: str, kind: str) -> Iterator[tuple[int, int, s
 
 
 def _value(text: str) -> str:
-    return text.strip() + "\n" * ("//" in text)
+    return f"{text.strip()}\n" if "//" in text else text.strip()
 
 
 def _continues(rest: str) -> bool:

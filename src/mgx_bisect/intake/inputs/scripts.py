@@ -4,6 +4,7 @@ import ast
 import os
 import re
 import sys
+from collections.abc import Sequence
 from contextlib import suppress
 from pathlib import Path
 
@@ -77,6 +78,17 @@ def _parse(path: Path) -> tuple[bytes, ast.Module]:
         raise BadInputError(f"{path} is not valid Python: {error}.") from error
 
 
+def called(call: ast.Call) -> str:
+    """The name of the function or method."""
+    return getattr(call.func, "attr", None) or getattr(call.func, "id", "")
+
+
+def imports_of(nodes: Sequence[ast.AST]) -> set[str]:
+    names = {a.name for node in nodes if isinstance(node, ast.Import) for a in node.names}
+    names |= {node.module or "" for node in nodes if isinstance(node, ast.ImportFrom)}
+    return {name.partition(".")[0] for name in names}
+
+
 def _only_defines_tests(tree: ast.Module) -> bool:
     """As a file for pytest or unittest does. Run as a script, it would pass whatever they say."""
     defined = [node for node in tree.body if isinstance(node, ast.FunctionDef | ast.ClassDef)]
@@ -87,11 +99,10 @@ def _only_defines_tests(tree: ast.Module) -> bool:
 
 def _only_builds_a_program(tree: ast.Module) -> bool:
     """As a model for the driver does. Run as a script, it would never reach the compiler."""
-    calls = (node.func for node in ast.walk(tree) if isinstance(node, ast.Call))
-    called = {getattr(each, "attr", None) or getattr(each, "id", None) for each in calls}
+    calls = {called(node) for node in ast.walk(tree) if isinstance(node, ast.Call)}
     uses = {"compile", "run", "run_async", "system", "check_call", "check_output", "Popen"}
     checks = any(isinstance(node, ast.Assert | ast.Raise) for node in ast.walk(tree))
-    return {"program", "add_instruction"} <= called and not (called & uses or checks)
+    return {"program", "add_instruction"} <= calls and not (calls & uses or checks)
 
 
 def _as_model(path: Path, report: Report) -> Draft:
@@ -113,10 +124,8 @@ def _read_python(path: Path, draft: Draft, report: Report) -> set[str]:
     if re.search(_ON_GPU, ast.unparse(tree)):
         draft.targets = (Target.GPU,)
     nodes = list(ast.walk(tree))
-    imported = {a.name for node in nodes if isinstance(node, ast.Import) for a in node.names}
-    imported |= {node.module or "" for node in nodes if isinstance(node, ast.ImportFrom)}
     others = set()
-    for name in sorted({each.partition(".")[0] for each in imported}):
+    for name in sorted(imports_of(nodes)):
         if name and name not in _USE_MIGRAPHX and (path.parent / name / "__init__.py").is_file():
             attach(draft, path.parent / name, name)
         elif not (module := path.with_name(f"{name}.py")).is_file():
@@ -163,7 +172,8 @@ def from_cpp(path: Path, report: Report) -> Draft:
     table: dict[str, object] = {"kind": "cpp", "program": path.name}
     if cpp_source.test_names(cpp_source.declarations(text)):
         table["kind"] = "test"
-        text += "" if re.search(r"\bint\s+main\s*\(", text) else f"\n{cpp_source.MAIN}\n"
+        if not re.search(r"\bint\s+main\s*\(", text):
+            text += f"\n{cpp_source.MAIN}\n"
     elif not re.search(r"\bmain\s*\(", text):
         raise BadInputError(f"{path} has neither a main function nor a TEST_CASE.")
     target = Target.GPU if re.search(_ON_GPU, text) else Target.HOST

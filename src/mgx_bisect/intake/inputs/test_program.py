@@ -3,6 +3,7 @@
 import re
 from collections.abc import Sequence
 from dataclasses import dataclass, field
+from itertools import takewhile
 from pathlib import Path
 
 from mgx_bisect.intake.inputs.cpp_source import code_of, guarded, included, reached, tests_in
@@ -41,14 +42,17 @@ def is_provided(header: str) -> bool:
 
 def support_files(text: str) -> dict[str, bytes | Path]:
     """What goes beside a test program."""
-    names = [_SUPPORT, _VERIFY] if _VERIFY in text else [_SUPPORT] * (_SUPPORT in text)
+    names = [_SUPPORT] if _SUPPORT in text else []
+    if _VERIFY in text:
+        names = [_SUPPORT, _VERIFY]
     return {name: Path(__file__).with_name(name) for name in names}
 
 
 def without_guard(header: list[str]) -> list[str]:
     guards = [each for each in header[:2] if _GUARD.match(code_of(each))]
-    closed = any("ifndef" in code_of(each) for each in guards)
-    return [each for each in header[: len(header) - closed] if each not in guards]
+    if any("ifndef" in code_of(each) for each in guards):
+        header = header[:-1]  # its #endif
+    return [each for each in header if each not in guards]
 
 
 def assemble(sources: Sequence[DiffedTest], models: Sequence[str] = ()) -> str:
@@ -60,13 +64,14 @@ def assemble(sources: Sequence[DiffedTest], models: Sequence[str] = ()) -> str:
     # A pass has a header of its own name. So have options, which a test depends on.
     named = (re.fullmatch(r"<migraphx/((?:gpu/)?\w+)(?<!options)\.hpp>", each) for each in wanted)
     passes = [found[1].replace("/", "::") for found in named if found]
-    tests, kept = {t for each in sources for t in each.tests}, {d for f in needed for d in f}
+    tests = {test for each in sources for test in each.tests}
+    kept = {each for found in needed for each in found}
 
     def text_of(found: Sequence[str], namespace: str = "") -> str:
         parts = []
-        for each in filter(kept.__contains__, found):
+        for each in found:
             header, code = included(each), code_of(each).strip()
-            if header and (is_provided(header) or header[1:-1] in local):
+            if each not in kept or (header and (is_provided(header) or header[1:-1] in local)):
                 continue
             part = guarded(each if each in tests else with_optional_members(each, passes))
             # What adds to MIGraphX's own namespace cannot be inside another.
@@ -93,10 +98,8 @@ def assemble(sources: Sequence[DiffedTest], models: Sequence[str] = ()) -> str:
     ]
     for number, (source, top, found) in enumerate(zip(sources, tops, needed, strict=True), 1):
         rest = [each for each in source.declarations[len(top) :] if each in found]
-        parts += [
-            f"// From {source.path}",
-            text_of(rest, f"mgx_file_{number}" * (len(sources) > 1)),
-        ]
+        namespace = f"mgx_file_{number}" if len(sources) > 1 else ""
+        parts += [f"// From {source.path}", text_of(rest, namespace)]
     return "\n".join([*parts, _MAIN, ""])
 
 
@@ -106,5 +109,4 @@ def _is_setting(declaration: str) -> bool:
 
 def _opening(found: list[str]) -> list[str]:
     """The includes and macros with which a file starts."""
-    plain = (bool(included(each) or _is_setting(each)) for each in found)
-    return found[: [*plain, False].index(False)]
+    return list(takewhile(lambda each: included(each) or _is_setting(each), found))

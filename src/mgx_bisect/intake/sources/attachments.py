@@ -15,7 +15,14 @@ from typing import IO
 from urllib.parse import quote, urljoin
 
 from mgx_bisect.errors import BadInputError
-from mgx_bisect.forms.files import copy_within_limit, download, is_file, is_url, sha256
+from mgx_bisect.forms.files import (
+    copy_within_limit,
+    download,
+    is_file,
+    is_url,
+    sha256,
+    without_query,
+)
 from mgx_bisect.home import Home, remove_tree
 from mgx_bisect.intake.sources.posts import BugReport, Link, PostLine
 from mgx_bisect.text import digest
@@ -39,7 +46,7 @@ _PAGES = (
 
 
 def bare_name(word: str) -> str:
-    return PureWindowsPath(re.split("[?#]", word)[0] if is_url(word) else word).name
+    return PureWindowsPath(without_query(word)).name
 
 
 @dataclass(frozen=True)
@@ -157,7 +164,8 @@ def _unpack(archive: Path, folder: Path) -> None:
     draft = folder.with_suffix(".draft")
     unpack = _unpack_zip if _is_zip(archive.name) else _unpack_gzip
     try:
-        (files := draft / "files").mkdir(parents=True, exist_ok=True)
+        files = draft / "files"
+        files.mkdir(parents=True, exist_ok=True)
         unpack(archive, files)
         files.rename(folder)
     except _DAMAGED as error:
@@ -214,7 +222,8 @@ def _write(archive: Path, members: Sequence[_Member], folder: Path) -> None:
         visible = all(re.match(r"\w", part) and part != "__MACOSX" for part in parts)
         if visible and (file := member.open()):
             with file:
-                (path := folder.joinpath(*parts)).parent.mkdir(parents=True, exist_ok=True)
+                path = folder.joinpath(*parts)
+                path.parent.mkdir(parents=True, exist_ok=True)
                 _copy(archive, file.read, path, total)
 
 

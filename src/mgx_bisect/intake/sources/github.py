@@ -48,7 +48,8 @@ def read_issue(url: str, say: Callable[[str], None]) -> BugReport:
     api = os.environ.get("GITHUB_API_URL", "https://api.github.com").rstrip("/")
     address = f"{api}/repos/{found[1]}/issues/{found[2]}"
     issue: _Post = _get(address, _Post, url, say)[0]
-    posts, page = [issue.body or ""], f"{address}/comments?per_page=100"
+    posts = [issue.body or ""]
+    page = f"{address}/comments?per_page=100"
     for _ in range(_MOST_PAGES):
         comments, page = _get(page, list[_Post], url, say)
         # A bot's comment keeps its place, so that the others keep their numbers.
@@ -105,8 +106,9 @@ def _request(address: str, url: str) -> tuple["requests.Response", bytes]:
         "Accept": "application/vnd.github+json",
         "User-Agent": "mgx-bisect",
         "X-GitHub-Api-Version": "2022-11-28",
-        **({"Authorization": f"Bearer {_token()}"} if _token() else {}),
     }
+    if token := _token():
+        headers["Authorization"] = f"Bearer {token}"
     body = b""
     try:
         with (
@@ -114,7 +116,8 @@ def _request(address: str, url: str) -> tuple["requests.Response", bytes]:
             session.get(address, headers=headers, stream=True, timeout=30) as response,
         ):
             for chunk in response.iter_content(2**20):
-                if len(body := body + chunk) > _LARGEST_PAGE:
+                body += chunk
+                if len(body) > _LARGEST_PAGE:
                     require_size(len(body), url)
             return response, body
     except (OSError, ValueError) as error:

@@ -10,6 +10,7 @@ from typing import TYPE_CHECKING
 from urllib.parse import unquote
 
 from mgx_bisect.errors import BadInputError
+from mgx_bisect.forms.files import without_query
 from mgx_bisect.text import clip, plain
 
 if TYPE_CHECKING:
@@ -17,7 +18,7 @@ if TYPE_CHECKING:
     from markdown_it.token import Token
 
 LARGEST_REPORT = 2**20
-MOST_LINES = 20_000
+_MOST_LINES = 20_000
 _MOST_LINKS = 500
 _LONGEST_READ = 1000  # of one line, wherever it is not part of a program
 _URL = re.compile(r"""https?://[^\s<>()\[\]"'`|]+(?<![.,;:!?*_])""")
@@ -39,7 +40,7 @@ class PostLine:
 
     @property
     def place(self) -> str:
-        comment = f"comment {self.post}, " * bool(self.post)
+        comment = f"comment {self.post}, " if self.post else ""
         return f"{comment}line {self.number}" if self.number else "the title"
 
     def __str__(self) -> str:
@@ -56,9 +57,14 @@ class Finding:
     remark: str = ""
 
     def __str__(self) -> str:
-        value = f" = {self.value}" if self.value else ": not in the report" * (not self.line)
-        first = f"{self.key}{value}{f' ({self.remark})' * bool(self.remark)}"
-        return f"{first}\n    {self.line}" if self.line else first
+        text = self.key
+        if self.value:
+            text += f" = {self.value}"
+        elif not self.line:
+            text += ": not in the report"
+        if self.remark:
+            text += f" ({self.remark})"
+        return f"{text}\n    {self.line}" if self.line else text
 
 
 @dataclass(frozen=True)
@@ -69,7 +75,7 @@ class Link:
 
     @property
     def name(self) -> str:
-        return PurePosixPath(unquote(re.split("[?#]", self.url)[0])).name
+        return PurePosixPath(unquote(without_query(self.url))).name
 
 
 def joined(lines: Sequence[PostLine]) -> str:
@@ -94,9 +100,9 @@ class BugReport:
 
     def __post_init__(self) -> None:
         require_size(sum(len(post.encode(errors="replace")) for post in self.posts), self.name)
-        if sum(post.count("\n") for post in self.posts) > MOST_LINES:
+        if sum(post.count("\n") for post in self.posts) > _MOST_LINES:
             raise BadInputError(
-                f"{self.name} has more than {MOST_LINES:,} lines, the limit for a report."
+                f"{self.name} has more than {_MOST_LINES:,} lines, the limit for a report."
             )
 
     @cached_property
