@@ -161,7 +161,7 @@ def show(result: Result, console: Console) -> None:
         "Share": f"mgx-bisect report {result.run} --output answer.md (or .html)",
         "Repeat": result.repeat,
     }
-    lines = [_fact(label, value) for label, value in to_copy.items() if value]
+    lines = [text(f"{label}: ", "dim") + text(value) for label, value in to_copy.items() if value]
     console.print(Text("\n").join([*lines, Text(), *_ending(result, console)]), soft_wrap=True)
 
 
