@@ -61,7 +61,7 @@ def ours(name, folder):
     cost, prefix = Cost(folder), Path(shutil.which("migraphx-driver")).parent.parent
     found = json.loads(cost.run(TOOL, "reduce", "large", "--prefix", prefix, "--no-test", "--json"))
     # Polygraphy runs neither the original nor its result, and those three runs count here.
-    runs = found["tries"] + found["wasted_tries"] + 3
+    runs = found["tries"] + 3
     row(name, "mgx-bisect", onnx.parser.parse_model(found["listing"]), runs, cost)
 
 

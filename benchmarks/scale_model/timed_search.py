@@ -12,9 +12,10 @@ import psutil
 
 from mgx_bisect.home import Home
 from mgx_bisect.lab.watcher import Watcher
+from mgx_bisect.lab.workspace import Workspace
+from mgx_bisect.options import Settings
 from mgx_bisect.run.culprit_search import run
 from mgx_bisect.sandbox.host import Host
-from mgx_bisect.store.result import Settings
 from scale_model import clock
 
 BYTES_PER_CORE = 4 * 2**30
@@ -63,7 +64,7 @@ def main(folder, settings, cores):
     Host.start = lambda host, command, output: start(host, _modelled(command), output)
     with (folder / "events.jsonl").open("w") as log:
         stopwatch = Stopwatch(log)
-        result = run(Settings(**settings), Home.at(folder / "home"), stopwatch)
+        result = run(Settings(**settings), Workspace(Home.at(folder / "home"), stopwatch))
         stopwatch._note("end", result.culprit, result.provisional, result.summary)
 
 

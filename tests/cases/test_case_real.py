@@ -11,7 +11,10 @@ from mgx_bisect.cases import library
 from mgx_bisect.cli import app
 from mgx_bisect.explain.traces import divergence, trace
 from mgx_bisect.intake.draft import LARGEST_COPY
-from mgx_bisect.replays.installed import Installed
+from mgx_bisect.lab.observer import Observer
+from mgx_bisect.lab.workspace import Workspace
+from mgx_bisect.options import Settings
+from mgx_bisect.replays.installed import Installed, InstalledCase
 from mgx_bisect.sandbox.commands import Context
 
 pytestmark = pytest.mark.slow
@@ -66,7 +69,9 @@ def test_passes_cases_and_their_trace(replay, home, migraphx_image, tmp_path):
 
     installed = Installed.in_image(migraphx_image, home, Context())
     repro = library.find("throws", home).select().changed(trace=True)
-    failing = trace.read(installed.observe(repro, Context()).attachment)
+    failing = trace.read(
+        Observer(InstalledCase(Workspace(home), installed, Settings(), repro)).observe().attachment
+    )
     assert [step.name for step in failing.steps] == ["parse_onnx", "fuse_pointwise"]
     assert "simplify_reshapes" in [step.name for step in failing.steps[1].inner[2].inner]
     healthy = trace.Trace(failing.steps)

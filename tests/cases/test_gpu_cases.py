@@ -13,12 +13,13 @@ from support import write_case
 from mgx_bisect.builders.build import Install
 from mgx_bisect.doctor.tiny_model import TINY_MODEL
 from mgx_bisect.home import packaged
+from mgx_bisect.lab.workspace import Workspace
 from mgx_bisect.migraphx.replay import replay
+from mgx_bisect.options import Settings
 from mgx_bisect.sandbox.commands import Context
 from mgx_bisect.sandbox.host import Host
 from mgx_bisect.setup.arguments import resolve
 from mgx_bisect.setup.case_selection import select_case
-from mgx_bisect.store.result import Settings
 
 CASES = ["llama-reshape", "concat-nhwc", "stride-error"]
 
@@ -91,7 +92,7 @@ def test_the_reporters_model_chooses_the_gpu_form_and_is_known_by_its_hash(home,
     for content in ("one", "another"):
         model.write_text(content)
         settings = Settings(case="stride-error", file=(f"model={model}",))
-        repro = resolve(settings, home).case
+        repro = resolve(settings, Workspace(home), default_gpu=False).case
         fingerprints.add(repro.fingerprint(home))
     assert (repro.target, repro.form.good[:10], len(fingerprints)) == ("gpu", "5c50d0cb1d", 2)
 

@@ -14,7 +14,7 @@ def test_the_manuals_program_bisects_replays_and_reads(repo, home, tmp_path, mon
     repo.git("tag", "v1.0", commits[0])
     monkeypatch.chdir(repo.path)
     write_case(home.cases / "state", "[host]\nkind = 'shell'\ncommand = 'grep ok state'")
-    page = Path(__file__).parents[2].joinpath("docs/python.md").read_text()
+    page = Path(__file__).parents[2].joinpath("docs/reference.md").read_text()
     exec(re.search(r"```python\n(.*?)```", page, re.S)[1], found := {})
     assert found["result"].culprit == commits[5] == mgx_bisect.read_result().culprit
     assert list(mgx_bisect.load_case("state").forms) == ["host"]

@@ -15,13 +15,13 @@ from mgx_bisect.cases.case import load
 from mgx_bisect.cli import app
 from mgx_bisect.errors import BadInputError
 from mgx_bisect.forms.execution import require_judgeable
-from mgx_bisect.lab.watcher import Watcher
+from mgx_bisect.lab.workspace import Workspace
 from mgx_bisect.migraphx.build.cmake import cmake_options
 from mgx_bisect.migraphx.build.light import builds_pin
+from mgx_bisect.options import Settings
 from mgx_bisect.setup import arguments
 from mgx_bisect.setup.arguments import open_experiment
 from mgx_bisect.setup.case_selection import select_case
-from mgx_bisect.store.result import Settings
 
 COMMAND = "kind = 'command'\ncommand = 'true'\nsuccess = 'ok'\n"
 THROWN = "what():  /b/src/targets/gpu/lowering.cpp:9: apply: Not standard shape"
@@ -44,7 +44,9 @@ def invoke(*arguments, code):
 def chosen(home, case, **flags):
     said = []
     watcher = SimpleNamespace(say=said.append)
-    setup = arguments.resolve(Settings(case=str(case), **flags), home, watcher, searching=True)
+    setup = arguments.resolve(
+        Settings(case=str(case), **flags), Workspace(home, watcher), searching=True
+    )
     return setup.device.name or str(setup.toolchain.target), bool(said)
 
 
@@ -194,7 +196,7 @@ def test_observations_of_one_gpu_or_build_never_serve_another(home, repo, tmp_pa
 
     def experiment(**flags):
         settings = Settings(case=str(case), repo=str(repo), **flags)
-        return open_experiment(settings, home, Watcher())
+        return open_experiment(settings, Workspace(home))
 
     each = [
         experiment(gpu="gfx942"),

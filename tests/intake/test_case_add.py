@@ -20,8 +20,8 @@ from mgx_bisect.forms.form import ReplayPaths
 from mgx_bisect.intake.draft import LARGEST_COPY
 from mgx_bisect.intake.inputs import commands, cpp_source
 from mgx_bisect.migraphx.models.passes import Pass
+from mgx_bisect.options import Settings
 from mgx_bisect.setup.case_selection import select_case
-from mgx_bisect.store.result import Settings
 
 
 @pytest.fixture

@@ -11,8 +11,8 @@ from mgx_bisect.cli import app
 from mgx_bisect.forms.form import ReplayPaths
 from mgx_bisect.migraphx.models.dimensions import Dimensions, parse_dims
 from mgx_bisect.migraphx.models.onnx_model import Model
+from mgx_bisect.options import Settings
 from mgx_bisect.setup.case_selection import select_case
-from mgx_bisect.store.result import Settings
 
 TEXT = {"ids": ["batch", "length"], "mask": ["batch", "past + length"], "cache": ["", "past", 8]}
 BUILDER = """import numpy as np

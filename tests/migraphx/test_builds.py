@@ -11,13 +11,13 @@ from mgx_bisect.builders.build import BuildError, BuildSpec
 from mgx_bisect.builders.build_cache import BuildCache
 from mgx_bisect.git import Repository
 from mgx_bisect.lab.local import LocalLab
-from mgx_bisect.lab.watcher import Watcher
+from mgx_bisect.lab.workspace import Workspace
 from mgx_bisect.migraphx.build.cmake import Object
 from mgx_bisect.migraphx.build.recipe import MigraphxRecipe
 from mgx_bisect.migraphx.build.symbols import SourceIndex
+from mgx_bisect.options import Settings
 from mgx_bisect.sandbox.commands import Context
 from mgx_bisect.setup.arguments import open_experiment
-from mgx_bisect.store.result import Settings
 from mgx_bisect.toolchains.toolchain import SandboxKind, Toolchain
 
 LOCAL = Toolchain(SandboxKind.LOCAL)
@@ -222,7 +222,7 @@ def test_a_slice_gives_the_librarys_verdict(warm_home, practice, tmp_path, progr
     toml = "[host]\nkind = 'cpp'\nprogram = 'repro.cpp'\n"
     case = write_case(tmp_path / "unseen", toml, repro_cpp=program)
     settings = Settings(case=str(case), repo=str(practice.repo), builder="local")
-    experiment = open_experiment(settings, warm_home, Watcher())
+    experiment = open_experiment(settings, Workspace(warm_home))
     seen = experiment.observe(practice.planted["fusion"], Context(), exact=False)
     assert (experiment.case.form.oracle().tally([seen]).verdict, seen.exact) == (verdict, exact)
 

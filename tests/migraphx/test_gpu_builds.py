@@ -10,13 +10,13 @@ from mgx_bisect.builders.build import BuildError
 from mgx_bisect.builders.build_cache import BuildCache
 from mgx_bisect.builders.steps import check
 from mgx_bisect.errors import BadInputError, BrokenEnvironmentError
-from mgx_bisect.lab.watcher import Watcher
+from mgx_bisect.lab.workspace import Workspace
 from mgx_bisect.migraphx.build.pins import read_pins
+from mgx_bisect.options import Settings
 from mgx_bisect.run.culprit_search import run
 from mgx_bisect.sandbox.commands import Command, Context, Execution
 from mgx_bisect.sandbox.host import Host
 from mgx_bisect.setup.arguments import open_experiment, read_patches
-from mgx_bisect.store.result import Settings
 
 
 @pytest.fixture
@@ -99,7 +99,7 @@ def test_a_pin_is_built_once_and_a_new_one_only_relinks(machine, home, tmp_path)
     pins = [pinned.mlir.commit(library("rocMLIR", value, needs="half")) for value in (1, 2)]
     ini = {"rbuild.ini": f"[main]\ndeps =\n    {recipes}\n    -f requirements.txt\n"}
     commits = [pinned.commit(pin, {**ini, "n": str(n)}) for n, pin in enumerate([*pins, pins[0]])]
-    experiment = open_experiment(settings(pinned), home, Watcher())
+    experiment = open_experiment(settings(pinned), Workspace(home))
     doings = []
     for commit, value in zip(commits, (1, 2, 1), strict=True):
         doings.append([])
@@ -117,7 +117,7 @@ def test_a_pin_is_built_once_and_a_new_one_only_relinks(machine, home, tmp_path)
     # Later commits pin the recipes too.
     ini = {"rbuild.ini": f"[main]\ndeps =\n    {recipes}@{version}\n    -f requirements.txt\n"}
     later = pinned.commit(pins[0], ini)
-    seen = open_experiment(settings(pinned, rocm="7.0"), home, Watcher()).observe(later, Context())
+    seen = open_experiment(settings(pinned, rocm="7.0"), Workspace(home)).observe(later, Context())
     assert seen.output.startswith("built for gfx942, value 1\n"), seen
     assert dependencies(home) == ["half"] * 2 + ["recipes"] + ["rocMLIR"] * 3
 
@@ -136,7 +136,7 @@ def test_a_build_that_lacks_a_part_has_failed(machine, home, tmp_path):
             sound, {"src/py.cmake": "add_custom_target(migraphx_py)"}
         ): "lib/migraphx.*so",
     }
-    experiment, doings = open_experiment(settings(pinned), home, Watcher()), []
+    experiment, doings = open_experiment(settings(pinned), Workspace(home)), []
     for commit, words in expected.items():
         observation = experiment.observe(commit, Context(progress=doings.append))
         assert observation.stage == "build"
@@ -150,7 +150,7 @@ def test_descend_finds_the_culprit_inside_the_dependency(machine, home, tmp_path
     pins = [pinned.mlir.commit(library("rocMLIR", value)) for value in (1, 2, 10, 11)]
     commits = [pinned.commit(pins[0]), pinned.commit(pins[-1], {"README": "and more"})]
     ends = {"good": commits[0], "bad": commits[1], "confidence": 0.5}
-    result = run(settings(pinned, descend=True, **ends), home)
+    result = run(settings(pinned, descend=True, **ends), Workspace(home))
     assert result.culprit == commits[1]
     blame, inside = result.sections
     assert f"from {pins[0]} to {pins[-1]}" in blame.text and "pin alone is to blame" in blame.text
@@ -166,7 +166,7 @@ def test_the_source_may_share_the_blame(machine, home, tmp_path, core, words):
     pins = [pinned.mlir.commit(library("rocMLIR", value)) for value in (1, 5)]
     good = pinned.commit(pins[0])
     bad = pinned.commit(pins[1], {"src/core.cpp": f"int core_value() {{ return {core}; }}\n"})
-    [section] = run(settings(pinned, good=good, bad=bad, confidence=0.5), home).sections
+    [section] = run(settings(pinned, good=good, bad=bad, confidence=0.5), Workspace(home)).sections
     assert words in section.text
 
 
@@ -176,8 +176,9 @@ def test_build_needs_no_gpu_and_shell_and_doctor_use_one(machine, cli, tmp_path)
     pinned.commit(pinned.mlir.commit(library("rocMLIR", 1)))
     where, none = ("--repo", pinned.project, "--builder", "local"), {"MGX_BISECT_GPU_ROOT": "/none"}
     build = ("build", "HEAD", *where, "--target", "gpu")
-    assert "--gpu-arch" in cli(*build, env=none, code=3).err
-    prefix = cli(*build, "--gpu-arch", "gfx942", env=none, code=0).out.strip()
+    assert "--gpu gfx942" in cli(*build, env=none, code=3).err
+    prefix = cli(*build, "--gpu", "gfx942", env=none, code=0).out.strip()
+    assert cli(*build, "--gpu-arch", "gfx942", env=none, code=0).out.strip() == prefix
     script = 'echo "GPU $ROCR_VISIBLE_DEVICES"; migraphx-driver'
     shell = cli("shell", "HEAD", *where, "--target", "gpu", "--gpu", "0", stdin=script, code=0)
     assert shell.out.startswith("GPU 0\nbuilt for gfx942")

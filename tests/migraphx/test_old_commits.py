@@ -6,9 +6,9 @@ import pytest
 from support import write_case
 
 from mgx_bisect.bisect.observations import Observation, Stage
-from mgx_bisect.lab.watcher import Watcher
+from mgx_bisect.lab.workspace import Workspace
+from mgx_bisect.options import Settings
 from mgx_bisect.setup.arguments import open_experiment
-from mgx_bisect.store.result import Settings
 
 CMAKE = """
 cmake_minimum_required(VERSION 3.15)
@@ -51,7 +51,7 @@ def test_they_build_and_a_real_error_is_still_the_first_one(request, cli, repo, 
 
 def test_a_build_that_failed_without_this_help_is_not_remembered(home, repo, old):
     settings = Settings(case=str(old), repo=str(repo), builder="local")
-    experiment = open_experiment(settings, home, Watcher())
+    experiment = open_experiment(settings, Workspace(home))
     experiment.store.add(experiment.subject, Observation("a", Stage.BUILD, 1, "error: count_if"))
     experiment.store.add(experiment.subject, Observation("b", Stage.RUN, 0, "ok"))
     assert [each.commit for each in experiment.stored(["a", "b"])] == ["b"]

@@ -15,14 +15,14 @@ from mgx_bisect.builders.profile import Profile
 from mgx_bisect.builders.steps import Steps
 from mgx_bisect.cases.case import load
 from mgx_bisect.home import write_atomically
-from mgx_bisect.lab.watcher import Watcher
+from mgx_bisect.lab.workspace import Workspace
 from mgx_bisect.migraphx.build import binaries, cmake
 from mgx_bisect.migraphx.build.slices import bundles, slice_build
 from mgx_bisect.migraphx.build.slices.hints import hints_of
 from mgx_bisect.migraphx.build.symbols import SourceIndex
+from mgx_bisect.options import Settings
 from mgx_bisect.sandbox.commands import Context
 from mgx_bisect.setup.arguments import open_experiment
-from mgx_bisect.store.result import Settings
 from mgx_bisect.toolchains.toolchain import SandboxKind, Toolchain
 
 
@@ -204,7 +204,7 @@ def test_a_program_sees_a_header_that_a_commit_adds(warm_home, repo, tmp_path):
     case = write_case(tmp_path / "case", toml, repro_cpp=program + "int main() { return N; }")
     commits = [repo.commit(small_compiler.FILES), repo.commit({"src/include/migraphx/new.hpp": ""})]
     settings = Settings(case=str(case), repo=str(repo), builder="local")
-    experiment = open_experiment(settings, warm_home, Watcher())
+    experiment = open_experiment(settings, Workspace(warm_home))
     seen = [experiment.observe(commit, Context(), exact=False) for commit in commits]
     assert [(each.exit_code, each.exact) for each in seen] == [(0, False), (1, False)]
 

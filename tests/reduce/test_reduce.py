@@ -20,7 +20,7 @@ from mgx_bisect.bisect.observations import Verdict
 from mgx_bisect.cases.case import load
 from mgx_bisect.cli import app
 from mgx_bisect.migraphx import ir
-from mgx_bisect.reduce import cpp_program, lookahead
+from mgx_bisect.reduce import cpp_program
 from mgx_bisect.reduce.flags import read_flags
 from mgx_bisect.reduce.formats.ir_format import IrFormat
 from mgx_bisect.reduce.formats.onnx_format import OnnxFormat
@@ -439,32 +439,3 @@ def test_the_summary_lists_whatever_may_be_private_and_promises_nothing_false(re
     ]
     assert "no weight" not in found["summary"]
     assert str(tmp_path) not in json.dumps([found["summary"], found["files"]])
-
-
-@pytest.mark.parametrize(("jobs", "most"), [(2, 200), (4, 60), (3, 6)])
-def test_tries_that_run_early_leave_the_search_as_it_was(jobs, most, tmp_path, monkeypatch):
-    monkeypatch.setattr(lookahead, "_MOST_REPLAYED", most)
-    for seed in range(10):
-        rng = random.Random(seed)
-        lines = (f"v{i} = Add(v{i - 1}, v{rng.randrange(i)})" for i in range(1, 41))
-        text = f"g (float[8] v0) => (float[8] v40) {{ {' '.join(lines)} }}"
-        format = OnnxFormat(parsed(tmp_path, text), {}, {})
-        needed, begun, made = {f"v{i}" for i in rng.sample(range(1, 41), 3)}, [], {1: [], jobs: []}
-
-        def attempt(candidate, _change, _cancel, needed=needed, begun=begun):
-            begun.append(names := candidate.graph.names)
-            passing = Verdict.GOOD if len(names) % 5 else Verdict.UNTESTABLE
-            return Verdict.BAD if needed <= set(names) else passing
-
-        def accept(candidate, _change, verdict, into=made[jobs]):
-            into.append(candidate)
-            return verdict
-
-        plain = ReductionSearch(
-            format, (), lambda c, x, into=made[1]: accept(c, x, attempt(c, x, 0), into)
-        )
-        plain.shrink()
-        ahead = ReductionSearch(format, (), None)
-        lookahead.Lookahead(ahead, jobs, attempt, accept).shrink()
-        assert (ahead.best, made[jobs]) == (plain.best, made[1])
-        assert len(begun) > 2 * len(made[1])  # some were begun on a wrong guess

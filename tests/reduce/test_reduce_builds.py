@@ -55,15 +55,11 @@ def test_a_real_bug_among_300_nodes(cli, migraphx_image, tmp_path):
     assert [node.op_type for node in model.graph.node] == ["ReduceSum", "Unsqueeze", "Add"]
 
 
-@pytest.mark.parametrize(("timeout", "early"), [(600, True), (8, False)])
-def test_tries_run_early_only_if_the_time_limit_leaves_room(
-    timeout, early, cli, migraphx_image, tmp_path, monkeypatch
-):
-    monkeypatch.setenv("MGX_BISECT_COMPILE_JOBS", "2")
+def test_a_command_is_reduced_in_an_image(cli, migraphx_image, tmp_path):
     nodes = [("Sqrt", ["x"], "a"), ("Tanh", ["a"], "b"), ("Relu", ["b"], "y")]
     save_model(tmp_path / "c/m.onnx", nodes, {"x": [2]}, {"y": [2]})
     command = 'migraphx-driver read $MGX_FILE_MODEL | grep -o "= sqrt" && exit 1; echo fine'
-    keys = f"kind = 'command'\ncommand = '{command}'\nsuccess = 'fine'\ntimeout = {timeout}"
+    keys = f"kind = 'command'\ncommand = '{command}'\nsuccess = 'fine'"
     case = case_of(tmp_path / "c", keys)
     small = cli("reduce", case, "--image", migraphx_image, "--json", code=0).json
-    assert (small["nodes_after"], small["wasted_tries"] > 0) == (1, early)
+    assert (small["nodes_after"], small["wasted_tries"]) == (1, 0)

@@ -9,10 +9,11 @@ from support import report_samples as samples
 from support.report_samples import FAILURE, HOSTILE, RESULTS, WEB, sha
 
 from mgx_bisect import find_culprit, make_report
+from mgx_bisect.options import Settings
 from mgx_bisect.reports import dashboard, formats, pictures, timeline, wording
 from mgx_bisect.reports.privacy import Censor
 from mgx_bisect.store.database import Store
-from mgx_bisect.store.result import Result, Section, Settings
+from mgx_bisect.store.result import Result, Section
 from mgx_bisect.store.sweep_status import Branch, Head, Release, Stretch, SweepStatus
 
 FORMATS = ["terminal", "markdown", "html", "junit", "json"]

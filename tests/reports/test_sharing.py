@@ -13,9 +13,10 @@ from support import write_case
 from support.report_samples import WEB, past_the_commit, sha
 
 from mgx_bisect import BadInputError, find_culprit, make_report
+from mgx_bisect.options import Settings
 from mgx_bisect.reports import model_graph, sharing
 from mgx_bisect.store.database import Store
-from mgx_bisect.store.result import HunkInfo, Hunks, ReducedNode, Settings
+from mgx_bisect.store.result import HunkInfo, Hunks, ReducedNode
 
 GITHUB_LIMIT = 65_536
 

@@ -1,5 +1,7 @@
 """The releases and branches that have a bug, and `--find-fix`."""
 
+from dataclasses import replace
+
 import pytest
 from support import spaced
 
@@ -186,7 +188,8 @@ def test_a_bug_that_only_a_release_had_is_not_called_fixed(home, repo):
 
 def test_a_step_that_fails_loses_neither_the_answer_nor_the_next_step(home, repo, monkeypatch):
     monkeypatch.delenv("MGX_BISECT_DEBUG")
-    monkeypatch.setattr(follow_up.fix_search, "find_fix", lambda *_: 1 / 0)
+    broken = replace(follow_up.STEPS[0], take=lambda _: 1 / 0)
+    monkeypatch.setattr(follow_up, "STEPS", [broken, *follow_up.STEPS[1:]])
     good, bad = (repo.commit({"main.sh": each}) for each in (FINE, BROKEN))
     result = search(repo, good, bad, find_fix=True, explain=True, reduce=True)
     assert result.culprit == bad and result.hunks and result.revert

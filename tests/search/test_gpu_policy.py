@@ -12,11 +12,12 @@ from support.fake_gpu import make_gpus, make_rocm
 from support.rocm_cases import BOTH, GPU_FORM, HOST_FORM, NEW, OLD, ROCM, RocmsOnTheHost
 
 from mgx_bisect.git import Repository
+from mgx_bisect.lab.workspace import Workspace
 from mgx_bisect.migraphx.build.pins import read_pins
 from mgx_bisect.migraphx.releases import rocm_of
+from mgx_bisect.options import Settings
 from mgx_bisect.run.culprit_search import run
 from mgx_bisect.store.database import Store
-from mgx_bisect.store.result import Settings
 from mgx_bisect.toolchains.images import amd_wheels
 from mgx_bisect.toolchains.onnx_runtime import renamed
 from mgx_bisect.toolchains.rocm import release
@@ -53,7 +54,10 @@ def bisect(home, repo, tmp_path):
     def search(commits, forms=GPU_FORM, **more):
         case = write_case(tmp_path / "case", forms)
         ends = {"good": commits[0], "bad": commits[-1], "confidence": 0.5, **more}
-        result = run(Settings(case=str(case), repo=str(repo), **ends), home, lab=RocmsOnTheHost)
+        result = run(
+            Settings(case=str(case), repo=str(repo), **ends),
+            Workspace(home, make_lab=RocmsOnTheHost),
+        )
         assert Store(home).result(result.run) == result
         return result
 

@@ -16,7 +16,7 @@ from mgx_bisect.oracles.checks import HeadlineJudge
 from mgx_bisect.oracles.judge import Judge, Rules
 from mgx_bisect.oracles.rewording import is_reworded
 from mgx_bisect.oracles.signature import learn
-from mgx_bisect.search.history_notes import of_conclusion
+from mgx_bisect.search.notes import of_history
 from mgx_bisect.search.wording_changes import weigh_changes
 
 # Failures that differ in one detail each.
@@ -400,9 +400,7 @@ def test_a_result_says_what_its_pair_means(repo, bisect, tmp_path):
         repo.git("update-index", "--add", "--cacheinfo", f"160000,{sha},lib")
         repo.git("commit", "-qm", "Move")
     pair = {"culprit": repo.git("rev-parse", "HEAD"), "parent": repo.git("rev-parse", "HEAD^")}
-    [note] = of_conclusion(
-        Found(rests_on=(), **pair), Repository(repo.path / ".git", "test"), False
-    )
+    [note] = of_history(Found(rests_on=(), **pair), Repository(repo.path / ".git", "test"), False)
     assert "only moves the submodule lib from 1111111111 to 2222222222" in note
     repo.git("reset", "-q", "--hard", good)
     commits = repo.states(["ok", "bug", "bug", "bug"])

@@ -5,6 +5,7 @@ import re
 import threading
 from contextlib import contextmanager
 from dataclasses import dataclass, field
+from functools import partial
 from pathlib import Path
 from types import SimpleNamespace
 
@@ -18,11 +19,12 @@ from mgx_bisect.cli.plan import show_plan
 from mgx_bisect.errors import BrokenEnvironmentError, CancelledError, MissingImageError
 from mgx_bisect.lab.local import LocalLab
 from mgx_bisect.lab.watcher import Watcher
+from mgx_bisect.lab.workspace import Workspace
 from mgx_bisect.migraphx.build.coverage import LINES
+from mgx_bisect.options import Settings
 from mgx_bisect.reports.terminal import render
 from mgx_bisect.run.culprit_search import run
 from mgx_bisect.run.dry_run import dry_run
-from mgx_bisect.store.result import Settings
 
 LAST, CULPRIT = 40, 27
 COLD, WHOLE, FIXED = 100, 400, 2  # seconds
@@ -69,6 +71,71 @@ class Record(Watcher):
         return list(dict.fromkeys(at for at, _ in self.probes))
 
 
+class Charged(LocalLab):
+    """Builds nothing, and charges the record what each build would cost."""
+
+    def __init__(self, record, commits, without, home, repository):
+        super().__init__(home, repository)
+        self.record, self.commits, self.without = record, commits, without
+
+    def identity(self, toolchain, context):
+        if self.record.unready:
+            raise self.record.unready
+        return f"compiler {toolchain.rocm}"
+
+    def profile(self, probe):
+        known = {"inputs": {"a": ["src/a.cpp"]}, "seconds": {"a": 1, "b": 99}}
+        known["inputs"]["b"] = ["src/b.cpp"]
+        return Profile(**known) if self.record.probes else Profile()
+
+    def observe(self, probe, context):
+        record = self.record
+        at, attachment = self.commits.index(probe.spec.commit), b""
+        assert probe.line_tables == (at == LAST and "coverage" not in self.without)
+        if probe.coverage:
+            record.recordings += 1
+            if isinstance(record.ran, Exception):
+                raise record.ran
+            attachment = LINES.dump_json({"a.cpp": record.ran})
+        warm = any(exact == probe.exact for _, exact in record.probes)
+        seconds = (FIXED + 1) * ((at, probe.exact) not in record.probes)
+        seconds += (WHOLE if probe.exact else COLD) * (not warm)
+        record.probes.append((at, probe.exact))
+        record.seconds += seconds
+        skips = probe.case.virtual and not (probe.exact or probe.kernels)
+        fails = at >= record.culprit or (at == record.needs_kernels and not skips)
+        outcome = (1, "boom") if fails else (0, "ok")
+        if at == LAST and record.probes.count((at, False)) > record.good_runs:
+            outcome = (125, "cannot")
+        kind = ("trimmed" if probe.trimmed else "full") if probe.exact else "slice"
+        made = {"build": kind, "compiled": 7 if seconds else 0}
+        if at == record.falls_back:
+            made |= {"build": "full", "fallback": "the moon is full"}
+        made["facts"] = dict([KERNELS]) if skips else {}
+        record.kinds.append((at, made["build"]))
+        stage = Stage.RUN
+        if at < record.new_rocm_from and probe.spec.toolchain.rocm == "6.4":
+            stage, outcome = Stage.BUILD, (1, "error: too old")
+        costs = {"build_seconds": seconds, "attachment": attachment, "exact": probe.exact}
+        return Observation(probe.spec.commit, stage, *outcome, **costs, **made)
+
+    def builder(self, spec, context):
+        return self
+
+    @contextmanager
+    def ahead_of(self, probe, context):
+        spec = probe.spec
+        assert probe.trimmed
+        self.record.early.append((self.commits.index(spec.commit), context))
+        with context.finishing:
+            if context.cancel.wait(0.05):
+                self.record.interrupted.append(self.commits.index(spec.commit))
+        context.progress("compiling 1/9")
+        context.cancel.wait(60)
+        raise CancelledError
+        yield
+
+
 @pytest.fixture
 def search(home, history, tmp_path, monkeypatch):
     repo, commits = history
@@ -78,68 +145,11 @@ def search(home, history, tmp_path, monkeypatch):
     ends = {"good": commits[0], "bad": commits[-1], "builder": "local", "confidence": 0.5}
 
     def search(record, without="", how=run, **more):
-        class Charged(LocalLab):
-            def identity(self, toolchain, context):
-                if record.unready:
-                    raise record.unready
-                return f"compiler {toolchain.rocm}"
-
-            def profile(self, probe):
-                known = {"inputs": {"a": ["src/a.cpp"]}, "seconds": {"a": 1, "b": 99}}
-                known["inputs"]["b"] = ["src/b.cpp"]
-                return Profile(**known) if record.probes else Profile()
-
-            def observe(self, probe, context):
-                at, attachment = commits.index(probe.spec.commit), b""
-                assert probe.line_tables == (at == LAST and "coverage" not in without)
-                if probe.coverage:
-                    record.recordings += 1
-                    if isinstance(record.ran, Exception):
-                        raise record.ran
-                    attachment = LINES.dump_json({"a.cpp": record.ran})
-                warm = any(exact == probe.exact for _, exact in record.probes)
-                seconds = (FIXED + 1) * ((at, probe.exact) not in record.probes)
-                seconds += (WHOLE if probe.exact else COLD) * (not warm)
-                record.probes.append((at, probe.exact))
-                record.seconds += seconds
-                skips = "gpu" in more and not (probe.exact or probe.kernels)
-                fails = at >= record.culprit or (at == record.needs_kernels and not skips)
-                outcome = (1, "boom") if fails else (0, "ok")
-                if at == LAST and record.probes.count((at, False)) > record.good_runs:
-                    outcome = (125, "cannot")
-                kind = ("trimmed" if probe.trimmed else "full") if probe.exact else "slice"
-                made = {"build": kind, "compiled": 7 if seconds else 0}
-                if at == record.falls_back:
-                    made |= {"build": "full", "fallback": "the moon is full"}
-                made["facts"] = dict([KERNELS]) if skips else {}
-                record.kinds.append((at, made["build"]))
-                stage = Stage.RUN
-                if at < record.new_rocm_from and probe.spec.toolchain.rocm == "6.4":
-                    stage, outcome = Stage.BUILD, (1, "error: too old")
-                costs = {"build_seconds": seconds, "attachment": attachment, "exact": probe.exact}
-                return Observation(probe.spec.commit, stage, *outcome, **costs, **made)
-
-            def builder(self, spec, context):
-                return self
-
-            @contextmanager
-            def ahead_of(self, probe, context):
-                spec = probe.spec
-                assert probe.trimmed
-                record.early.append((commits.index(spec.commit), context))
-                with context.finishing:
-                    if context.cancel.wait(0.05):
-                        record.interrupted.append(commits.index(spec.commit))
-                context.progress("compiling 1/9")
-                context.cancel.wait(60)
-                raise CancelledError
-                yield
-
         monkeypatch.setenv("MGX_BISECT_WITHOUT", without)
         toml = f"[{'gpu' if 'gpu' in more else 'host'}]\n{form}"
         case = write_case(tmp_path / "case", toml, repro_cpp="int main() {}\n")
         settings = Settings(case=str(case), repo=str(repo), **ends | more)
-        result = how(settings, home, record, Charged)
+        result = how(settings, Workspace(home, record, partial(Charged, record, commits, without)))
         first = record.needs_kernels or record.culprit
         assert how is dry_run or first > LAST or result.culprit == commits[first], record.said
         return result

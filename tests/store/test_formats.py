@@ -9,6 +9,7 @@ from support import write_case
 
 from mgx_bisect.cases.case import load
 from mgx_bisect.lab.experiment import Experiment
+from mgx_bisect.lab.workspace import Workspace
 from mgx_bisect.store.database import Store
 from mgx_bisect.sweep.case_sweep import CaseSweep
 from mgx_bisect.toolchains.toolchain import Toolchain
@@ -60,6 +61,11 @@ def test_a_case_keeps_its_keys_in_the_store(kind, home, tmp_path):
     folder = write_case(tmp_path / "case", f"[host]\nkind = '{kind}'\n{FORMS[kind]}")
     (folder / "file").write_text("content")
     lab = SimpleNamespace(identity=lambda *_: "image")
-    experiment = Experiment(Store(home), None, lab, load(folder).select(), Toolchain())
-    line = CaseSweep(None, None, experiment, False, None, None, 0, ())
+    experiment = Experiment(
+        Workspace(home, make_lab=lambda *_: lab),
+        SimpleNamespace(location=""),
+        load(folder).select(),
+        Toolchain(),
+    )
+    line = CaseSweep(None, None, experiment, False, None, 0, ())
     assert (experiment.subject, line._conditions) == KEYS[kind]

@@ -22,12 +22,12 @@ from typer.testing import CliRunner
 
 from mgx_bisect.builders.profile import Profile
 from mgx_bisect.cli import app
-from mgx_bisect.lab.watcher import Watcher
+from mgx_bisect.lab.workspace import Workspace
+from mgx_bisect.options import Settings
 from mgx_bisect.run.culprit_search import run
 from mgx_bisect.run.dry_run import plan_search
 from mgx_bisect.setup.arguments import open_experiment
 from mgx_bisect.setup.questions import resolve_revisions
-from mgx_bisect.store.result import Settings
 from mgx_bisect.sweep.run import sweep
 from mgx_bisect.sweep.settings import SweepSettings
 
@@ -147,7 +147,7 @@ def test_the_status_is_that_of_the_last_sweep():
 def test_a_new_sweep_finds_no_change_and_makes_no_probe(home, repo):
     cases = [str(home.cases / kind) for kind in REUSED]
     settings = SweepSettings(repo=str(repo), cases=cases, builder="docker")
-    summary = sweep(settings, home, Watcher(), NoProbes)
+    summary = sweep(settings, Workspace(home, make_lab=NoProbes))
     assert (summary.sweep.number, summary.sweep.problems, summary.changes) == (3, [], [])
     [branch] = summary.branches
     assert {case.case: case.head for case in branch.cases} == dict.fromkeys(REASONS, BAD)
@@ -158,8 +158,8 @@ def test_a_search_needs_no_new_probe_but_of_its_pair(kind, home, repo):
     # With the local builder, a shell case would have the user's environment in its key.
     where = {"repo": str(repo), "builder": "docker"}
     settings = Settings(case=kind, good=GOOD, bad=BAD, confidence=0.5, **where)
-    experiment = open_experiment(settings, home, Watcher(), NoProbes)
-    plan = plan_search(experiment, *resolve_revisions(experiment, settings, Watcher()), settings)
+    experiment = open_experiment(settings, Workspace(home, make_lab=NoProbes))
+    plan = plan_search(experiment, *resolve_revisions(experiment, settings), settings)
     assert (plan.first_probes, plan.candidates) == ([], [CULPRIT])
     last = {each.commit: each for each in experiment.stored([GOOD, CULPRIT, BAD])}
 
@@ -169,6 +169,6 @@ def test_a_search_needs_no_new_probe_but_of_its_pair(kind, home, repo):
         def observe(self, probe, context):
             return replace(last[probe.spec.commit], id=0)
 
-    result = run(settings, home, Watcher(), PairOnly)
+    result = run(settings, Workspace(home, make_lab=PairOnly))
     assert (result.run, result.culprit) == (len(REASONS) + 1, CULPRIT)
     assert {p.commit for p in result.probes if not p.reused} == {result.parent, CULPRIT}

@@ -4,6 +4,7 @@ import hashlib
 
 from mgx_bisect.bisect.observations import Observation, Stage
 from mgx_bisect.bisect.reasons import Reason
+from mgx_bisect.options import Settings
 from mgx_bisect.store.result import (
     CommitInfo,
     Evidence,
@@ -18,7 +19,6 @@ from mgx_bisect.store.result import (
     Revert,
     Revision,
     Section,
-    Settings,
 )
 from mgx_bisect.store.sweep_records import CaseRecord, StretchStart
 from mgx_bisect.store.sweep_status import (

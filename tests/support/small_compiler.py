@@ -7,10 +7,10 @@ Its driver takes words: an ONNX operator to parse, `lower`, `pack`, `ref`, `veri
 from dataclasses import replace
 from pathlib import Path
 
-from mgx_bisect.lab.watcher import Watcher
+from mgx_bisect.lab.workspace import Workspace
+from mgx_bisect.options import Settings
 from mgx_bisect.sandbox.commands import Context
 from mgx_bisect.setup.arguments import open_experiment
-from mgx_bisect.store.result import Settings
 from support import write_case
 
 # The words are in a file, so that only a replay can tell what the case needs.
@@ -222,7 +222,7 @@ class Replayer:
         write_case(self._case, CASE)
         (self._case / "words").write_text(words)
         settings = Settings(case=str(self._case), repo=str(self._repo), builder=builder)
-        experiment = open_experiment(settings, self._home, Watcher())
+        experiment = open_experiment(settings, Workspace(self._home))
         probe = replace(experiment.probe(commit, exact=False), **changes)
         self.steps, self.said = [], []
         seen = experiment.lab.observe(

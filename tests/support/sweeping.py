@@ -4,6 +4,7 @@ import json
 
 from mgx_bisect import find_culprit
 from mgx_bisect.lab.local import LocalLab
+from mgx_bisect.lab.workspace import Workspace
 from mgx_bisect.sweep.run import sweep
 from mgx_bisect.sweep.settings import SweepSettings
 from support import write_case
@@ -70,7 +71,8 @@ class Nights:
     def sweep(self, lab=LocalLab, **settings):
         usual = {"repo": self.location, "cases": str(self.cases), "builder": "local"}
         return sweep(
-            SweepSettings(**usual | {"branches": "develop"} | settings), self.home, lab=lab
+            SweepSettings(**usual | {"branches": "develop"} | settings),
+            Workspace(self.home, make_lab=lab),
         )
 
 

@@ -15,6 +15,7 @@ from support.sweeping import Nights, states, table, told
 
 from mgx_bisect.errors import BadInputError
 from mgx_bisect.lab.local import LocalLab
+from mgx_bisect.lab.workspace import Workspace
 from mgx_bisect.reports import dashboard, formats, sweep_terminal, timeline
 from mgx_bisect.store.database import Store
 from mgx_bisect.sweep.lab import BudgetSpentError
@@ -610,7 +611,9 @@ def test_each_regression_is_reduced_to_a_case_of_its_own(nights):
     for operator, name in reduced.items():
         small = onnx.load(nights.home.cases / name / "model.onnx")
         assert [node.op_type for node in small.graph.node] == [operator]
-    usual, named = (case_folders(SweepSettings(cases=c), nights.home) for c in ((), name))
+    usual, named = (
+        case_folders(SweepSettings(cases=c), Workspace(nights.home)) for c in ((), name)
+    )
     assert not set(usual) & set(reduced.values()) and name in named
 
 

@@ -5,8 +5,9 @@ from support import write_case
 from support.fake_gpu import make_gpus, make_rocm
 from support.rocm_cases import BOTH, GPU_FORM, NEW, OLD, RocmsOnTheHost
 
+from mgx_bisect.lab.workspace import Workspace
+from mgx_bisect.options import Settings
 from mgx_bisect.run.culprit_search import run
-from mgx_bisect.store.result import Settings
 from mgx_bisect.sweep.run import sweep
 from mgx_bisect.sweep.settings import SweepSettings
 
@@ -26,7 +27,9 @@ def test_a_sweep_takes_the_culprit_of_a_run_on_another_rocm(home, repo, tmp_path
     ]
     case = str(write_case(tmp_path / "case", GPU_FORM))
     ends = {"good": commits[0], "bad": commits[bad], "confidence": 0.5}
-    found = run(Settings(case=case, repo=str(repo), **ends), home, lab=RocmsOnTheHost)
+    found = run(
+        Settings(case=case, repo=str(repo), **ends), Workspace(home, make_lab=RocmsOnTheHost)
+    )
     settings = SweepSettings(repo=str(repo), cases=case, branches="develop")
-    [swept] = sweep(settings, home, lab=RocmsOnTheHost).branches[0].cases
+    [swept] = sweep(settings, Workspace(home, make_lab=RocmsOnTheHost)).branches[0].cases
     assert (swept.culprit, swept.run) == (commits[1], found.run)

@@ -13,11 +13,11 @@ from support.fake_gpu import Pinned, library, make_gpus, make_rocm
 
 from mgx_bisect.errors import BadInputError, BrokenEnvironmentError
 from mgx_bisect.home import packaged
-from mgx_bisect.lab.watcher import Watcher
+from mgx_bisect.lab.workspace import Workspace
+from mgx_bisect.options import Settings
 from mgx_bisect.sandbox.commands import Context
 from mgx_bisect.sandbox.container import Engine
 from mgx_bisect.setup.arguments import open_experiment
-from mgx_bisect.store.result import Settings
 from mgx_bisect.toolchains import images, rocm
 
 pytestmark = pytest.mark.slow
@@ -91,7 +91,7 @@ def test_both_kinds_of_package_make_an_image_that_builds_and_replays(
     commit = pinned.commit(pinned.mlir.commit(library("rocMLIR", 3)))
     for version in ("6.4.2", "7.14"):
         given = {"case": str(pinned.case), "repo": str(pinned.project), "base_image": source}
-        experiment = open_experiment(Settings(rocm=version, **given), home, Watcher())
+        experiment = open_experiment(Settings(rocm=version, **given), Workspace(home))
         observation = experiment.observe(commit, Context())
         assert observation.output.startswith("built for gfx942, value 3"), observation.output
         assert observation.facts["rocm"] == version

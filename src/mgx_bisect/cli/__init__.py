@@ -6,16 +6,19 @@ import signal
 import sys
 import time
 from collections.abc import Callable
-from typing import Annotated
+from typing import Annotated, Any
 
 import typer
+from typer.core import TyperGroup
 
 from mgx_bisect.cli import (
     build,
+    cache,
     case,
     compare,
     demo,
     doctor,
+    explain,
     labs,
     reduce,
     replay,
@@ -24,12 +27,34 @@ from mgx_bisect.cli import (
     schedule,
     sweep,
 )
-from mgx_bisect.cli.output import reporting_errors
+from mgx_bisect.cli.options import GroupedCommand, split_command
+from mgx_bisect.cli.output import print_error, reporting_errors
 from mgx_bisect.errors import BadInputError
 
 _SECONDS_TO_CLEAN_UP = 5
 
+
+class _Root(TyperGroup):
+    def parse_args(self, ctx: Any, args: list[str]) -> list[str]:
+        ctx.meta["as_json"] = _wants_json(args)
+        return super().parse_args(ctx, args)
+
+    def invoke(self, ctx: Any) -> Any:
+        """A command whose arguments do not parse never starts, and so cannot print its JSON."""
+        try:
+            return super().invoke(ctx)
+        except typer.TyperException as error:
+            if ctx.meta["as_json"]:
+                print_error(f"Error: {error.format_message()}", error.exit_code)
+            raise
+
+
+def _wants_json(args: list[str]) -> bool:
+    return "--json" in split_command(args)[0]
+
+
 app = typer.Typer(
+    cls=_Root,
     help="Find the commit that broke MIGraphX, or any other repository. To start, try "
     "`mgx-bisect demo`, and then `mgx-bisect run model.onnx` with a model that fails.",
     no_args_is_help=True,
@@ -41,12 +66,12 @@ app.command(cls=run.RunCommand)(reporting_errors(run.run))
 app.command(cls=compare.CompareCommand)(reporting_errors(compare.compare))
 app.add_typer(case.app, name="case")
 _COMMANDS: list[Callable[..., None]] = [
-    *(replay.replay, report.explain, reduce.reduce, report.report, report.runs, case.cases),
+    *(replay.replay, explain.explain, reduce.reduce, report.report, report.runs, case.cases),
     *(sweep.sweep, sweep.status, schedule.schedule, labs.worker),
-    *(build.build, build.shell, build.cache, doctor.doctor, demo.demo),
+    *(build.build, build.shell, cache.cache, doctor.doctor, demo.demo),
 ]
 for _command in _COMMANDS:
-    app.command()(reporting_errors(_command))
+    app.command(cls=GroupedCommand)(reporting_errors(_command))
 
 
 def _print_version(wanted: bool) -> None:
@@ -88,6 +113,9 @@ def main() -> None:
     for stream in (sys.stdout, sys.stderr):
         stream.reconfigure(errors="replace")  # type: ignore[union-attr]
     if odd := [word for word in sys.argv[1:] if word.encode(errors="replace") != os.fsencode(word)]:
-        print(f"Error: the argument {odd[0]!r} is not valid UTF-8.", file=sys.stderr)
+        message = f"Error: the argument {odd[0]!r} is not valid UTF-8."
+        print(message, file=sys.stderr)
+        if _wants_json(sys.argv[1:]):
+            print_error(message, BadInputError.exit_code)
         sys.exit(BadInputError.exit_code)
     app(prog_name="mgx-bisect")

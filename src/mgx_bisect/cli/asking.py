@@ -6,9 +6,10 @@ from typing import Any, TypeVar
 
 from mgx_bisect.cli.output import say
 from mgx_bisect.errors import BadInputError, MissingFlagError
+from mgx_bisect.options import FLAGS
 
 T = TypeVar("T")
-_REPEATABLE = ("env", "attach", "arg", "require")
+_STORE_IT_FIRST = "That is a flag of `mgx-bisect case add NAME REPORT`, so store a case first."
 
 
 def asking(attempt: Callable[[dict[str, Any]], T], arguments: dict[str, Any]) -> T:
@@ -19,12 +20,9 @@ def asking(attempt: Callable[[dict[str, Any]], T], arguments: dict[str, Any]) ->
         except MissingFlagError as missing:
             name = missing.flag.removeprefix("--").replace("-", "_").replace("with", "attach")
             if name not in arguments:
-                advice = (
-                    "That is a flag of `mgx-bisect case add NAME REPORT`, so store a case first."
-                )
-                raise (
-                    missing if name == "trust" else BadInputError(f"{missing} {advice}")
-                ) from None
+                if name == "trust":
+                    raise
+                raise BadInputError(f"{missing} {_STORE_IT_FIRST}") from None
             if not (sys.stdin.isatty() and sys.stderr.isatty()):
                 raise
             answer = _answer(missing)
@@ -35,7 +33,8 @@ def _with(answer: str | bool, name: str, before: Any) -> object:
     """The flag's value, as the parser would have given it."""
     if name == "repro":
         return int(answer) if str(answer).isdecimal() and len(str(answer)) < 9 else 0
-    return [*(before or ()), answer] if name in _REPEATABLE else answer
+    FLAGS[name].check(name, answer)
+    return [*(before or ()), answer] if FLAGS[name].repeats else answer
 
 
 def _answer(missing: MissingFlagError) -> str | bool:

@@ -1,25 +1,21 @@
-"""`build`, `shell` and `cache`."""
+"""`build` and `shell`."""
 
 import json
 from collections.abc import Iterator
 from contextlib import ExitStack, contextmanager
-from datetime import datetime
-from functools import partial
-from typing import TYPE_CHECKING, Annotated, Any
+from typing import TYPE_CHECKING, Annotated
 
 import typer
-from rich.console import Console
-from rich.filesize import decimal
 from typer import Argument, Option
 
 from mgx_bisect.cli import options
-from mgx_bisect.cli.output import print_json, say, watching
-from mgx_bisect.home import Home
+from mgx_bisect.cli.labs import open_workspace
+from mgx_bisect.cli.output import say
+from mgx_bisect.options import Settings
 from mgx_bisect.text import short
 
 if TYPE_CHECKING:
     from mgx_bisect.replays.builds import Built
-    from mgx_bisect.store.result import Settings
 
 Revision = Annotated[str, Argument(metavar="REV", help="The commit to build.")]
 CaseName = Annotated[
@@ -29,16 +25,14 @@ CaseName = Annotated[
 
 @contextmanager
 def _built(
-    settings: "Settings", revision: str, *, as_json: bool = False, replaying: bool = False
+    settings: Settings, revision: str, *, as_json: bool = False, replaying: bool = False
 ) -> "Iterator[Built]":
     from mgx_bisect.builders.build import BuildError
     from mgx_bisect.replays.builds import Built, choose_build
-    from mgx_bisect.sandbox.commands import Context
 
     with ExitStack() as held:
-        with watching() as view:
-            lab, probe = choose_build(settings, revision, Home.find(), view, replaying)
-            context = Context(progress=partial(view.working, ""))
+        with open_workspace() as workspace, workspace.working() as context:
+            lab, probe = choose_build(settings, revision, workspace, replaying)
             try:
                 made = held.enter_context(lab.build(probe.spec, context))
             except BuildError as error:
@@ -50,71 +44,22 @@ def _built(
         yield Built(lab, probe, made)
 
 
-@options.with_settings(
-    "repo",
-    *options.SANDBOX,
-    "target",
-    "rocm",
-    "gpu_arch",
-    "patch",
-    last=("gpu", "full_build", "trust"),
-)
+@options.taking(*options.BUILD)
 def build(
     revision: Revision,
     case: CaseName = None,
     *,
-    settings: "Settings",
+    given: options.Given,
     as_json: options.Json = False,
 ) -> None:
     """Build one commit, keep the build, and print where it is."""
-    with _built(settings, revision, as_json=as_json) as built:
+    with _built(Settings.of(given), revision, as_json=as_json) as built:
         found = {"version": 1, "commit": built.probe.spec.commit, "prefix": str(built.build.folder)}
         print(json.dumps(found) if as_json else built.build.folder)
 
 
-@options.with_settings("repo", *options.BUILD, "full_build", last=["trust"])
-def shell(revision: Revision, case: CaseName = None, *, settings: "Settings") -> None:
+@options.taking(*options.BUILD)
+def shell(revision: Revision, case: CaseName = None, *, given: options.Given) -> None:
     """Open a shell here, with one commit's build ready to use."""
-    with _built(settings, revision, replaying=True) as built:
+    with _built(Settings.of(given), revision, replaying=True) as built:
         raise typer.Exit(built.shell(say))
-
-
-def cache(
-    prune: Annotated[
-        bool, Option("--prune", help="Remove the builds that are not in use.")
-    ] = False,
-    keep: Annotated[
-        float,
-        Option(metavar="GB", min=0, max=1e6, help="With --prune, keep the latest GB of builds."),
-    ] = 0,
-    as_json: options.Json = False,
-) -> None:
-    """List or remove the cached builds. Test results are never removed."""
-    from mgx_bisect.builders.build_cache import BuildCache, folder_size, size_cap
-    from mgx_bisect.reports.terminal import table, text
-
-    home = Home.find()
-    stored, freed = BuildCache(home), 0
-    if prune:
-        home.tidy()
-        freed = stored.prune(int(keep * 1e9)) + (0 if keep else stored.prune_slots())
-    builds: list[dict[str, Any]] = [
-        {name: entry.manifest.get(name, "") for name in ("commit", "what", "bytes")}
-        | {"used": entry.used, "folder": str(entry.folder)}
-        for entry in stored.entries()
-    ]
-    folders = (
-        path for path in sorted(home.cache.glob("*")) if path.name not in ("locks", "scratch")
-    )
-    sizes = {path.name: folder_size(path) for path in folders}
-    if as_json:
-        print_json(builds=builds, bytes=sizes, cap=size_cap(), freed=freed)
-        return
-    shown = table("Commit", "What", "Size", "Last used")
-    for row in builds:
-        used = f"{datetime.fromtimestamp(row['used']):%Y-%m-%d %H:%M}"
-        shown.add_row(short(row["commit"]), text(row["what"]), decimal(row["bytes"]), used)
-    Console(highlight=False).print(shown if builds else "No kept builds.")
-    usage = ", ".join(f"{name} {decimal(size)}" for name, size in sizes.items())
-    print(f"In {home.cache}:", usage or "nothing")
-    print(f"Builds are capped at {decimal(size_cap())}." + f" Freed {decimal(freed)}." * prune)

@@ -2,20 +2,19 @@
 
 import re
 import shlex
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
 from functools import cache
-from typing import TYPE_CHECKING, Annotated, Any, Literal, get_args
+from typing import TYPE_CHECKING, Annotated, Any
 
 import typer
 from rich.console import Console
 from typer import Argument, Option
-from typer.core import TyperCommand
 
 from mgx_bisect.cli import options, sources
-from mgx_bisect.cli.asking import asking
 from mgx_bisect.cli.output import print_json, reporting_errors, say
 from mgx_bisect.errors import BadInputError
 from mgx_bisect.home import Home
+from mgx_bisect.options import CaseOptions, Settings, SourceOptions, names_of
 from mgx_bisect.text import plain
 
 if TYPE_CHECKING:
@@ -28,35 +27,30 @@ app = typer.Typer(
 )
 
 _Case = Annotated[str, Argument(help="A stored case's name, or a case's folder.")]
-_Check = Literal["numbers", "interface", "run-time", "compile-time", "memory"]
-_OF_REPORT = (
-    "test",
-    "model",
-    "check",
-    "against",
-    "inputs",
-    "repro",
-    "build",
-    "description",
-    "link",
-)
 
 
-def _text(metavar: str, help: str, *names: str) -> Any:
-    return Option(*names, metavar=metavar, help=help)
-
-
-class _AddCommand(TyperCommand):
+class _AddCommand(options.GroupedCommand):
     def parse_args(self, ctx: Any, args: list[str]) -> list[str]:
-        at = args.index("--") if "--" in args else len(args)
-        ctx.meta["command"] = args[at + 1 :]
-        options.refuse_repeats(args[:at], "--good", "--bad")
+        own, ctx.meta["command"] = options.split_command(args)
+        options.refuse_repeats(own, "--good", "--bad")
         return super().parse_args(ctx, args)
 
 
 @app.command(cls=_AddCommand)
 @reporting_errors
+@options.taking(
+    *names_of(SourceOptions),
+    *names_of(CaseOptions),
+    *("repo", "build", "metric", "assertions", "input_dim", "fill"),
+    good="A revision where the case passes.",
+    bad="A revision where the case fails.",
+    expect="The text by which to recognise the failure. [default: learned]",
+    timeout="Limit one run. [default: 600]",
+    target="Make the case for the CPU (host) or the GPU only. [default: by the source]",
+    gpu="Name the architecture that a virtual GPU imitates for this case, such as gfx942.",
+)
 def add(
+    context: typer.Context,
     name: Annotated[str, Argument(help="The new case's name.")],
     source: Annotated[
         list[str] | None,
@@ -66,114 +60,73 @@ def add(
             "stdin."
         ),
     ] = None,
-    test: Annotated[str | None, _text("[BINARY:]NAME", "Use a test of MIGraphX's own.")] = None,
-    model: options.Model = None,
-    passes: options.Passes = None,
-    check: Annotated[_Check | None, Option(help="What to compare or measure.")] = None,
-    against: Annotated[
-        str | None,
-        _text("ref|good|PATH", "What to compare with. PATH has stored outputs or an interface."),
-    ] = None,
-    inputs: Annotated[str | None, _text("PATH", "Read inputs from this .npz or folder.")] = None,
-    input_dim: options.InputDim = None,
-    batch: Annotated[
-        int | None, Option(help="The batch size, if the model leaves it open.")
-    ] = None,
-    precision: options.Precision = None,
-    fill: options.Fill = None,
-    seed: Annotated[int | None, Option(help="Seed the random inputs. [default: 0]")] = None,
-    rtol: Annotated[float | None, Option(help="Relative tolerance. [default: by type]")] = None,
-    atol: Annotated[float | None, Option(help="Absolute tolerance. [default: by scale]")] = None,
-    strides: Annotated[
-        bool | None, Option("--strides", help="Passes must keep the outputs' strides too.")
-    ] = None,
-    shapes_only: Annotated[
-        bool, Option("--shapes-only", help="Do not evaluate the model around the passes.")
-    ] = False,
-    metric: Annotated[str | None, _text("REGEX", "Judge by the number this captures.")] = None,
-    limit: Annotated[float | None, Option(help="A measurement past this fails.")] = None,
-    higher_is_better: Annotated[
-        bool | None, Option("--higher-is-better", help="The metric is a rate or a score.")
-    ] = None,
-    attach: Annotated[list[str] | None, _text("PATH", "Add a file it needs.", "--with")] = None,
-    env: options.Env = None,
-    require: Annotated[list[str] | None, _text("PACKAGE", "A script's pip requirement.")] = None,
-    arg: Annotated[list[str] | None, _text("WORD", "An argument for the program.")] = None,
-    target: Annotated[
-        Literal["host", "gpu"] | None,
-        Option(help="Make the case for the CPU (host) or the GPU only. [default: by the source]"),
-    ] = None,
-    good: Annotated[str | None, _text("REV", "A revision where the case passes.")] = None,
-    bad: Annotated[str | None, _text("REV", "A revision where the case fails.")] = None,
-    repo: options.Repo = None,
-    expect: Annotated[
-        str | None, _text("REGEX", "The text by which to recognise the failure. [default: learned]")
-    ] = None,
-    timeout: Annotated[float | None, _text("SECONDS", "Limit one run. [default: 600]")] = None,
     description: Annotated[str, Option(help="One line for `mgx-bisect cases`.")] = "",
-    link: Annotated[str, _text("URL", "Where the bug was reported.")] = "",
+    link: Annotated[str, Option(metavar="URL", help="Where the bug was reported.")] = "",
     force: Annotated[bool, Option("--force", help="Replace a case of this name.")] = False,
     as_json: options.Json = False,
-    arch: options.Arch = None,
-    assertions: Annotated[
-        bool | None, Option("--assertions", help="Build MIGraphX with assertions.")
-    ] = None,
-    from_log: options.FromLog = None,
-    repro: options.Repro = None,
-    build: options.Build = None,
-    context: typer.Context = None,  # type: ignore[assignment]
+    *,
+    given: options.Given,
 ) -> None:
     """Store a bug report, or a failing model, script, test or command, as a case with a name."""
-    # After a question the command starts again, and need not repeat itself.
-    asking(_add, {**locals(), "say": cache(say)})
-
-
-def _add(arguments: dict[str, Any]) -> None:
     from mgx_bisect.cases.case import load
     from mgx_bisect.intake import drafting
     from mgx_bisect.intake.draft import fetch
     from mgx_bisect.intake.writing import unpack, write
 
-    given, home, name = options.given(arguments), Home.find(), arguments["name"]
+    home = Home.find()
     if not re.fullmatch(r"\w[\w.+-]{0,99}", name):
         raise BadInputError(f"'{name}' cannot name a case. Use letters, digits, '-', '_' and '.'.")
-    if (folder := home.cases / name).exists() and not given["force"]:
+    if (folder := home.cases / name).exists() and not force:
         raise BadInputError(f"There is already a case named {name}. --force replaces it.")
-    report, found = _report(given), list["Finding"]()
+    # After a question the command starts again, and need not repeat itself.
+    say_once = context.meta.setdefault("say", cache(say))
+    report = _report(source or [], context.meta["command"], given, say_once)
+    found: list[Finding] = []
     if report.source and drafting.is_archive(report.source):
-        warnings = unpack(fetch(report.source, home), report, folder, home, given["force"])
+        warnings = unpack(fetch(report.source, home), report, folder, home, force)
     else:
-        draft = drafting.draft(report, home, say=arguments["say"])
-        found, warnings = draft.found, write(draft, report, folder, home, given["force"])
-    _print_case(case := load(folder), warnings, given["as_json"], found)
-    if not given["as_json"]:
+        draft = drafting.draft(report, home, say=say_once)
+        found, warnings = draft.found, write(draft, report, folder, home, force)
+    _print_case(case := load(folder), warnings, as_json, found)
+    if not as_json:
         form = case.select().form
         words = ["--repo", shlex.quote(report.repo)] if report.repo else []
-        words += ["--builder local"] * (form.kind == "shell")
+        if form.kind == "shell":
+            words.append("--builder local")
         words += [f"--{end} REV" for end in ("good", "bad") if not (getattr(form, end) or found)]
         print("\nNext:", "mgx-bisect run", name, *words)
 
 
-def _report(given: dict[str, Any]) -> "Report":
+def _report(
+    words: list[str], after_dashes: list[str], given: options.Given, say: Callable[[str], None]
+) -> "Report":
+    from mgx_bisect.gpu.choice import GpuChoice
     from mgx_bisect.intake.draft import Report
     from mgx_bisect.setup.sources import expected, values
     from mgx_bisect.toolchains.toolchain import Target
 
-    if given.get("check", "numbers") not in get_args(_Check):  # as the answer to a question
-        raise BadInputError(f"--check takes one of {', '.join(get_args(_Check))}.")
-    words = list(given.get("source", ()))
-    as_command = "context" in given and bool(words) and words == given["context"].meta["command"]
+    settings, as_command = Settings.of(given), bool(words) and words == after_dashes
     is_built = as_command and "build" in given
     source = {"command": words} if is_built else sources.source_of(words, as_command)
-    expect = expected(given.get("expect"), given.get("from_log"), given["say"])
+    gpu = GpuChoice.parse(settings.gpu)
+    if settings.gpu and not gpu.arch:
+        raise BadInputError(
+            f"Here --gpu takes an architecture such as gfx942, not '{settings.gpu}'."
+        )
+    keys = {
+        "good": settings.good,
+        "expect": expected(settings.expect, given.get("from_log"), say),
+        "arch": gpu.arch,
+    }
+    fields = {name: given[name] for name in names_of(Report) if name in given and name != "source"}
+    # A command is tested in the repository that the user is in, as it is by `run`.
+    fields.setdefault("repo", "." if "command" in source else None)
+    fields["target"] = Target(settings.target) if settings.target else None
     return Report(
         **source,
-        **{key: given[key] for key in _OF_REPORT if key in given},
-        # A command is tested in the repository that the user is in, as it is by `run`.
-        repo=given.get("repo", "." if "command" in source else None),
+        **fields,
         attached=given.get("attach", ()),
-        target=Target(given["target"]) if "target" in given else None,
-        values=values(given | options.given({"expect": expect})),
+        values=values(given | options.given(keys)),
     )
 
 
@@ -182,7 +135,8 @@ def _report(given: dict[str, Any]) -> "Report":
 def export(
     case: _Case,
     output: Annotated[
-        str | None, _text("FILE", "Write it here. [default: NAME.tar.gz]", "--output", "-o")
+        str | None,
+        Option("--output", "-o", metavar="FILE", help="Write it here. [default: NAME.tar.gz]"),
     ] = None,
     force: Annotated[bool, Option("--force", help="Replace a file of that name.")] = False,
     as_json: options.Json = False,

@@ -6,23 +6,21 @@ from rich.console import Console
 from rich.table import Table
 from rich.text import Text
 from typer import Argument, Option
-from typer.core import TyperCommand
 
 from mgx_bisect.cli import options
-from mgx_bisect.cli.labs import open_lab
-from mgx_bisect.cli.output import print_json, watching
-from mgx_bisect.home import Home
+from mgx_bisect.cli.labs import open_workspace
+from mgx_bisect.cli.output import print_json
+from mgx_bisect.options import Settings
 
 if TYPE_CHECKING:
     from mgx_bisect.bisect.observations import Tally
     from mgx_bisect.replays.comparison import Comparison
-    from mgx_bisect.store.result import Settings
 
 _TAKE_SEVERAL = ("--at", "--rocm", "--image")
 _BUILD = [name for name in options.BUILD if name != "rocm"]  # its own --rocm takes several
 
 
-class CompareCommand(TyperCommand):
+class CompareCommand(options.GroupedCommand):
     """Reads `--at A B` as `--at A --at B`. The parser has no options with any number of values."""
 
     def parse_args(self, ctx: Any, args: list[str]) -> list[str]:
@@ -37,7 +35,7 @@ class CompareCommand(TyperCommand):
         return super().parse_args(ctx, spread)
 
 
-@options.with_settings("repo", *_BUILD, *options.CASE, last=options.VARIANT)
+@options.taking(*_BUILD, *options.CASE, "metric", "jobs", "scheduler")
 def compare(
     cases: Annotated[list[str], Argument(metavar="CASE", help=options.CASE_HELP)],
     at: Annotated[
@@ -51,21 +49,20 @@ def compare(
         list[str] | None, Option(metavar="IMAGE...", help="Test the MIGraphX installed in these.")
     ] = None,
     *,
-    settings: "Settings",
-    jobs: options.Jobs = 1,
-    scheduler: options.Scheduler = None,
+    given: options.Given,
     as_json: options.Json = False,
 ) -> None:
     """Show whether the revision or the ROCm version makes a case fail."""
     from mgx_bisect.replays.comparison import Matrix
 
-    matrix = Matrix(settings, at or (), rocms or (), image or ())
-    with open_lab(scheduler) as lab, watching() as view:
-        comparisons = matrix.compare(cases, Home.find(), view, lab)
+    settings = Settings.of(given)
+    with open_workspace(settings.scheduler) as workspace:
+        comparisons = Matrix(settings, at or (), rocms or (), image or (), workspace).compare(cases)
     if as_json:
         print_json(cases=list(map(_as_json, comparisons)))
-    for comparison in () if as_json else comparisons:
-        _show(comparison)
+    else:
+        for comparison in comparisons:
+            _show(comparison)
 
 
 def _as_json(comparison: "Comparison") -> dict[str, object]:

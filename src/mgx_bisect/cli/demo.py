@@ -5,13 +5,14 @@ import shutil
 import sys
 from collections.abc import Iterator
 from contextlib import contextmanager
-from typing import TYPE_CHECKING, Annotated, Any, Literal
+from typing import TYPE_CHECKING, Annotated, Any
 
 from typer import Exit, Option
 
 from mgx_bisect.cli import options
 from mgx_bisect.cli.output import watching
 from mgx_bisect.home import Home, lock, remove_tree
+from mgx_bisect.options import FLAGS, Settings
 
 if TYPE_CHECKING:
     from mgx_bisect.cli.view import ProgressView
@@ -23,21 +24,24 @@ _NIGHTS = (113, 114, 115, 116, 117, 167)
 _BRANCH = "nightly"
 
 
+@options.taking("base_image", "jobs", builder="Where to build. [default: local]")
 def demo(
     sweep: Annotated[
         bool, Option("--sweep", help="Show several nightly sweeps, and their dashboard.")
     ] = False,
-    builder: Annotated[Literal["docker", "local"], Option(help="Where to build.")] = "local",
-    base_image: options.BaseImage = None,
-    jobs: options.Jobs = 1,
     as_json: options.Json = False,
+    *,
+    given: options.Given,
 ) -> None:
     """Take a bug report to its commit, hunk and reduced model, on a small generated compiler.
 
     It needs no network and no Docker.
     """
-    shared = {"builder": builder, "base_image": base_image, "jobs": jobs}
-    (_sweep if sweep else _bisect)(shared, as_json)
+    shared = {"builder": "local"} | {name: given[name] for name in given.keys() & FLAGS.keys()}
+    if sweep:
+        _sweep(shared, as_json)
+    else:
+        _bisect(shared, as_json)
 
 
 @contextmanager
@@ -58,10 +62,9 @@ def _practice_repository() -> Iterator[tuple[Home, "Practice", "ProgressView"]]:
 def _bisect(shared: dict[str, Any], as_json: bool) -> None:
     from mgx_bisect.cli.run import finish
     from mgx_bisect.cli.sources import with_case
+    from mgx_bisect.lab.workspace import Workspace
     from mgx_bisect.reports import run_page
     from mgx_bisect.run.culprit_search import run
-    from mgx_bisect.store.database import Store
-    from mgx_bisect.store.result import Settings
 
     with _practice_repository() as (home, made, view):
         report, repo = str(made.report), str(made.repo)
@@ -70,14 +73,15 @@ def _bisect(shared: dict[str, Any], as_json: bool) -> None:
         settings = Settings(
             case=report, repo=repo, fresh=True, trust=True, explain=True, reduce=True, **shared
         )
-        result = run(with_case(settings, {}, view.say), home, view)
+        workspace = Workspace(home, view)
+        result = run(with_case(settings, {}, view.say), workspace)
         if result.reduced:
             # Among the user's own cases, it would be swept on MIGraphX.
             moved = shutil.move(home.cases / result.reduced.case, made.report.parent)
             result.reduced = result.reduced.model_copy(update={"case": moved})
-            Store(home).save(result)
+            workspace.store.save(result)
             view.say(f"The demo keeps its reduced case apart from yours, in {moved}")
-    page = run_page.write(result, Store(home))
+    page = run_page.write(result, workspace.store)
     try:
         finish(result, as_json)
     finally:
@@ -87,6 +91,7 @@ def _bisect(shared: dict[str, Any], as_json: bool) -> None:
 def _sweep(shared: dict[str, Any], as_json: bool) -> None:
     from mgx_bisect.cli.sweep import show
     from mgx_bisect.git import import_history
+    from mgx_bisect.lab.workspace import Workspace
     from mgx_bisect.sweep.run import sweep
     from mgx_bisect.sweep.settings import SweepSettings
 
@@ -100,7 +105,7 @@ def _sweep(shared: dict[str, Any], as_json: bool) -> None:
             move = f"reset refs/heads/{_BRANCH}\nfrom {made.commits[position]}\n"
             import_history(made.repo, move.encode(), _BRANCH)
             where = {"repo": str(made.repo), "branches": (_BRANCH,), "cases": cases}
-            summary = sweep(SweepSettings.model_validate(shared | where), apart, view)
+            summary = sweep(SweepSettings.model_validate(shared | where), Workspace(apart, view))
         view.say(
             f"To look further: MGX_BISECT_HOME={shlex.quote(str(apart.data))} mgx-bisect status"
         )

@@ -10,21 +10,27 @@ from rich.console import Console
 from typer import Argument, Option
 
 from mgx_bisect.cli import options
-from mgx_bisect.cli.labs import open_lab, worker_checks
-from mgx_bisect.cli.output import print_json, watching
+from mgx_bisect.cli.labs import open_workspace, worker_checks
+from mgx_bisect.cli.output import print_json
 from mgx_bisect.errors import BadInputError, BrokenEnvironmentError
 from mgx_bisect.home import Home
+from mgx_bisect.options import GPU_FORMS, Settings
 
 if TYPE_CHECKING:
     from mgx_bisect.doctor.machine_checks import Check
-    from mgx_bisect.store.result import Settings
 
 
-@options.with_settings("repo", *options.SANDBOX, "rocm", "gpu_arch")
+@options.taking(
+    "repo",
+    *options.SANDBOX,
+    "rocm",
+    "gpu_arch",
+    scheduler="Check this Dask scheduler and its workers.",
+)
 def doctor(
     gpu: Annotated[
         str | None,
-        Argument(metavar=f"[{options.GPU_FORMS}]", help="Which GPU --gpu tests. [default: 0]"),
+        Argument(metavar=f"[{GPU_FORMS}]", help="Which GPU --gpu tests. [default: 0]"),
     ] = None,
     on_gpu: Annotated[
         bool, Option("--gpu", help="Also build MIGraphX for the GPU, and run a tiny model on it.")
@@ -36,17 +42,15 @@ def doctor(
         str | None, Option(help="For --gpu, use the MIGraphX in this image and build nothing.")
     ] = None,
     *,
-    settings: "Settings",
-    scheduler: Annotated[
-        str | None, Option(metavar="ADDRESS", help="Check this Dask scheduler and its workers.")
-    ] = None,
+    given: options.Given,
     as_json: options.Json = False,
 ) -> None:
     """Check that this machine can run a search. The exit code is 3 if it cannot."""
     from mgx_bisect.reports.terminal import text
 
+    settings = Settings.of(given)
     if not on_gpu and any((gpu, at, image, settings.rocm, settings.gpu_arch)):
-        raise BadInputError("A GPU, --at, --image, --rocm and --gpu-arch go with --gpu.")
+        raise BadInputError("A GPU, --at, --image and --rocm go with --gpu.")
     console, checks = Console(highlight=False), []
     for check in _checks(settings, on_gpu, at, image):
         checks.append(check)
@@ -61,7 +65,7 @@ def doctor(
 
 
 def _checks(
-    settings: "Settings", on_gpu: bool, at: str | None, image: str | None
+    settings: Settings, on_gpu: bool, at: str | None, image: str | None
 ) -> Iterator["Check"]:
     from mgx_bisect.doctor import gpu_checks, machine_checks
 
@@ -70,8 +74,8 @@ def _checks(
         gpu_checks.require_sound_options(settings)
 
     def tiny_model() -> str:
-        with open_lab(settings.scheduler) as lab, watching() as view:
-            return gpu_checks.tiny_model(settings, at, image, home, view, lab)
+        with open_workspace(settings.scheduler) as workspace:
+            return gpu_checks.tiny_model(settings, at, image, workspace)
 
     yield from machine_checks.client_checks(settings, home, repository=not image)
     if settings.scheduler:

@@ -1,19 +1,55 @@
 """Where commits are built and tested: here, or on the machines that run `worker`."""
 
 from collections.abc import Iterator
-from contextlib import contextmanager
+from contextlib import ExitStack, contextmanager
 from functools import partial
 from typing import TYPE_CHECKING, Annotated
 
 from typer import Argument, Option
 
-from mgx_bisect.cli.output import say
+from mgx_bisect.cli.output import say, watching
 from mgx_bisect.errors import BrokenEnvironmentError
 from mgx_bisect.home import Home
 
 if TYPE_CHECKING:
     from mgx_bisect.doctor.machine_checks import Check
     from mgx_bisect.lab.local import LabFactory
+    from mgx_bisect.lab.workspace import Workspace
+    from mgx_bisect.search.reopening import Rerun
+    from mgx_bisect.store.result import Result
+
+
+@contextmanager
+def open_workspace(scheduler: str | None = None) -> Iterator["Workspace"]:
+    with open_lab(scheduler) as lab, watched(lab) as workspace:
+        yield workspace
+
+
+@contextmanager
+def watched(lab: "LabFactory") -> Iterator["Workspace"]:
+    """Its progress is shown until the block ends."""
+    from mgx_bisect.lab.workspace import Workspace
+
+    with watching() as view:
+        yield Workspace(Home.find(), view, lab)
+
+
+@contextmanager
+def reopen_run(result: "Result", local: bool, gpu: str | None = None) -> Iterator["Rerun"]:
+    """On the run's own scheduler, if it had one, since the workers have its builds."""
+    from mgx_bisect.search.reopening import Rerun
+
+    scheduler = None if local else result.settings.scheduler
+    with ExitStack() as held:
+        try:
+            rerun = Rerun.open(result, held.enter_context(open_workspace(scheduler)), gpu)
+            rerun.experiment.prepare()
+        except BrokenEnvironmentError as error:
+            if not scheduler:
+                raise
+            advice = f"Run {result.run} used that scheduler. --local builds on this machine."
+            raise BrokenEnvironmentError(f"{error}\n{advice}") from error
+        yield rerun
 
 
 @contextmanager

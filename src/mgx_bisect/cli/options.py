@@ -1,205 +1,115 @@
-"""Options that several commands share."""
+"""Gives commands the flags of `mgx_bisect.options`, and shows them in groups."""
 
 import functools
 import inspect
 from collections.abc import Callable, Sequence
-from typing import Annotated, Any, Literal, NamedTuple
+from typing import Annotated, Any, Literal
 
-from typer import BadParameter, Option
+from typer import Argument, BadParameter, Option
+from typer.core import TyperCommand
 
 from mgx_bisect.cli.asking import asking
+from mgx_bisect.options import FIELDS, FLAGS, Group
 
-Command = Callable[..., None]
+Action = Callable[..., None]
+Given = dict[str, Any]
 
 CASE_HELP = (
     "A case is a name from `mgx-bisect cases`, a folder with a case.toml, or just the model, "
     "script, diff or C++ file that fails. It may also be a whole bug report, as a file or as the "
     "URL of a GitHub issue."
 )
-GPU_FORMS = "INDEX|ARCH|virtual[:ARCH]"
-
-Repo = Annotated[
-    str | None,
-    Option(
-        metavar="PATH|URL",
-        help="The git repository. A local clone is never changed. [default: MIGraphX's]",
-    ),
-]
-Builder = Annotated[
-    Literal["docker", "local"] | None,
-    Option(
-        help="Build and run in containers (docker), or directly on this machine (local). [default: "
-        "docker for a case, local for a command]"
-    ),
-]
-BaseImage = Annotated[
-    str | None, Option(metavar="IMAGE", help="Make the build container from this image.")
-]
-Target = Annotated[
-    Literal["host", "gpu"] | None,
-    Option(help="Run the case on the CPU (host), or with MIGraphX's GPU target (gpu)."),
-]
-Rocm = Annotated[
-    str | None, Option(metavar="VERSION|debian", help="Build with this ROCm, or with Debian's.")
-]
-Gpu = Annotated[
-    str | None,
-    Option(
-        metavar=GPU_FORMS,
-        help="Use the GPU with this number, any GPU of an architecture such as gfx942, or a "
-        "virtual GPU. A virtual GPU needs no hardware: it compiles a model, but computes no "
-        "values.",
-    ),
-]
-FullBuild = Annotated[
-    bool, Option("--full-build", help="For a virtual GPU, build rocMLIR too, as for a real GPU.")
-]
-Assertions = Annotated[bool, Option("--assertions", help="Build MIGraphX with assertions.")]
-InputDim = Annotated[
-    list[str] | None,
-    Option(
-        metavar="NAME=1,3,8",
-        help="Set the shape of a model's input, or the size of a named dimension. 1:4 is a range.",
-    ),
-]
-Fill = Annotated[
-    list[str] | None, Option(metavar="NAME=NUMBER", help="Fill a model's input with a value.")
-]
-GpuArch = Annotated[
-    str | None,
-    Option(metavar="ARCH", help="Compile kernels for this architecture. [default: the GPU's]"),
-]
-Patch = Annotated[
-    list[str] | None,
-    Option(
-        metavar="FILE",
-        help="Apply this diff before building, for example to repair commits that do not build. A "
-        "commit that it does not fit is built without it.",
-    ),
-]
-File = Annotated[
-    list[str] | None, Option(metavar="NAME=PATH", help="Use PATH in place of the case's file NAME.")
-]
-Expect = Annotated[
-    str | None,
-    Option(
-        metavar="REGEX",
-        help="Recognise your failure by this text in the output. [default: the case's, else "
-        "learned from the bad revision]",
-    ),
-]
-AnyFailure = Annotated[
-    bool, Option("--any-failure", help="Count every failure as bad, not only the expected one.")
-]
-Metric = Annotated[
-    str | None, Option(metavar="REGEX", help="Measure the number that this captures in the output.")
-]
-Timeout = Annotated[
-    float | None,
-    Option(
-        metavar="SECONDS",
-        help="Stop one run of the case after this long. [default: the case's; 3600 for a command]",
-    ),
-]
-Jobs = Annotated[int, Option("--jobs", "-j", min=1, max=64, help="Test this many commits at once.")]
-Scheduler = Annotated[
-    str | None,
-    Option(metavar="ADDRESS", help="Build and test on the workers of this Dask scheduler."),
-]
-Trust = Annotated[
-    bool,
-    Option("--trust", help="Let a case from a stranger's report run outside a container."),
-]
-Repro = Annotated[
-    int | None, Option(metavar="NUMBER", help="Take this one of a bug report's repros.")
-]
-Model = Annotated[
-    str | None, Option(metavar="PATH|URL", help="The model that the command or the report reads.")
-]
-Passes = Annotated[str | None, Option(metavar="A,B(ARG)", help="Run these passes on the model.")]
-Precision = Annotated[
-    Literal["fp32", "fp16", "bf16", "int8", "fp8"] | None,
-    Option(help="Quantize the model to this type."),
-]
-Env = Annotated[list[str] | None, Option(metavar="NAME=VALUE", help="An environment variable.")]
-Arch = Annotated[str | None, Option(metavar="ARCH", help="The GPU that --gpu virtual imitates.")]
-Build = Annotated[
-    str | None,
-    Option(
-        metavar="'SHELL COMMAND'",
-        help="Build each commit with this, before the command after -- tests it.",
-    ),
-]
-FromLog = Annotated[
-    str | None, Option(metavar="FILE", help="Expect the failure that this saved log shows.")
-]
 Json = Annotated[bool, Option("--json", help="Print only one JSON object on stdout.")]
-
-
-class _Shared(NamedTuple):
-    """The flags that `with_settings` can add. Each sets the field of `Settings` with its name."""
-
-    repo: Repo = None
-    builder: Builder = None
-    base_image: BaseImage = None
-    target: Target = None
-    rocm: Rocm = None
-    gpu: Gpu = None
-    gpu_arch: GpuArch = None
-    patch: Patch = None
-    file: File = None
-    expect: Expect = None
-    any_failure: AnyFailure = False
-    metric: Metric = None
-    timeout: Timeout = None
-    full_build: FullBuild = False
-    assertions: Assertions = False
-    input_dim: InputDim = None
-    fill: Fill = None
-    trust: Trust = False
-
+RunNumber = Annotated[int | None, Argument(help="A number from `runs`. [default: the latest]")]
+Local = Annotated[
+    bool, Option("--local", help="Build on this machine, even if the run used a scheduler.")
+]
 
 SANDBOX = ("builder", "base_image")
-BUILD = (*SANDBOX, "target", "rocm", "gpu", "gpu_arch", "patch")
-CASE = ("file", "expect", "any_failure", "metric", "timeout")
-VARIANT = ("full_build", "assertions", "input_dim", "fill", "trust")
+BUILD = ("repo", *SANDBOX, "target", "rocm", "gpu", "gpu_arch", "patch", "full_build", "trust")
+CASE = ("file", "expect", "any_failure", "timeout", "assertions", "input_dim", "fill")
 
 
-def with_settings(*names: str, last: Sequence[str] = ()) -> Callable[[Command], Command]:
-    """Gives a command these flags in place of its `settings` parameter, and `last` after its own.
+class GroupedCommand(TyperCommand):
+    """Lists the command's own options first, and then the shared ones under their headings."""
 
-    `settings` then holds every argument that is a field of `Settings`, shared or not.
+    def format_options(self, ctx: Any, formatter: Any) -> None:
+        sections: dict[str, list[tuple[str, str]]] = {
+            heading: [] for heading in ("Arguments", "Options", *Group)
+        }
+        for parameter in self.get_params(ctx):
+            if record := parameter.get_help_record(ctx):
+                usual = "Arguments" if parameter.param_type_name == "argument" else "Options"
+                sections[getattr(parameter, "rich_help_panel", None) or usual].append(record)
+        for heading, records in sections.items():
+            if records:
+                with formatter.section(heading):
+                    formatter.write_dl(records, col_max=24)
+
+
+def taking(*names: str, **reworded: str) -> Callable[[Action], Action]:
+    """Gives a command these shared flags, and those of `reworded` with another help text.
+
+    Its parameter `given` then holds every argument that was given, shared or not.
     """
-    shared = inspect.signature(_Shared).parameters
+    helps = {name: FLAGS[name].help for name in FLAGS if name in names} | reworded
+    shared = [_parameter(name, helps[name]) for name in FLAGS if name in helps]
 
-    def decorate(command: Command) -> Command:
+    def decorate(command: Action) -> Action:
         own = inspect.signature(command).parameters
-        order = [*own, *last]
-        at = order.index("settings")
-        order[at : at + 1] = names
-        parameters = [own.get(name) or shared[name] for name in order]
-        signature = inspect.Signature([p.replace(kind=p.POSITIONAL_OR_KEYWORD) for p in parameters])
+        parameters = [each for each in own.values() if each.name != "given"] + shared
+
+        def attempt(arguments: Given) -> None:
+            arguments = {**arguments, "given": given(arguments)}
+            command(**{name: arguments[name] for name in own})
 
         @functools.wraps(command)
-        def call(*args: Any, **keywords: Any) -> None:
-            from mgx_bisect.store.result import Settings
+        def call(**arguments: Any) -> None:
+            asking(attempt, arguments)
 
-            def attempt(arguments: dict[str, Any]) -> None:
-                arguments = {**arguments, "settings": Settings.model_validate(given(arguments))}
-                command(**{name: value for name, value in arguments.items() if name in own})
-
-            asking(attempt, signature.bind(*args, **keywords).arguments)
-
-        call.__signature__ = signature  # type: ignore[attr-defined]
-        call.__annotations__ = {p.name: p.annotation for p in parameters}
+        call.__signature__ = inspect.Signature(parameters)  # type: ignore[attr-defined]
+        call.__annotations__ = {each.name: each.annotation for each in parameters}
         return call
 
     return decorate
 
 
-def given(arguments: dict[str, Any]) -> dict[str, Any]:
+def _parameter(name: str, help: str) -> inspect.Parameter:
+    """Its default is None, so that a flag that was left out can be told from one that was given."""
+    flag, kind = FLAGS[name], FIELDS[name].type
+    if flag.repeats:
+        kind = list[str]
+    elif flag.choices:
+        kind = Literal[*flag.choices]
+    least, most = flag.bounds or (None, None)
+    option = Option(
+        *(flag.names or [f"--{name.replace('_', '-')}"]),
+        metavar=flag.metavar,
+        help=help,
+        min=least,
+        max=most,
+        hidden=flag.hidden,
+        rich_help_panel=flag.group,
+    )
+    annotation = Annotated[kind, option]  # type: ignore[valid-type]
+    return inspect.Parameter(
+        name, inspect.Parameter.KEYWORD_ONLY, default=None, annotation=annotation
+    )
+
+
+def given(arguments: Given) -> Given:
     """A command's arguments without those left out."""
-    return {name: value for name, value in arguments.items() if value is not None}
+    return {
+        name: value
+        for name, value in arguments.items()
+        if not (value is None or value is False or value == ())
+    }
+
+
+def split_command(args: list[str]) -> tuple[list[str], list[str]]:
+    """The words before `--`, and those after it."""
+    at = args.index("--") if "--" in args else len(args)
+    return args[:at], args[at + 1 :]
 
 
 def refuse_repeats(args: Sequence[str], *flags: str) -> None:

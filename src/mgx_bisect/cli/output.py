@@ -6,7 +6,7 @@ import os
 import sys
 from collections.abc import Callable, Iterator
 from contextlib import contextmanager, nullcontext
-from typing import TYPE_CHECKING, Any, NoReturn
+from typing import TYPE_CHECKING, Any
 
 import typer
 from rich.console import Console
@@ -41,36 +41,41 @@ def watching() -> Iterator["ProgressView"]:
         yield view
 
 
+def print_error(message: str, code: int) -> None:
+    """What `--json` prints in place of a result."""
+    print(json.dumps({"error": message, "exit_code": code}))
+
+
 def reporting_errors(command: Callable[..., None]) -> Callable[..., None]:
     @functools.wraps(command)
     def guarded(*args: Any, **options: Any) -> None:
-        def leave(message: str, code: int = BrokenEnvironmentError.exit_code) -> NoReturn:
-            message = clip_lines(message)
-            say(message)
-            if options.get("as_json"):
-                print(json.dumps({"error": message, "exit_code": code}))
-            raise typer.Exit(code)
-
         try:
             command(*args, **options)
-        except Error as error:
-            leave(f"Error: {error}", error.exit_code)
         except (BrokenPipeError, typer.Exit, typer.Abort, typer.BadParameter):
             raise
-        except OSError as error:
-            remedy = "Check the disk and the permissions, or set MGX_BISECT_HOME to another folder."
-            leave(f"Error: {error}\n{remedy}")
-        except KeyboardInterrupt:
-            leave("Interrupted. The same command goes on from where it stopped.", _INTERRUPTED)
-        except Exception as error:
-            if str(error).startswith("Could not determine home directory"):
-                leave(
-                    "Error: a path starts with ~ and the name of no user.", BadInputError.exit_code
-                )
-            if os.environ.get("MGX_BISECT_DEBUG"):
-                raise
-            # Python's own exit code, 1, would read as a search that found no culprit.
-            advice = "Please report it, with what MGX_BISECT_DEBUG=1 prints."
-            leave(f"Error: a bug in mgx-bisect: {error!r}\n{advice}")
+        except (Exception, KeyboardInterrupt) as error:
+            message, code = _ending(error)
+            say(message := clip_lines(message))
+            if options.get("as_json"):
+                print_error(message, code)
+            raise typer.Exit(code) from None
 
     return guarded
+
+
+def _ending(error: BaseException) -> tuple[str, int]:
+    """The message and the exit code."""
+    if isinstance(error, Error):
+        return f"Error: {error}", error.exit_code
+    if isinstance(error, OSError):
+        remedy = "Check the disk and the permissions, or set MGX_BISECT_HOME to another folder."
+        return f"Error: {error}\n{remedy}", BrokenEnvironmentError.exit_code
+    if isinstance(error, KeyboardInterrupt):
+        return "Interrupted. The same command goes on from where it stopped.", _INTERRUPTED
+    if str(error).startswith("Could not determine home directory"):
+        return "Error: a path starts with ~ and the name of no user.", BadInputError.exit_code
+    if os.environ.get("MGX_BISECT_DEBUG"):
+        raise error
+    # Python's own exit code, 1, would read as a search that found no culprit.
+    advice = "Please report it, with what MGX_BISECT_DEBUG=1 prints."
+    return f"Error: a bug in mgx-bisect: {error!r}\n{advice}", BrokenEnvironmentError.exit_code

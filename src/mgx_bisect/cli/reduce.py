@@ -7,20 +7,17 @@ from rich.console import Console
 from typer import Argument, Option
 
 from mgx_bisect.cli import options
-from mgx_bisect.cli.labs import open_lab
-from mgx_bisect.cli.output import print_json, watching
+from mgx_bisect.cli.labs import open_workspace, reopen_run
+from mgx_bisect.cli.output import print_json
 from mgx_bisect.errors import BadInputError
 from mgx_bisect.home import Home
+from mgx_bisect.options import Settings
 
 if TYPE_CHECKING:
-    from mgx_bisect.lab.watcher import Watcher
-    from mgx_bisect.reduce.reduction import Reduction, ReductionRequest
-    from mgx_bisect.store.result import Settings
+    from mgx_bisect.reduce.reduction import Reduction
 
 
-@options.with_settings(
-    "repo", *options.BUILD, "file", "expect", "any_failure", "timeout", last=options.VARIANT
-)
+@options.taking(*options.BUILD, *options.CASE)
 def reduce(
     source: Annotated[
         str,
@@ -46,35 +43,42 @@ def reduce(
         ),
     ] = None,
     no_test: Annotated[bool, Option("--no-test", help="Write no C++ test.")] = False,
+    local: options.Local = False,
     *,
-    settings: "Settings",
+    given: options.Given,
     as_json: options.Json = False,
 ) -> None:
     """Shrink a case's model while its failure stays the same, and store that as a new case."""
     from mgx_bisect.cases import library
-    from mgx_bisect.reduce.reduction import ReductionRequest, reduce_case
+    from mgx_bisect.reduce import reduction
     from mgx_bisect.replays.replaying import Replays
+    from mgx_bisect.store.database import Store
 
-    home, request = Home.find(), ReductionRequest(name, _seconds_in(budget), not no_test)
-    with watching() as view:
-        if not source.isdecimal() or source in library.stored(home):
-            found = reduce_case(source, Replays(settings, at, image, prefix, home, view), request)
-        elif at or image or prefix or settings != type(settings)(trust=settings.trust):
-            raise BadInputError(
-                "A run is reduced as it was run, so it takes only --name, --budget and --no-test."
-            )
-        else:
-            found = _reduce_run(int(source), home, view, request)
+    home, settings = Home.find(), Settings.of(given)
+    request = reduction.ReductionRequest(name, _seconds_in(budget), not no_test)
+    if not source.isdecimal() or source in library.stored(home):
+        with open_workspace() as workspace:
+            where = Replays(settings, at, image, prefix, workspace)
+            found = reduction.reduce_case(source, where, request)
+    elif at or image or prefix or settings != Settings(trust=settings.trust):
+        raise BadInputError(
+            "A run is reduced as it was run, so it takes only --name, --budget, --no-test and "
+            "--local."
+        )
+    else:
+        result = reduction.require_reducible(Store(home).result(int(source)))
+        with reopen_run(result, local) as rerun:
+            found = reduction.reduce_run(rerun, request)
     if as_json:
         print_json(
             **found.reduced.model_dump(),
             folder=str(found.folder),
-            nodes_before=found.nodes[0],
-            nodes_after=found.nodes[1],
+            nodes_before=found.nodes_before,
+            nodes_after=found.nodes_after,
             remains=found.remains,
-            tries=found.tries,
-            reused_tries=found.reused,
-            wasted_tries=found.wasted,
+            tries=found.tries.made,
+            reused_tries=found.tries.reused,
+            wasted_tries=0,  # no try is begun before it is needed, and JSON never loses a field
             finished=found.finished,
         )
     else:
@@ -90,20 +94,6 @@ def _seconds_in(budget: str | None) -> float | None:
         raise BadInputError(f"--budget: {error}.") from error
 
 
-def _reduce_run(
-    run: int, home: Home, watcher: "Watcher", request: "ReductionRequest"
-) -> "Reduction":
-    from mgx_bisect.reduce.reduction import reduce_result
-    from mgx_bisect.store.database import Store
-
-    store = Store(home)
-    result = store.result(run)
-    with open_lab(result.settings.scheduler) as lab:
-        found = reduce_result(result, home, watcher, lab, request)
-    store.save(store.result(run).model_copy(update={"reduced": found.reduced}))
-    return found
-
-
 def _show(found: "Reduction") -> None:
     from mgx_bisect.reports.terminal import text
 
@@ -112,6 +102,6 @@ def _show(found: "Reduction") -> None:
         console.print(text(found.reduced.listing, "cyan"))
     for sentence in found.sentences:
         console.print(text(sentence))
-    earlier = f", and {found.reused:,} from before" * bool(found.reused)
-    console.print(text(f"Tries: {found.tries:,}{earlier}", "dim"))
+    earlier = f", and {found.tries.reused:,} from before" if found.tries.reused else ""
+    console.print(text(f"Tries: {found.tries.made:,}{earlier}", "dim"))
     console.print(text(f"Stored as {found.reduced.case}, in {found.folder}", "bold"))

@@ -8,16 +8,16 @@ from rich.console import Console
 from typer import Argument, Option
 
 from mgx_bisect.cli import options
-from mgx_bisect.cli.output import print_json, watching
-from mgx_bisect.home import Home
+from mgx_bisect.cli.labs import open_workspace
+from mgx_bisect.cli.output import print_json
+from mgx_bisect.options import Settings
 from mgx_bisect.text import clip_lines
 
 if TYPE_CHECKING:
     from mgx_bisect.replays.replaying import Replayed
-    from mgx_bisect.store.result import Settings
 
 
-@options.with_settings("repo", *options.BUILD, *options.CASE, last=options.VARIANT)
+@options.taking(*options.BUILD, *options.CASE, "metric")
 def replay(
     cases: Annotated[
         list[str] | None, Argument(help=f"{options.CASE_HELP} [default: all stored cases]")
@@ -28,18 +28,19 @@ def replay(
         Path | None, Option(metavar="DIR", help="Test the MIGraphX installed here.")
     ] = None,
     *,
-    settings: "Settings",
+    given: options.Given,
     as_json: options.Json = False,
 ) -> None:
     """Run cases on one version of MIGraphX. The exit code is 1 unless all of them pass."""
     from mgx_bisect.replays.replaying import Replays
 
-    with watching() as view:
-        results = Replays(settings, at, image, prefix, Home.find(), view).of(cases or ())
+    with open_workspace() as workspace:
+        results = Replays(Settings.of(given), at, image, prefix, workspace).of(cases or ())
     if as_json:
         print_json(results=list(map(_as_json, results)))
-    for result in () if as_json else results:
-        _show(result)
+    else:
+        for result in results:
+            _show(result)
     if any(result.tally.verdict != "good" for result in results):
         raise typer.Exit(1)
 
@@ -64,7 +65,7 @@ def _as_json(result: "Replayed") -> dict[str, object]:
 
 def _show(result: "Replayed") -> None:
     from mgx_bisect.reports.terminal import text, verdict_text
-    from mgx_bisect.search.results import excerpt
+    from mgx_bisect.search.evidence import excerpt
 
     console, tally = Console(highlight=False, soft_wrap=True), result.tally
     name = text(f"{result.case.name} ({result.case.where}): ", "bold")

@@ -1,4 +1,4 @@
-"""The commands that read stored runs: `runs`, `report` and `explain`."""
+"""`runs` and `report`."""
 
 import sys
 from dataclasses import asdict
@@ -7,17 +7,16 @@ from pathlib import Path
 from typing import Annotated, Literal
 
 from rich.console import Console
-from typer import Argument, Option
+from typer import Option
 
 from mgx_bisect.cli import options
-from mgx_bisect.cli.output import print_json, watching
+from mgx_bisect.cli.output import print_json, say
 from mgx_bisect.errors import BadInputError
 from mgx_bisect.home import Home
 from mgx_bisect.reports import formats
-from mgx_bisect.text import plain, short
+from mgx_bisect.text import short
 
 Format = Literal[*formats.FORMATS]  # type: ignore[valid-type]
-_Run = Annotated[int | None, Argument(help="A number from `runs`. [default: the latest]")]
 
 
 def runs(as_json: options.Json = False) -> None:
@@ -37,7 +36,7 @@ def runs(as_json: options.Json = False) -> None:
 
 
 def report(
-    run: _Run = None,
+    run: options.RunNumber = None,
     form: Annotated[
         Format | None,
         Option("--format", "-f", help="The format. [default: by --output's suffix, else terminal]"),
@@ -68,8 +67,9 @@ def report(
         sys.stdout.buffer.write(content.encode())
     elif not output:
         terminal.show(result, Console(highlight=False))
-    for command in export_commands(result) if formats.FORMATS[chosen].for_strangers else ():
-        print(plain(f"Its readers need the archive that this writes: {command}"), file=sys.stderr)
+    if formats.FORMATS[chosen].for_strangers:
+        for command in export_commands(result):
+            say(f"Its readers need the archive that this writes: {command}")
 
 
 def _write(path: Path, content: str) -> None:
@@ -80,40 +80,3 @@ def _write(path: Path, content: str) -> None:
         raise BadInputError(
             f"Cannot write {path}: {error.strerror}. Give --output another path."
         ) from error
-
-
-def explain(
-    run: _Run = None,
-    revert: Annotated[
-        bool, Option("--revert", help="Also test the bad revision with that commit undone.")
-    ] = False,
-    as_json: options.Json = False,
-    gpu: Annotated[
-        str | None,
-        Option(metavar=options.GPU_FORMS, help="Compile for this GPU. [default: the search's]"),
-    ] = None,
-    hunks: Annotated[
-        bool,
-        Option(
-            "--hunks",
-            help="Also find the fewest hunks of that commit that break it, and try a revert.",
-        ),
-    ] = False,
-) -> None:
-    """Show the first compiler pass that a culprit commit changed, and the lines that matter."""
-    from mgx_bisect.explain import explanation
-    from mgx_bisect.reports import findings, terminal
-    from mgx_bisect.store.database import Store
-
-    with watching() as view:
-        found = explanation.explain(run, revert, Home.find(), view, gpu, hunks)
-    if as_json:
-        print(found.model_dump_json(indent=2))
-        return
-    console = Console(highlight=False, soft_wrap=True)
-    console.print(f"Run {found.run}: culprit {short(found.culprit)}, parent {short(found.parent)}")
-    result = Store(Home.find()).result(found.run)
-    shown = result.model_copy(update={"sections": found.sections, "hunks": found.hunks})
-    terminal.show_sections(findings.sections(shown), console)
-    if found.patch:
-        console.print(terminal.text(f"Patch: {found.patch}"))

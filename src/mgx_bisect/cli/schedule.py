@@ -78,12 +78,13 @@ def schedule(
 
 def _check(context: typer.Context, arguments: list[str], runs_here: bool) -> None:
     """Find a mistake now, rather than at night."""
+    from mgx_bisect.lab.workspace import Workspace
     from mgx_bisect.sweep.plan import case_folders
     from mgx_bisect.sweep.settings import WEBHOOK_VARIABLE, load
 
     root: Any = context.find_root()
     parsed = root.command.get_command(root, "sweep").make_context("sweep", list(arguments), root)
-    given = options.given({name: v for name, v in parsed.params.items() if v != ()})
+    given = options.given(parsed.params)
     if "webhook" in given:
         raise BadInputError(
             "A schedule is not a safe place for a webhook's URL. "
@@ -92,7 +93,7 @@ def _check(context: typer.Context, arguments: list[str], runs_here: bool) -> Non
     from_variable = os.environ.pop(WEBHOOK_VARIABLE, "")
     settings = load(Path(given["config"]) if "config" in given else None, given)
     if runs_here:
-        case_folders(settings, Home.find())
+        case_folders(settings, Workspace(Home.find()))
         if from_variable and not settings.webhook:
             say(
                 f"Warning: a schedule does not keep {WEBHOOK_VARIABLE}, so it will post nothing. "

@@ -4,16 +4,13 @@ import shlex
 import sys
 from collections.abc import Callable, Sequence
 from functools import cache
-from typing import TYPE_CHECKING, Any, BinaryIO
+from typing import Any, BinaryIO
 
-if TYPE_CHECKING:
-    from mgx_bisect.store.result import Settings
+from mgx_bisect.options import Settings
 
 
-def with_case(
-    settings: "Settings", given: dict[str, Any], say: Callable[[str], None]
-) -> "Settings":
-    """As in `runs.sources`, where the case `-` is the text on stdin."""
+def with_case(settings: Settings, given: dict[str, Any], say: Callable[[str], None]) -> Settings:
+    """As in `setup.sources`, where the case `-` is the text on stdin."""
     from mgx_bisect.setup import sources
 
     is_pasted = settings.case == "-" and not settings.command

@@ -10,10 +10,10 @@ from rich.console import Console
 from typer import Argument, Option
 
 from mgx_bisect.cli import options
-from mgx_bisect.cli.labs import open_lab
-from mgx_bisect.cli.output import watching
+from mgx_bisect.cli.labs import open_lab, open_workspace, watched
 from mgx_bisect.errors import BadInputError, suggest
 from mgx_bisect.home import Home
+from mgx_bisect.options import GPU_FORMS, Group
 from mgx_bisect.text import plain
 
 if TYPE_CHECKING:
@@ -22,11 +22,21 @@ if TYPE_CHECKING:
     from mgx_bisect.sweep.run import Summary
 
 
+@options.taking(
+    "repo",
+    *options.SANDBOX,
+    "rocm",
+    "jobs",
+    "scheduler",
+    "full_build",
+    since="Also find what broke or fixed each case between REV and the first sweep.",
+    explain="Find the pass and the lines of each new regression.",
+    reduce="Shrink the model of each new regression.",
+)
 def sweep(
     config: Annotated[
         Path | None, Option(metavar="FILE", help="A TOML file of settings. Flags override it.")
     ] = None,
-    repo: options.Repo = None,
     branches: Annotated[
         list[str] | None,
         Option("--branch", metavar="NAME", help="A branch to watch. [default: the main one]"),
@@ -35,8 +45,6 @@ def sweep(
         list[str] | None,
         Option(metavar="DIR", help="A folder of cases, or one case. [default: all stored cases]"),
     ] = None,
-    builder: options.Builder = None,
-    base_image: options.BaseImage = None,
     targets: Annotated[
         list[str] | None,
         Option(
@@ -44,38 +52,25 @@ def sweep(
             metavar="host|gpu",
             help="Run the cases on the CPU (host), or with MIGraphX's GPU target (gpu). [default: "
             "gpu with --gpu, else chosen for each case]",
+            rich_help_panel=Group.GPU,
         ),
     ] = None,
     gpus: Annotated[
         list[str] | None,
         Option(
             "--gpu",
-            metavar=options.GPU_FORMS,
+            metavar=GPU_FORMS,
             help="Use this GPU, as for `run`. Each gets its own results.",
-        ),
-    ] = None,
-    rocm: options.Rocm = None,
-    since: Annotated[
-        str | None,
-        Option(
-            metavar="REV",
-            help="Also find what broke or fixed each case between REV and the first sweep.",
+            rich_help_panel=Group.GPU,
         ),
     ] = None,
     releases: Annotated[
-        bool | None, Option("--releases", help="Also run each case on each ROCm release.")
-    ] = None,
+        bool, Option("--releases", help="Also run each case on each ROCm release.")
+    ] = False,
     budget: Annotated[
         str | None,
-        Option(
-            metavar="TIME",
-            help="Stop after this long, such as 6h. The next sweep goes on.",
-        ),
+        Option(metavar="TIME", help="Stop after this long, such as 6h. The next sweep goes on."),
     ] = None,
-    jobs: Annotated[
-        int | None, Option("--jobs", "-j", help="Test this many commits at once. [default: 1]")
-    ] = None,
-    scheduler: options.Scheduler = None,
     webhook: Annotated[
         str | None,
         Option(metavar="URL", help="Post each change here. MGX_BISECT_WEBHOOK keeps it private."),
@@ -84,34 +79,26 @@ def sweep(
         str | None,
         Option(metavar="'SHELL COMMAND'", help="Run this for each change, with JSON on its stdin."),
     ] = None,
-    as_json: options.Json = False,
-    full_build: Annotated[
-        bool | None, Option("--full-build", help="For a virtual GPU, build rocMLIR too.")
-    ] = None,
-    explain: Annotated[
-        bool | None, Option("--explain", help="Find the pass and the lines of each new regression.")
-    ] = None,
-    reduce: Annotated[
-        bool | None, Option("--reduce", help="Shrink the model of each new regression.")
-    ] = None,
     dry_run: Annotated[
         bool, Option("--dry-run", help="Show the plan, and build and record nothing.")
     ] = False,
+    as_json: options.Json = False,
+    *,
+    given: options.Given,
 ) -> None:
     """Test all cases on a branch, and bisect each changed result.
 
     It exits with 1 only for a new regression. --branch, --cases, --target and --gpu can repeat.
     """
-    flags = options.given(locals())
     from mgx_bisect.sweep import run
     from mgx_bisect.sweep.settings import load
 
-    settings = load(config, flags)
+    settings = load(config, given)
     if dry_run:
         from mgx_bisect.sweep.dry_run import plan_sweep
 
-        with open_lab(settings.scheduler) as lab, watching() as view:
-            plan = plan_sweep(settings, Home.find(), view, lab)
+        with open_workspace(settings.scheduler) as workspace:
+            plan = plan_sweep(settings, workspace)
         print(plan.model_dump_json(indent=2) if as_json else plan.text())
         raise typer.Exit(max((each.exit_code for each in plan.problems), default=0))
     with open_lab(settings.scheduler) as lab, ExitStack() as live:
@@ -120,7 +107,7 @@ def sweep(
             live.close()
             show(summary, as_json)
 
-        summary = run.sweep(settings, Home.find(), live.enter_context(watching()), lab, announce)
+        summary = run.sweep(settings, live.enter_context(watched(lab)), announce)
     raise typer.Exit(summary.exit_code)
 
 

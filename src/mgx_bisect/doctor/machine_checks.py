@@ -12,9 +12,9 @@ from mgx_bisect.cases import case, library
 from mgx_bisect.errors import BrokenEnvironmentError, Error
 from mgx_bisect.git import reach
 from mgx_bisect.home import Home
+from mgx_bisect.options import Settings
 from mgx_bisect.sandbox.commands import Context, Sandbox
 from mgx_bisect.store.database import Store
-from mgx_bisect.store.result import Settings
 from mgx_bisect.toolchains.toolchain import SandboxKind, Toolchain
 
 _SMOKE_TEST = """

@@ -1,6 +1,6 @@
 """Says what a culprit changed, which of its hunks matter, and what reverting it does."""
 
-from dataclasses import dataclass, replace
+from dataclasses import dataclass
 
 from pydantic import BaseModel
 
@@ -10,13 +10,9 @@ from mgx_bisect.explain import reverting
 from mgx_bisect.explain.hunk_search import Causes, HunkSearch
 from mgx_bisect.explain.traces import divergence, trace
 from mgx_bisect.gpu.choice import device_for
-from mgx_bisect.home import Home
-from mgx_bisect.lab.local import LabFactory, LocalLab
-from mgx_bisect.lab.watcher import Watcher
+from mgx_bisect.lab.observer import Observer
 from mgx_bisect.search.affected import list_affected
-from mgx_bisect.search.reopening import Rerun, reopen
-from mgx_bisect.setup.arguments import for_gpu_form
-from mgx_bisect.store.database import Store
+from mgx_bisect.search.reopening import Rerun
 from mgx_bisect.store.result import EXPLAINING_STOPPED, Hunks, Result, Section
 from mgx_bisect.text import clip_lines, plain
 
@@ -42,37 +38,24 @@ class Explanation(BaseModel):
     patch: str | None = None  # the file of a revert that cures
 
 
-def explain(
-    run: int | None,
-    revert: bool,
-    home: Home,
-    watcher: Watcher,
-    gpu: str | None = None,
-    hunks: bool = False,
-    lab: LabFactory = LocalLab,
-) -> Explanation:
-    """What is found is also added to the run's result, so that its reports have it. Given a `gpu`,
-    the case's GPU form is traced on that one, whatever the run used."""
-    result = Store(home).result(run)
+def require_culprit(result: Result) -> Result:
     if not (result.culprit and result.parent):
         raise BadInputError(f"Run {result.run} ended {result.status}, so it has no culprit.")
-    experiment = reopen(_on(gpu, result) if gpu else result, home, watcher, lab)
-    found = Explanation(run=result.run, culprit=result.culprit, parent=result.parent)
-    found.virtual_gpu = device_for(experiment.toolchain).virtual_arch
-    explainer = _Explainer(Rerun(experiment, result, watcher), found)
+    return result
+
+
+def explain(rerun: Rerun, *, revert: bool, hunks: bool) -> Explanation:
+    """What is found is also added to the run's result, so that its reports have it."""
+    result = rerun.result
+    found = Explanation(run=result.run, culprit=str(result.culprit), parent=str(result.parent))
+    found.virtual_gpu = device_for(rerun.experiment.toolchain).virtual_arch
+    explainer = _Explainer(rerun, found)
     result.remove(EXPLAINING_STOPPED)
     explainer.trace()
     causes = explainer.find_hunks() if hunks else None
     if revert or hunks:
         explainer.revert(causes)
     return found
-
-
-def _on(gpu: str, result: Result) -> Result:
-    of_host_form = result.target == "host" and result.settings.case
-    settings = for_gpu_form(result.settings) if of_host_form else result.settings
-    settings = settings.changed(gpu=gpu, gpu_arch=None, target="gpu")
-    return result.model_copy(update={"settings": settings, "target": "gpu"})
 
 
 @dataclass(frozen=True)
@@ -85,21 +68,19 @@ class _Explainer:
     def _titled(self, title: str) -> str:
         return f"{title}, on a virtual {arch}" if (arch := self.found.virtual_gpu) else title
 
-    def _save(self) -> None:
-        self.rerun.experiment.store.save(self.rerun.result)
-
     def _add(self, title: str, text: str, code: str = "") -> None:
         section = Section(title=self._titled(title), text=text, code=code)
         self.found.sections.append(section)
         self.rerun.result.add(section)
-        self._save()
+        self.rerun.save()
 
     def trace(self) -> None:
         found, case = self.found, self.rerun.experiment.case
         traced = case.changed(trace=True, timeout=case.form.timeout * _TRACING_SLOWS_BY)
-        experiment = replace(self.rerun.experiment, case=traced)
+        experiment = self.rerun.experiment.with_case(traced)
+        experiment.prepare()
         runs = {
-            side: self.rerun.searcher.seen(experiment, commit, "tracing")[0]
+            side: Observer(experiment, commit, "tracing").runs()[0]
             for side, commit in {"parent": found.parent, "culprit": found.culprit}.items()
         }
         for side, run in runs.items():
@@ -132,11 +113,11 @@ class _Explainer:
             return None
         found.hunks = result.hunks = causes.described()
         result.remove(self._titled(_HUNKS_TITLE))
-        self._save()
+        self.rerun.save()
         # A backport or a revert now counts by these hunks alone.
         rerun = self.rerun.beyond_the_pair()
         list_affected(result, rerun.experiment, rerun.oracle_of_ends())
-        self._save()
+        self.rerun.save()
         return causes
 
     def revert(self, causes: Causes | None) -> None:
@@ -145,8 +126,10 @@ class _Explainer:
         reverted = reverting.revert(rerun)
         found.revert, result.revert = reverted.outcome, reverted.cure or result.revert
         may_help = not (reverted.is_decisive or result.hunks or causes)
-        hint = " `explain --hunks` reverts only the lines that matter." * may_help
-        self._add(_REVERT_TITLE, reverted.text + hint * (reverted.outcome == "does-not-apply"))
+        text = reverted.text
+        if may_help and reverted.outcome == "does-not-apply":
+            text += " `explain --hunks` reverts only the lines that matter."
+        self._add(_REVERT_TITLE, text)
         partly = causes and not reverted.is_decisive and reverting.revert_hunks(rerun, causes)
         if partly:
             reverted = partly

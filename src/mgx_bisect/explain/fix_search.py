@@ -4,36 +4,34 @@ from mgx_bisect.bisect.answers import Direction, Found
 from mgx_bisect.bisect.observations import Verdict
 from mgx_bisect.errors import BadInputError
 from mgx_bisect.git import Repository
-from mgx_bisect.home import Home
-from mgx_bisect.lab.local import LabFactory
-from mgx_bisect.lab.watcher import Watcher
 from mgx_bisect.migraphx.revisions import Resolver
 from mgx_bisect.search import rocm_selection
 from mgx_bisect.search.affected import list_affected
-from mgx_bisect.search.reopening import Rerun, end_of, reopen, reopen_on_any_rocm
+from mgx_bisect.search.reopening import Rerun, end_of
 from mgx_bisect.search.results import commit_details
+from mgx_bisect.search.searcher import Searcher
 from mgx_bisect.setup.questions import make_question
-from mgx_bisect.store.result import Basis, Fix, FixStatus, Ref, Result
+from mgx_bisect.store.result import Basis, Fix, FixStatus, Ref
 from mgx_bisect.text import count, short
 
 _MOST_CANDIDATES = 50
 
 
-def find_fix(result: Result, home: Home, watcher: Watcher, lab: LabFactory) -> None:
+def find_fix(rerun: Rerun) -> None:
     """Adds to the result what became of the bug, and lists the releases again."""
+    result = rerun.result
     if not end_of(result, Verdict.BAD):
         raise BadInputError("No commit was seen to fail, so there is no fix to look for.")
-    rerun = Rerun(reopen(result, home, watcher, lab), result, watcher).beyond_the_pair()
+    rerun, on_any_rocm = rerun.beyond_the_pair(), rerun.on_any_rocm()
     repository, oracle = rerun.experiment.repository, rerun.oracle_of_ends()
     branch = repository.development_branch
     head, _ = Resolver(repository).resolve(branch)
-    on_any_rocm = Rerun(reopen_on_any_rocm(result, home, watcher, lab), result, watcher)
-    how = oracle, head, f"head of {branch}", None, not result.settings.quick
-    tally = rerun.tally(*how)
+    purpose, exact = f"head of {branch}", not result.settings.quick
+    tally = rerun.tally(oracle, head, purpose, exact=exact)
     if not tally.verdict.testable and on_any_rocm.experiment.own_rocms:
         # The head may need a newer ROCm than the run's.
-        tally = on_any_rocm.tally(*how)
-    watcher.say(f"The head of {branch}, {short(head)}: {tally.verdict}")
+        tally = on_any_rocm.tally(oracle, head, purpose, exact=exact)
+    rerun.workspace.say(f"The head of {branch}, {short(head)}: {tally.verdict}")
     result.fix = fix = Fix(status=FixStatus.UNKNOWN, branch=branch, head=head, summary="")
     at_head = f"the head of {branch}, {short(head)}"
     if tally.verdict.testable:
@@ -57,6 +55,7 @@ def find_fix(result: Result, home: Home, watcher: Watcher, lab: LabFactory) -> N
         fix.first_release = next(names, None)
         first = f"The first release that has the fix is {fix.first_release}."
         fix.summary += f" {first if fix.first_release else 'No release has the fix yet.'}"
+    rerun.save()
 
 
 def _has_fix(ref: Ref, fix: Fix, repository: Repository) -> bool:
@@ -76,15 +75,16 @@ def _start(rerun: Rerun, head: str) -> str:
 
 
 def _search(rerun: Rerun, fix: Fix) -> None:
-    experiment, searcher = rerun.experiment, rerun.searcher
-    ends = {"good": fix.head, "bad": _start(rerun, fix.head), "since": None, "also_good": ()}
-    rerun.watcher.say(f"Looking for the fix, from {short(str(ends['bad']))}.")
-    question, _ = make_question(
-        searcher.settings.changed(**ends), experiment.case, experiment.repository
+    experiment, start = rerun.experiment, _start(rerun, fix.head)
+    rerun.workspace.say(f"Looking for the fix, from {short(start)}.")
+    # What the run observed must stay, even if the run itself began afresh.
+    settings = rerun.result.settings.changed(
+        good=fix.head, bad=start, since=None, also_good=(), fresh=False
     )
-    outcome = rocm_selection.search(searcher, experiment, question)
-    found, planner = outcome.conclusion, outcome.bisection.planner
-    verdicts = {commit: outcome.tally(commit).verdict for commit in found.rests_on}
+    question, _ = make_question(settings, experiment.case, experiment.repository)
+    outcome = rocm_selection.search(Searcher(settings), experiment, question)
+    found = outcome.conclusion
+    verdicts = {commit: outcome.verdict(commit) for commit in found.rests_on}
     if found.candidates and Verdict.GOOD not in verdicts.values():
         fix.summary = "No fix was found before it."
     elif found.candidates and found.direction is Direction.BREAK:
@@ -94,12 +94,14 @@ def _search(rerun: Rerun, fix: Fix) -> None:
         fix.status, fix.commit, fix.candidates = FixStatus.FIXED, found.culprit, [found.culprit]
         fix.tested |= {found.parent: True, found.culprit: False}
         subject = experiment.repository.commits([found.culprit])[found.culprit].subject
-        unsure = "" if planner.is_exact(found.rests_on) else ", on partial builds"
+        unsure = "" if outcome.is_exact(found.rests_on) else ", on partial builds"
         fix.summary = f"{short(found.culprit)} fixed it{unsure}: {subject.rstrip('.')}."
     elif found.candidates:
         fix.status, fix.candidates = FixStatus.FIXED, list(found.candidates[:_MOST_CANDIDATES])
         fix.tested |= {c: seen is Verdict.BAD for c, seen in verdicts.items() if seen.testable}
-        some = ", ".join(map(short, found.candidates[:5])) + ", ..." * (len(found.candidates) > 5)
+        some = ", ".join(map(short, found.candidates[:5]))
+        if len(found.candidates) > 5:
+            some += ", ..."
         fix.summary = f"One of {count(len(found.candidates), 'commit')} fixed it: {some}."
     else:
         fix.summary = f"No fix was found. {getattr(found, 'why', '')}".strip()

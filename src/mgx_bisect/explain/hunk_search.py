@@ -16,9 +16,9 @@ from mgx_bisect.explain.subsets import OutOfTriesError, Parts, Shrinker
 from mgx_bisect.git import Checkout, Patch
 from mgx_bisect.git.hunks import Hunk, as_patch, hunks_between
 from mgx_bisect.migraphx import suspects
-from mgx_bisect.search.history_notes import is_aside
+from mgx_bisect.search.affected import is_aside
 from mgx_bisect.search.reopening import Rerun
-from mgx_bisect.store import result as stored
+from mgx_bisect.store.result import HunkInfo, Hunks
 from mgx_bisect.text import count, short
 
 MOST_TRIES = 200
@@ -35,14 +35,17 @@ class Causes:
     tries: int = 0
     complete: bool = True
 
-    def described(self) -> stored.Hunks:
+    def described(self) -> Hunks:
         first, *others = (
-            [stored.HunkInfo(path=hunk.path, line=hunk.line, diff=hunk.text) for hunk in each]
+            [HunkInfo(path=hunk.path, line=hunk.line, diff=hunk.text) for hunk in each]
             for each in self.sets
         )
-        total, tries, complete = len(self.hunks), self.tries, self.complete
-        return stored.Hunks(
-            needed=first, others=others, total=total, tries=tries, complete=complete
+        return Hunks(
+            needed=first,
+            others=others,
+            total=len(self.hunks),
+            tries=self.tries,
+            complete=self.complete,
         )
 
 
@@ -115,8 +118,9 @@ class HunkSearch:
         return shrinker.parts
 
     def _test(self, parts: Parts, exact: bool, limited: bool = True) -> bool | None:
-        for known in {(parts, True), (parts, exact)} & self._outcomes.keys():
-            return self._outcomes.get((parts, True), self._outcomes[known])
+        for known in ((parts, True), (parts, exact)):
+            if known in self._outcomes:
+                return self._outcomes[known]
         if limited and self._new_tries >= MOST_TRIES:
             self._complete = False
             raise OutOfTriesError
@@ -128,11 +132,12 @@ class HunkSearch:
                 return None
         tally = self._rerun.tally(self._oracle, self._parent, name, patch, exact)
         assert tally.shown
-        self._new_tries += tally.shown.id > experiment.began
+        if tally.shown.id > experiment.began:
+            self._new_tries += 1
         how = "" if tally.shown.exact else " (partial build)"
         # A failure that is only like the culprit's may be that of a hunk which lacks another.
         verdict = Verdict.DIFFERENT_FAILURE if tally.wording else tally.verdict
-        self._rerun.watcher.say(f"The parent with {name}: {verdict}{how}")
+        self._rerun.workspace.say(f"The parent with {name}: {verdict}{how}")
         outcome = verdict is self._wanted if verdict.testable else None
         self._outcomes[parts, exact or tally.shown.exact] = outcome
         return outcome
@@ -173,8 +178,9 @@ def _users(hunks: Mapping[int, Hunk]) -> dict[str, Parts]:
     users = defaultdict(set)
     for i, hunk in hunks.items():
         whole_file = not hunk.body or b"/dev/null" in hunk.heading
-        paths = [path.rpartition("/")[2].partition(".")[0] for path in (hunk.path, hunk.old_path)]
-        lines = [*hunk.changed("+"), *hunk.changed("-"), *paths * whole_file]
+        lines = [*hunk.changed("+"), *hunk.changed("-")]
+        if whole_file:
+            lines += [p.rpartition("/")[2].partition(".")[0] for p in (hunk.path, hunk.old_path)]
         for name in _NAME.findall("\n".join(lines)):
             users[name].add(i)
     return {name: frozenset(parts) for name, parts in users.items()}

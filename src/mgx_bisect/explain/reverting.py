@@ -46,7 +46,8 @@ def revert_hunks(rerun: Rerun, causes: Causes) -> Reverted | None:
         elif reverted.is_decisive:
             places = ", ".join(f"{h.path}:{h.line}" if h.line else h.path for h in undone)
             return replace(reverted, text=f"{reverted.text} It undoes only {places}.")
-        tries += reverted.outcome != "does-not-apply"
+        if reverted.outcome != "does-not-apply":
+            tries += 1
         # Where all of them are undone to no effect, fewer will have none either.
         if tries == _MOST_TRIES or (first and first.outcome not in _NOT_JUDGED):
             break

@@ -1,6 +1,6 @@
 """One case under one set of conditions, observed at any commit and remembered."""
 
-from collections.abc import Callable, Iterable, Iterator, Sequence
+from collections.abc import Iterable, Iterator, Sequence
 from contextlib import contextmanager, suppress
 from dataclasses import dataclass, replace
 from functools import cached_property
@@ -17,7 +17,10 @@ from mgx_bisect.forms.selected import SelectedCase
 from mgx_bisect.git import Patch, Repository
 from mgx_bisect.gpu.choice import device_for
 from mgx_bisect.gpu.topology import NoGpuError
+from mgx_bisect.home import Home
 from mgx_bisect.lab.local import Lab
+from mgx_bisect.lab.workspace import Workspace
+from mgx_bisect.migraphx.build.pins import Pin
 from mgx_bisect.migraphx.releases import rocm_of
 from mgx_bisect.sandbox.commands import Context
 from mgx_bisect.store.database import Store
@@ -37,6 +40,15 @@ def suggesting_host_form(case: SelectedCase) -> Iterator[None]:
         raise
 
 
+def would_end_alike(observation: Observation, case: SelectedCase) -> bool:
+    """Under the case's present time limit and patterns."""
+    return (
+        KILLED not in observation.facts.items()
+        and (not observation.sieve or observation.sieve == patterns_key(case))
+        and (observation.run_seconds >= case.form.timeout) == observation.timed_out
+    )
+
+
 def _hashes(paths: Iterable[Path]) -> dict[str, str]:
     hashes = {}
     for path in filter(Path.is_file, paths):
@@ -54,10 +66,21 @@ def _on_same_inputs(observations: Sequence[Observation]) -> list[Observation]:
 
 
 @dataclass(frozen=True)
+class OuterProject:
+    """MIGraphX held at one commit, while a dependency that it pins moves."""
+
+    experiment: "Experiment"
+    commit: str
+    pin: Pin
+
+    def probe(self, pinned: str, exact: bool) -> ProbeSpec:
+        return replace(self.experiment, pins=(str(self.pin.at(pinned)),)).probe(self.commit, exact)
+
+
+@dataclass(frozen=True)
 class Experiment:
-    store: Store
+    workspace: Workspace
     repository: Repository
-    lab: Lab
     case: SelectedCase
     toolchain: Toolchain
     patches: tuple[Patch, ...] = ()
@@ -69,11 +92,25 @@ class Experiment:
     exact: bool = False  # whether no probe may take a short cut
     trimmed: bool = False  # whether exact probes may do without the case's unused operators
     stores: bool = True  # False where the toolchain is not ready, and so has no key
-    # For commits that are a dependency's: the probe of the project that has one of them built in.
-    outer_probe: Callable[[str, bool], ProbeSpec] | None = None
-    # For a commit, the files that may differ at the probe that follows it.
-    changing: Callable[[str], frozenset[str]] = lambda _: frozenset()
+    outer: "OuterProject | None" = None  # if the commits are those of a pinned dependency
     covered: str | None = None  # the commit at which a search will record the lines that run
+
+    @property
+    def home(self) -> Home:
+        return self.workspace.home
+
+    @property
+    def store(self) -> Store:
+        return self.workspace.store
+
+    @property
+    def lab(self) -> Lab:
+        return self.workspace.lab(
+            self.outer.experiment.repository if self.outer else self.repository
+        )
+
+    def with_case(self, case: SelectedCase) -> "Experiment":
+        return replace(self, case=case)
 
     def with_rocm(self, rocm: str) -> "Experiment":
         return replace(self, toolchain=replace(self.toolchain, rocm=rocm), own_rocms=False)
@@ -86,12 +123,13 @@ class Experiment:
             return self.toolchain
         return replace(self.toolchain, rocm=rocm_of(self.repository, commit))
 
-    def prepare(self, context: Context) -> None:
+    def prepare(self, may_build: bool = True) -> None:
         """Get the toolchain ready, so that a broken environment shows before any build."""
-        self.store.home.require_space()
+        self.home.require_space()
         self.device()
         if not self.own_rocms:
-            self.lab.identity(self.toolchain, context)
+            with self.workspace.working() as context:
+                self.lab.identity(self.toolchain, replace(context, may_build=may_build))
 
     def device(self) -> list[str]:
         """The device's part of the key. Raises if there is none to use."""
@@ -108,23 +146,29 @@ class Experiment:
         if not self.stores:
             return ""
         recipe, patches = self.case.recipe, [patch.diff for patch in self.patches]
-        conditions = self._fingerprint, recipe.key, patches, recipe.inherited(self.toolchain)
+        inherited = recipe.inherited(self.toolchain)
+        conditions = digest(self._fingerprint, recipe.key, patches, inherited, *self.pins)
         identity = "" if self.own_rocms else self.lab.identity(self.toolchain, Context())
         measures = self.case.form.exclusive
         host = (self.lab.measuring_host(self.toolchain), self.gpu or 0) if measures else ""
-        toolchain = identity, self.toolchain.facts(), host, self.device()
-        return digest(digest(*conditions, *self.pins), *toolchain)
+        return digest(conditions, identity, self.toolchain.facts(), host, self.device())
 
     @cached_property
     def _fingerprint(self) -> str:
-        return self.case.fingerprint(self.store.home)
+        return self.case.fingerprint(self.home)
 
     def probe(self, commit: str, exact: bool = True) -> ProbeSpec:
-        if self.outer_probe:
-            return self.outer_probe(commit, exact)
+        if self.outer:
+            return self.outer.probe(commit, exact)
         spec = BuildSpec(commit, self._recipe, self.toolchain_at(commit), self.patches, self.pins)
-        probe = ProbeSpec(self.case, spec, exact or self.exact, self.gpu, trimmed=self.trimmed)
-        return replace(probe, changing=self.changing(commit), line_tables=commit == self.covered)
+        return ProbeSpec(
+            self.case,
+            spec,
+            exact or self.exact,
+            self.gpu,
+            trimmed=self.trimmed,
+            line_tables=commit == self.covered,
+        )
 
     @cached_property
     def _recipe(self) -> BuildRecipe:
@@ -142,19 +186,14 @@ class Experiment:
 
     def stored(self, commits: Sequence[str]) -> list[Observation]:
         """What was observed before, and would be again under the present limit and patterns."""
-        limit, patterns = self.case.form.timeout, ("", patterns_key(self.case))
         return [
             each
             for each in _on_same_inputs(self.store.observations(self.subject, commits))
-            if each.id > self.after and KILLED not in each.facts.items()
-            if each.sieve in patterns and (each.run_seconds >= limit) == each.timed_out
+            if each.id > self.after and would_end_alike(each, self.case)
             if each.stage is Stage.RUN
             or self.case.recipe.failure_facts.items() <= each.facts.items()
             if not self.own_rocms or self._is_current(each)
         ]
-
-    def exact_runs(self, commit: str) -> list[Observation]:
-        return [each for each in self.stored([commit]) if each.exact]
 
     def _is_current(self, observation: Observation) -> bool:
         """With no one toolchain in the key, each observation must show that its own is the same."""
@@ -166,7 +205,12 @@ class Experiment:
         return identity.startswith(observation.facts["toolchain"])
 
     def observe(
-        self, commit: str, context: Context, exact: bool = True, kernels: bool = False
+        self,
+        commit: str,
+        context: Context,
+        exact: bool = True,
+        kernels: bool = False,
+        changing: frozenset[str] = frozenset(),
     ) -> Observation:
         subject, fingerprint = self.subject, self._fingerprint
         earlier, named = self.stored([commit]), self.case.recipe.readable
@@ -174,6 +218,7 @@ class Experiment:
             self.probe(commit, exact),
             rebuild=any(each.stage is Stage.BUILD and each.exact for each in earlier),
             kernels=kernels,
+            changing=changing,
         )
         before = _hashes(named)
         with suggesting_host_form(self.case):
@@ -186,7 +231,7 @@ class Experiment:
             observation = replace(observation, facts=facts)
         if context.cancel.is_set():
             raise CancelledError
-        if self.case.fingerprint(self.store.home) != fingerprint:
+        if self.case.fingerprint(self.home) != fingerprint:
             raise BadInputError(
                 f"The files of the case {self.case.name} changed while it ran. Run it again."
             )

@@ -85,9 +85,8 @@ class LocalLab:
 
     def device(self, probe: ProbeSpec) -> str:
         toolchain = probe.spec.toolchain
-        return suitable(toolchain.arch, probe.gpu, toolchain.builder is SandboxKind.DOCKER)[
-            0
-        ].driver
+        gpus = suitable(toolchain.arch, probe.gpu, toolchain.builder is SandboxKind.DOCKER)
+        return gpus[0].driver
 
     def measuring_host(self, toolchain: Toolchain) -> str:
         return ""
@@ -97,15 +96,16 @@ class LocalLab:
         toolchain = probe.spec.toolchain
         compiler = partial(self.sandbox, toolchain.for_building, context)
         skips_kernels = probe.spec.recipe.relocatable and not (probe.exact or probe.kernels)
-        how = probe.case.form.exclusive, skips_kernels
-        site = Site(self.home, self.sandbox(toolchain, context), compiler, *how)
+        sandbox = self.sandbox(toolchain, context)
+        site = Site(self.home, sandbox, compiler, probe.case.form.exclusive, skips_kernels)
         return device_for(toolchain, probe.gpu).open(site)
 
     def builder(self, spec: BuildSpec, context: Context) -> Builder:
         # A build in the source tree runs its case there too, and so has that case's packages.
         toolchain = spec.toolchain.for_building if spec.recipe.relocatable else spec.toolchain
-        where = self.home, self.repository, self.sandbox(toolchain, context)
-        return BUILDERS[type(spec.recipe)](*where, spec, spec.recipe, self._failed)
+        sandbox = self.sandbox(toolchain, context)
+        make = BUILDERS[type(spec.recipe)]
+        return make(self.home, self.repository, sandbox, spec, spec.recipe, self._failed)
 
     def build(self, spec: BuildSpec, context: Context) -> AbstractContextManager[Build]:
         """Raises `BuildError` if the commit does not build."""

@@ -1,34 +1,24 @@
 """Shrinks a case's model while its failure stays the same, and stores the result as a case."""
 
-import time
-from concurrent.futures import ThreadPoolExecutor
-from contextlib import suppress
 from dataclasses import dataclass
 from pathlib import Path
 
-from mgx_bisect.bisect.answers import Direction, Sought
-from mgx_bisect.bisect.observations import Verdict
+from mgx_bisect.bisect.answers import Sought
+from mgx_bisect.bisect.sampling import Standard
 from mgx_bisect.cases.kinds.comparing import InterfaceForm, NumbersForm
 from mgx_bisect.cases.kinds.models import ModelForm
 from mgx_bisect.errors import BadInputError
 from mgx_bisect.forms.selected import SelectedCase
-from mgx_bisect.home import Home
-from mgx_bisect.intake.draft import Draft
-from mgx_bisect.lab.experiment import Experiment
-from mgx_bisect.lab.local import LabFactory, LocalLab
-from mgx_bisect.lab.watcher import Watcher
+from mgx_bisect.lab.observer import Observer
 from mgx_bisect.reduce import summary
 from mgx_bisect.reduce.checked_test import TEST_FILE, checked_test
-from mgx_bisect.reduce.formats.format import Written
-from mgx_bisect.reduce.lookahead import Lookahead
 from mgx_bisect.reduce.original import ONNX_TEXT, Original
-from mgx_bisect.reduce.search import Candidate, ReductionSearch
+from mgx_bisect.reduce.shrinking import Smallest, shrink
+from mgx_bisect.reduce.sides import Sides
 from mgx_bisect.reduce.small_case import STAMP, SmallCase
-from mgx_bisect.reduce.tries import AsInstalled, AtCommit, OutOfTimeError, Tries
+from mgx_bisect.reduce.tries import TryCount, names_in
 from mgx_bisect.replays.replaying import Replays
-from mgx_bisect.sandbox.commands import Context
-from mgx_bisect.search.reopening import reopen, standard_of
-from mgx_bisect.setup.questions import resolve_aloud
+from mgx_bisect.search.reopening import Rerun, standard_of
 from mgx_bisect.store.result import Reduced, Result
 from mgx_bisect.text import short
 
@@ -46,32 +36,25 @@ class Reduction:
     folder: Path
     sentences: list[str]  # of the summary
     remains: list[str]
-    nodes: tuple[int, int]  # before and after
-    tries: int
-    reused: int
+    nodes_before: int
+    nodes_after: int
+    tries: TryCount
     finished: bool
-    wasted: int = 0  # tries that were begun early, and not needed
 
 
 def reduce_case(case: str, where: Replays, request: ReductionRequest) -> Reduction:
-    home, watcher = where.home, where.watcher
+    home = where.workspace.home
     (setup,) = where.setups([case])
     original = Original(_comparable(setup.case, has_good=False), home)
-    small = SmallCase.of(original.case, request.name, home, setup.device.virtual_arch)
-    place: AsInstalled | AtCommit
-    if where.at is None:
-        place = AsInstalled(where.installed.using(setup.settings))
-    else:
-        experiment = _prepared(setup.open(home, watcher), watcher)
-        place = AtCommit(experiment, resolve_aloud(experiment.repository, where.at, watcher))
-    tries = Tries(original, place, None, home, watcher, setup.settings.any_failure)
-    return _reduce(tries, small, request, setup.device.virtual_arch)
+    virtual_gpu = setup.device.virtual_arch
+    small = SmallCase.of(original.case, request.name, home, virtual_gpu)
+    (observer,) = where.observers([setup])
+    sides = Sides(observer.with_case(original.case))
+    smallest = shrink(original, sides, Standard(), setup.settings.any_failure, request.budget)
+    return _store(original, sides, smallest, small, request, virtual_gpu)
 
 
-def reduce_result(
-    result: Result, home: Home, watcher: Watcher, lab: LabFactory, request: ReductionRequest
-) -> Reduction:
-    """The small case fails at the culprit and passes at its parent, or the reverse for a fix."""
+def require_reducible(result: Result) -> Result:
     if not (result.culprit and result.parent):
         raise BadInputError(
             f"Run {result.run} ended {result.status}, so it has no culprit. "
@@ -79,37 +62,29 @@ def reduce_result(
         )
     if result.sought is not Sought.FAILURE:
         raise BadInputError(f"Run {result.run} did not look for a failure of the case itself.")
-    experiment = reopen(result, home, watcher, lab)
-    original = Original(_comparable(experiment.case, has_good=True), home)
-    regression = result.culprit, result.environment.get("architecture")
-    small = SmallCase.of(original.case, request.name, home, *regression)
-    bad, good = (
-        AtCommit(_prepared(experiment, watcher), c) for c in (result.culprit, result.parent)
-    )
-    if result.direction is Direction.FIX:
-        bad, good = good, bad
-    standard = standard_of(result)
-    tries = Tries(original, bad, good, home, watcher, result.settings.any_failure, standard)
-    return _reduce(tries, small, request, result.virtual_gpu)
+    return result
 
 
-def reduce_run(
-    result: Result,
-    home: Home,
-    watcher: Watcher,
-    lab: LabFactory = LocalLab,
-    *,
-    name: str | None = None,
-    budget: float | None = None,
-) -> Reduced:
-    """Raises `BadInputError` if the run's case cannot be reduced."""
-    return reduce_result(result, home, watcher, lab, ReductionRequest(name, budget)).reduced
+def reduce_run(rerun: Rerun, request: ReductionRequest) -> Reduction:
+    """The small case fails at the culprit and passes at its parent, or the reverse for a fix.
 
-
-def _prepared(experiment: Experiment, watcher: Watcher) -> Experiment:
-    experiment.prepare(Context(progress=lambda doing: watcher.working("", doing)))
-    watcher.working("", None)
-    return experiment
+    It is added to the run's result.
+    """
+    result, home = require_reducible(rerun.result), rerun.workspace.home
+    original = Original(_comparable(rerun.experiment.case, has_good=True), home)
+    architecture = result.environment.get("architecture")
+    small = SmallCase.of(original.case, request.name, home, result.culprit, architecture)
+    experiment = rerun.experiment.with_case(original.case)
+    experiment.prepare()
+    good, bad = result.good_and_bad
+    sides = Sides(Observer(experiment, bad), Observer(experiment, good))
+    any_failure = result.settings.any_failure
+    smallest = shrink(original, sides, standard_of(result), any_failure, request.budget)
+    reduction = _store(original, sides, smallest, small, request, result.virtual_gpu)
+    latest = rerun.workspace.store.result(result.run)  # `explain` may have added to it meanwhile
+    latest.reduced = reduction.reduced
+    rerun.workspace.store.save(latest)
+    return reduction
 
 
 def _comparable(case: SelectedCase, has_good: bool) -> SelectedCase:
@@ -129,24 +104,35 @@ def _comparable(case: SelectedCase, has_good: bool) -> SelectedCase:
     return case.changed(against="good", outputs=None)
 
 
-def _reduce(
-    tries: Tries, small: SmallCase, request: ReductionRequest, virtual_gpu: str | None
+def _store(
+    original: Original,
+    sides: Sides,
+    smallest: Smallest,
+    small: SmallCase,
+    request: ReductionRequest,
+    virtual_gpu: str | None,
 ) -> Reduction:
-    original, folder = tries.original, small.folder
-    best, written, draft, finished = _smallest(tries, request.budget)
-    draft.table |= {side: place.commit for side, place in tries.ends.items() if place.commit}
-    draft.table |= {"arch": virtual_gpu} if virtual_gpu else {}
+    folder, best, written, draft = (
+        small.folder,
+        smallest.candidate,
+        smallest.written,
+        smallest.draft,
+    )
+    draft.table |= {name: side.commit for name, side in sides.by_name.items() if side.commit}
+    if virtual_gpu:
+        draft.table["arch"] = virtual_gpu
     remains = summary.remains(original, best, written, draft)
-    sentences = [summary.shrinkage(original, best), _evidence(tries)]
-    if not finished:
+    sentences = [summary.shrinkage(original, best), _evidence(sides, smallest.judge.flaky)]
+    if not smallest.finished:
         sentences.append("The budget ran out. The same command goes on from here.")
     sentences.append(f"What remains of the original: {'; '.join(remains)}.")
     sentences.append(summary.privacy(original, best))
     if request.test and isinstance(original.form, ModelForm):
-        sentences.append(checked_test(tries, best, draft, folder.name))
+        names = names_in(original, best)
+        sentences.append(checked_test(sides, smallest.judge.failure, names, draft, folder.name))
     draft.description = "A reduced model"
-    small.write(draft, tries.home)
-    sentences = list(filter(None, sentences))
+    small.write(draft, sides.workspace.home)
+    sentences = [sentence for sentence in sentences if sentence]
     reduced = Reduced(
         case=folder.name,
         summary=" ".join(sentences),
@@ -155,74 +141,28 @@ def _reduce(
         nodes=summary.nodes(best.graph, original.names(best)),
         files=_texts(folder) if written.listing and not summary.local_paths(draft) else {},
     )
-    sizes = len(original.format.graph.nodes), len(best.graph.nodes)
-    work = tries.made, tries.reused, finished, tries.wasted
-    return Reduction(reduced, folder, sentences, remains, sizes, *work)
+    return Reduction(
+        reduced,
+        folder,
+        sentences,
+        remains,
+        nodes_before=len(original.format.graph.nodes),
+        nodes_after=len(best.graph.nodes),
+        tries=smallest.tries,
+        finished=smallest.finished,
+    )
 
 
-def _smallest(tries: Tries, budget: float | None) -> tuple[Candidate, Written, Draft, bool]:
-    """With short cuts first. What they lead to must fail without them, or they are given up."""
-    original, why = tries.original, ""
-    deadline = None
-    for exact in (False, True):
-        tries.exact = exact
-        with ThreadPoolExecutor(1) as pool:
-            pool.submit(lambda: original.format)  # read while the original runs
-            if not tries.learn():
-                continue
-        search = ReductionSearch(original.format, original.options, tries.verdict)
-        if not search.start():
-            why = "It fails in another way, or not at all, once it is written out anew."
-            continue
-        if deadline is None and budget is not None:
-            deadline = time.monotonic() + budget
-        finished = _shrink(search, tries, deadline)
-        best, tries.doing = search.best, "confirming"
-        written = original.written(best, final=True)
-        draft = original.draft(best, written)
-        with tries.case_of(draft, original.as_confirmed(draft.table)) as case:
-            tally = tries.judge(case, tries.names(best), final=True)
-        if tally.fails and tally.passes and not tries.flaky:
-            tries.note_rate(tally)
-            if not exact:
-                tries.watcher.say("It does not always fail. Starting again, with more runs.")
-                continue
-        if tally.verdict is Verdict.BAD and tally.shown:
-            if expect := original.form.expect:
-                draft.table["expect"] = tries.failure.expectation(
-                    expect, tally.shown, tries.names(best)
-                )
-            return best, written, draft, finished
-        why = f"What it came down to is {tally.verdict} when it is run again. {tally.reason}"
-        if not exact:
-            tries.watcher.say(f"{why.strip()}\nStarting again, with no short cuts.")
-    raise BadInputError(f"{original.case.name} cannot be reduced. {why}".strip())
-
-
-def _shrink(search: ReductionSearch, tries: Tries, deadline: float | None) -> bool:
-    """Whether it came to its end. Weights and names are replaced even if it did not."""
-    tries.deadline = deadline
-    with suppress(OutOfTimeError):
-        if tries.jobs > 1:
-            Lookahead(search, tries.jobs, tries.attempt, tries.accept).shrink()
-        else:
-            search.shrink()
-        tries.deadline = None
-        return True
-    tries.deadline = None
-    search.hide(thorough=False)
-    return False
-
-
-def _evidence(tries: Tries) -> str:
-    where = f"at {short(tries.bad.commit)}" if tries.bad.commit else "on this MIGraphX"
-    passes = f", and passes at {short(tries.good.commit)}" if tries.good else ""
-    flaky = " The failure is flaky, so it may take several runs to show." * tries.flaky
-    return f"It fails as the original does {where}{passes}.{flaky}"
+def _evidence(sides: Sides, flaky: bool) -> str:
+    passes = f", and passes at {short(sides.good.commit)}" if sides.good else ""
+    text = f"It fails as the original does {sides.where_it_fails}{passes}."
+    return f"{text} The failure is flaky, so it may take several runs to show." if flaky else text
 
 
 def _texts(folder: Path) -> dict[str, str]:
-    unused = [STAMP, TEST_FILE, *["model.onnx"] * (folder / ONNX_TEXT).exists()]
+    unused = [STAMP, TEST_FILE]
+    if (folder / ONNX_TEXT).exists():
+        unused.append("model.onnx")
     paths = [path for path in sorted(folder.iterdir()) if path.name not in unused]
     plain = all(path.suffix in (".toml", ".onnxtxt", ".ir") for path in paths)
     return {path.name: path.read_text() for path in paths} if plain else {}

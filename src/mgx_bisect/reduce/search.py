@@ -2,7 +2,7 @@
 
 from collections.abc import Callable, Collection, Iterator, Sequence
 from dataclasses import dataclass, field, replace
-from typing import Any, TypeVar
+from typing import TypeVar
 
 from mgx_bisect.bisect.observations import Verdict
 from mgx_bisect.reduce.formats.format import ModelFormat
@@ -14,7 +14,6 @@ _FEW_NODES = 8
 _MARGIN = 64  # nodes, which is more than a transformer's layer has
 _VARIADIC = {"concat", "sum", "max", "min", "mean"}
 _MOST_GENERATED = 2**24  # elements, which each try writes anew
-_MOST_REMEMBERED = 600
 
 
 @dataclass(frozen=True)
@@ -33,7 +32,6 @@ class ReductionSearch:
     verdict: Callable[[Candidate, str], Verdict]  # is also told what was changed
     best: Candidate = field(init=False)
     _passing: list[set[str]] = field(default_factory=list)  # sets of nodes
-    _remembered: dict[tuple[Any, ...], tuple[ModelGraph, Any]] = field(default_factory=dict)
 
     def __post_init__(self) -> None:
         self.best = Candidate(self.format.graph)
@@ -41,22 +39,6 @@ class ReductionSearch:
     @property
     def graph(self) -> ModelGraph:
         return self.best.graph
-
-    def again(
-        self, start: Candidate, verdict: Callable[[Candidate, str], Verdict]
-    ) -> "ReductionSearch":
-        """Another search from there, which does not work out again what an earlier one has."""
-        search = replace(self, verdict=verdict, _passing=[])
-        search.best = start
-        return search
-
-    def _once(self, work: Callable[..., _Item], graph: ModelGraph, *rest: Any) -> _Item:
-        if (key := (work, id(graph), *rest)) not in self._remembered:
-            if len(self._remembered) >= _MOST_REMEMBERED:
-                return work(graph, *rest)
-            self._remembered[key] = graph, work(graph, *rest)  # which keeps the graph's id its own
-        found: _Item = self._remembered[key][1]
-        return found
 
     def start(self) -> bool:
         """Whether the model fails at all as it is written here. With no large weights, and so
@@ -167,17 +149,17 @@ class ReductionSearch:
         low, high = 0, len(names)
         while high - low > 1:
             middle = (low + high) // 2
-            earlier = self._once(ModelGraph.keeping, self.graph, tuple(names[:middle]))
+            earlier = self.graph.keeping(names[:middle])
             doubtful = [name for name in names[low:middle] if name in earlier.producers]
             size = len(doubtful) + max(margin, len(doubtful) // 2)
-            if self._keep(self._once(ModelGraph.nearest, earlier, tuple(doubtful))[:size]):
+            if self._keep(earlier.nearest(doubtful)[:size]):
                 high = middle
             else:
                 low = middle
 
     def _cut_far_nodes(self) -> None:
         """Keep ever more of the nodes around the last one until they fail. If few do, bisect."""
-        names = self._once(ModelGraph.nearest, self.graph, tuple(self.graph.names[-1:]))
+        names = self.graph.nearest(self.graph.names[-1:])
         low, high = 0, 4
         while high < len(names) and not self._keep(names[:high]):
             low, high = high, 2 * high
@@ -190,18 +172,16 @@ class ReductionSearch:
         """A part of what passed is taken to pass."""
         if any(passing.issuperset(names) for passing in self._passing):
             return False
-        return self._try(
-            self._once(ModelGraph.keeping, self.graph, frozenset(names)), "cutting nodes"
-        )
+        return self._try(self.graph.keeping(names), "cutting nodes")
 
     def _remove(self, name: str) -> bool:
-        graph = self._once(ModelGraph.without, self.graph, (name,))
+        graph = self.graph.without([name])
         # If one of two separate parts fails, it is reached by cutting the other from its end.
         splits = self.graph.connected and not graph.connected
         return not splits and self._keep(graph.names)
 
     def _bypassed(self, pairs: Sequence[tuple[str, str]]) -> ModelGraph | None:
-        return self._once(_bypassing, self.graph, self.format, tuple(pairs))
+        return self.format.inferred(self.graph.bypassing(dict(pairs)), self.graph)
 
     def _bypass_runs(self) -> None:
         """Of the nodes whose result has the shape of an input."""
@@ -226,8 +206,10 @@ class ReductionSearch:
     def _stand_ins(self, node: Node, same_shape: bool) -> Iterator[str]:
         """The inputs of a node in the middle that its readers could take in place of its result."""
         graph = self.graph
+        if node.name not in graph.read:
+            return
         result = graph.values[node.name]
-        for name in dict.fromkeys(filter(None, node.inputs)) if node.name in graph.read else ():
+        for name in dict.fromkeys(filter(None, node.inputs)):
             value = graph.values[name]
             alike = (value.type, value.shape) == (result.type, result.shape)
             # Any other input serves no better than the new one that a cut would make.
@@ -287,12 +269,6 @@ class ReductionSearch:
             while size in large():
                 smaller = (n for n in (4, 3, size // 2) if 2 < n < size)
                 size = next((n for n in smaller if self._try(resized({size: n}), change)), 0)
-
-
-def _bypassing(
-    graph: ModelGraph, format: ModelFormat, pairs: Sequence[tuple[str, str]]
-) -> ModelGraph | None:
-    return format.inferred(graph.bypassing(dict(pairs)), graph)
 
 
 def _generated(graph: ModelGraph) -> int:

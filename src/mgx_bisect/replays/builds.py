@@ -11,15 +11,14 @@ from mgx_bisect.builders.builder import ProbeSpec
 from mgx_bisect.errors import BadInputError
 from mgx_bisect.gpu.choice import device_for
 from mgx_bisect.gpu.topology import NoGpuError, local_architectures
-from mgx_bisect.home import Home
 from mgx_bisect.lab.local import LocalLab
-from mgx_bisect.lab.watcher import Watcher
+from mgx_bisect.lab.workspace import Workspace
 from mgx_bisect.migraphx.replay import environment
+from mgx_bisect.options import Settings
 from mgx_bisect.sandbox.commands import Command, Context
 from mgx_bisect.setup.arguments import Setup, resolve, with_target
 from mgx_bisect.setup.case_selection import driver_case
 from mgx_bisect.setup.questions import resolve_aloud
-from mgx_bisect.store.result import Settings
 
 
 @dataclass(frozen=True)
@@ -34,12 +33,11 @@ class Built:
         assert install
         device, sandbox = device_for(toolchain), self.lab.sandbox(toolchain, context)
         with self.lab.home.scratch() as scratch, ExitStack() as held:
-            waiting = [
-                "Waiting for the GPU, which is this shell's until it ends."
-            ] * device.needs_gpu
             if not device.needs_gpu or self.lab.architectures():
-                for note in [*device.caveats(), *waiting]:
+                for note in device.caveats():
                     say(note)
+                if device.needs_gpu:
+                    say("Waiting for the GPU, which is this shell's until it ends.")
                 sandbox = held.enter_context(
                     self.lab.session(self.probe, context).attached(context)
                 )
@@ -50,24 +48,25 @@ class Built:
 
 
 def choose_build(
-    settings: Settings, revision: str, home: Home, watcher: Watcher, replaying: bool
+    settings: Settings, revision: str, workspace: Workspace, replaying: bool
 ) -> tuple[LocalLab, ProbeSpec]:
     """What the case needs or, with no case, the driver."""
     if settings.case:
-        setup = resolve(settings, home, watcher if replaying else None)
+        setup = resolve(settings, workspace, default_gpu=replaying)
     else:
         settings = with_target(settings, None)
         setup = Setup.of(settings, driver_case(settings))
     if not setup.case.recipe.relocatable:
         raise BadInputError(f"{setup.case.name} is built by its own command, not as MIGraphX is.")
-    if settings.gpu:
+    # A build for a named architecture needs no such GPU here, unless a shell is to use it.
+    if settings.gpu and (replaying or not setup.toolchain.arch):
         setup.require_device()
     if setup.device.needs_gpu and not (setup.toolchain.arch or local_architectures()):
         raise NoGpuError(
-            "No AMD GPU was found to build for. Pass --gpu-arch gfx942, say, or --gpu virtual."
+            "No AMD GPU was found to build for. Pass --gpu gfx942, say, or --gpu virtual."
         )
-    experiment = setup.open(home, watcher)
-    commit = resolve_aloud(experiment.repository, revision, watcher)
+    experiment = setup.open(workspace)
+    commit = resolve_aloud(experiment, revision)
     if experiment.toolchain.light:
-        watcher.say(f"This is a light build for {experiment.toolchain.arch}, without MLIR.")
+        workspace.say(f"This is a light build for {experiment.toolchain.arch}, without MLIR.")
     return cast(LocalLab, experiment.lab), experiment.probe(commit)

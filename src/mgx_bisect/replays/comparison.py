@@ -1,27 +1,26 @@
 """Cases against revisions, ROCm versions and images, and what makes the difference."""
 
-from collections.abc import Callable, Iterator, Sequence
+from collections.abc import Iterator, Sequence
 from concurrent.futures import ThreadPoolExecutor
-from dataclasses import dataclass, field
-from functools import cache, partial
+from dataclasses import dataclass, field, replace
+from functools import cached_property
 from itertools import chain, combinations, repeat
 from threading import Event
 
 from mgx_bisect.bisect import belief
 from mgx_bisect.bisect.observations import Observation, Tally, Verdict
-from mgx_bisect.bisect.sampling import FAILURES_TO_LEARN, Standard, sample
+from mgx_bisect.bisect.sampling import FAILURES_TO_LEARN, Standard
 from mgx_bisect.errors import BadInputError
 from mgx_bisect.forms.execution import require_judgeable
 from mgx_bisect.forms.selected import SelectedCase
 from mgx_bisect.home import Home
 from mgx_bisect.lab.experiment import Experiment
-from mgx_bisect.lab.local import LabFactory, LocalLab
-from mgx_bisect.lab.watcher import Watcher
-from mgx_bisect.replays.installed import Installed
-from mgx_bisect.sandbox.commands import Context
+from mgx_bisect.lab.observer import Observer
+from mgx_bisect.lab.workspace import Workspace
+from mgx_bisect.options import Settings
+from mgx_bisect.replays.installed import Installed, InstalledCase
 from mgx_bisect.setup.arguments import Setup, choose_toolchain, has_rocm, resolve
 from mgx_bisect.setup.questions import resolve_aloud
-from mgx_bisect.store.result import Settings
 from mgx_bisect.toolchains.rocm import DEBIAN, release
 from mgx_bisect.toolchains.toolchain import Target
 
@@ -71,8 +70,9 @@ class Comparison:
                 return "These are measurements. A case with a limit would judge them."
             return "It could not be tested anywhere."
         if self.cause == "toolchain":
-            tried = any(a.shares_toolchain(b) for a, b in self._pairs)
-            return f"The toolchain makes the difference{', and the source does not' * tried}."
+            if any(a.shares_toolchain(b) for a, b in self._pairs):
+                return "The toolchain makes the difference, and the source does not."
+            return "The toolchain makes the difference."
         alike = [(a, b) for a, b in self._contrasts if a.shares_toolchain(b)]
         pair = min(alike or self._contrasts, key=self._distance)
         good, bad = sorted(pair, key=lambda cell: cell.tally.verdict is Verdict.BAD)
@@ -96,11 +96,9 @@ class Comparison:
 class _Trial:
     """A cell in the making."""
 
-    case: SelectedCase
     source: str
     toolchain: str
-    observe: Callable[[Context], Observation]
-    stored: Callable[[Context], list[Observation]] = lambda _: []
+    observer: Observer
     seen: list[Observation] = field(default_factory=list)
     tally: Tally = field(default_factory=lambda: Tally(Verdict.UNSETTLED))
 
@@ -111,20 +109,15 @@ class Matrix:
     revisions: Sequence[str]
     rocms: Sequence[str]
     images: Sequence[str]
+    workspace: Workspace
 
-    def compare(
-        self, cases: Sequence[str], home: Home, watcher: Watcher, lab: LabFactory = LocalLab
-    ) -> list[Comparison]:
+    def compare(self, cases: Sequence[str]) -> list[Comparison]:
         if not (self.revisions or self.images):
             raise BadInputError("Give what to compare: --at REV..., --image IMAGE..., or both.")
         if self.rocms and not self.revisions:
             raise BadInputError("--rocm goes with --at. An image brings its own ROCm.")
         if self.rocms and self.settings.target == Target.HOST:
             raise BadInputError("The host form is built without ROCm, so it takes no --rocm.")
-        context = Context(progress=partial(watcher.working, ""))
-        opened = cache(
-            lambda: {name: Installed.in_image(name, home, context) for name in self.images}
-        )
         versions = list(dict.fromkeys(map(release, self.rocms)))
         settings = self.settings.changed(
             rocm=DEBIAN if DEBIAN in versions else next(iter(versions), None)
@@ -132,61 +125,63 @@ class Matrix:
 
         def can_compile() -> bool:
             can_build = not self.revisions or has_rocm(settings)
-            return can_build and all(each.install.gpu for each in opened().values())
+            return can_build and all(each.install.gpu for each in self._installed.values())
 
         setups = [
-            resolve(settings.changed(case=name), home, watcher, lab, can_compile=can_compile)
+            resolve(settings.changed(case=name), self.workspace, can_compile=can_compile)
             for name in dict.fromkeys(cases)
         ]
-        for setup in setups if lab is LocalLab else ():
-            setup.require_device()
-        rows = [
-            [*_installed(opened(), setup), *self._built(setup, versions, home, watcher, lab)]
-            for setup in setups
-        ]
-        watcher.working("", None)
-        self._sample(rows, watcher)
+        if self.workspace.is_local:
+            for setup in setups:
+                setup.require_device()
+        rows = [[*self._in_images(setup), *self._built(setup, versions)] for setup in setups]
+        self._sample(rows)
+        home = self.workspace.home
         return [_comparison(setup, row, home) for setup, row in zip(setups, rows, strict=True)]
 
-    def _built(
-        self, setup: Setup, versions: list[str], home: Home, watcher: Watcher, lab: LabFactory
-    ) -> Iterator[_Trial]:
+    @cached_property
+    def _installed(self) -> dict[str, Installed]:
+        home = self.workspace.home
+        with self.workspace.working() as context:
+            return {name: Installed.in_image(name, home, context) for name in self.images}
+
+    def _in_images(self, setup: Setup) -> Iterator[_Trial]:
+        for name, installed in self._installed.items():
+            # Releases that share a MIGraphX version differ in their source all the same.
+            source = f"{name} (MIGraphX {installed.facts['migraphx']})"
+            testbed = InstalledCase(self.workspace, installed, setup.settings, setup.case)
+            yield _Trial(source, _AS_INSTALLED, Observer(testbed))
+
+    def _built(self, setup: Setup, versions: list[str]) -> Iterator[_Trial]:
         if not self.revisions:
             return
         for version in versions:
             choose_toolchain(setup.settings.changed(rocm=version), setup.case)
-        opened = setup.open(home, watcher, lab)
+        opened = setup.open(self.workspace)
         for given in dict.fromkeys(self.revisions):
-            commit = resolve_aloud(opened.repository, given, watcher)
+            commit = resolve_aloud(opened, given)
             for rocm in versions or [opened.toolchain_at(commit).rocm or ""]:
                 experiment = opened.with_rocm(rocm) if rocm else opened
                 name = f"ROCm {rocm}" if rocm else f"the {opened.toolchain.builder} toolchain"
-                observe, stored = (
-                    partial(experiment.observe, commit),
-                    partial(_stored, experiment, commit),
-                )
-                yield _Trial(setup.case, given, name, observe, stored)
+                yield _Trial(given, name, Observer(experiment, commit))
 
-    def _sample(self, rows: list[list[_Trial]], watcher: Watcher) -> None:
+    def _sample(self, rows: list[list[_Trial]]) -> None:
         """Where cells differ, see how often the failure shows, and rule out that a pass is luck."""
         cancel = Event()
 
         def run(trial: _Trial, standard: Standard) -> None:
-            name, before = (
-                f"{trial.case.name}, {trial.source}, {trial.toolchain}",
-                trial.tally.verdict,
+            testbed, before = trial.observer.testbed, trial.tally.verdict
+            name = f"{testbed.case.name}, {trial.source}, {trial.toolchain}"
+            observer = replace(
+                trial.observer, purpose=name, cancel=cancel, sharers=self.settings.jobs
             )
-            context = Context(cancel, partial(watcher.working, name), self.settings.jobs)
-            oracle = trial.case.form.oracle(self.settings.any_failure)
-            try:
-                trial.seen = trial.seen or trial.stored(context)
-                trial.tally = sample(
-                    oracle.tally, partial(trial.observe, context), trial.seen, standard
-                )
-            finally:
-                watcher.working(name, None)
+            if isinstance(testbed, Experiment) and not trial.seen:  # an image is run afresh
+                testbed.prepare()
+                trial.seen = observer.known()
+            oracle = testbed.case.form.oracle(self.settings.any_failure)
+            trial.tally = observer.sample(oracle.tally, standard, trial.seen)
             if trial.tally.verdict is not before:
-                watcher.say(f"{name}: {trial.tally.verdict}")
+                self.workspace.say(f"{name}: {trial.tally.verdict}")
 
         with ThreadPoolExecutor(self.settings.jobs) as pool:
             try:
@@ -198,23 +193,6 @@ class Matrix:
                         list(pool.map(run, row, repeat(Standard(self.settings.confidence, rate))))
             finally:
                 cancel.set()
-
-
-def _installed(installed: dict[str, Installed], setup: Setup) -> Iterator[_Trial]:
-    for name, found in installed.items():
-        # Releases that share a MIGraphX version differ in their source all the same.
-        source = f"{name} (MIGraphX {found.facts['migraphx']})"
-        yield _Trial(
-            setup.case,
-            source,
-            _AS_INSTALLED,
-            partial(found.using(setup.settings).observe, setup.case),
-        )
-
-
-def _stored(experiment: Experiment, commit: str, context: Context) -> list[Observation]:
-    experiment.prepare(context)
-    return experiment.exact_runs(commit)
 
 
 def _comparison(setup: Setup, row: list[_Trial], home: Home) -> Comparison:

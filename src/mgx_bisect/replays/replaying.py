@@ -1,34 +1,26 @@
 """Tests cases on one MIGraphX, with no search: at a commit, in an image, or under a prefix."""
 
-from collections.abc import Callable, Iterator, Sequence
+from collections.abc import Iterator, Sequence
 from dataclasses import dataclass
-from functools import cached_property, partial
+from functools import cached_property
 from pathlib import Path
 
-from mgx_bisect.bisect.observations import Observation, Tally, Verdict
-from mgx_bisect.bisect.sampling import Standard, sample
+from mgx_bisect.bisect.observations import Tally, Verdict
 from mgx_bisect.cases import library
 from mgx_bisect.cases.case import Case
 from mgx_bisect.errors import BadInputError
 from mgx_bisect.forms.execution import require_judgeable
 from mgx_bisect.forms.selected import SelectedCase
-from mgx_bisect.home import Home, write_atomically
-from mgx_bisect.lab.watcher import Watcher
-from mgx_bisect.replays.installed import Installed
-from mgx_bisect.sandbox.commands import Context
-from mgx_bisect.search.results import log_text
+from mgx_bisect.home import write_atomically
+from mgx_bisect.lab.observer import Observer
+from mgx_bisect.lab.workspace import Workspace
+from mgx_bisect.options import Settings
+from mgx_bisect.replays.installed import Installed, InstalledCase
+from mgx_bisect.search.evidence import log_text
 from mgx_bisect.setup.arguments import Setup, resolve
 from mgx_bisect.setup.case_selection import is_virtual
 from mgx_bisect.setup.questions import resolve_aloud
-from mgx_bisect.store.result import Settings
 from mgx_bisect.toolchains.toolchain import Target
-
-
-def settle(
-    case: SelectedCase, observe: Callable[[], Observation], any_failure: bool = False
-) -> Tally:
-    """With nothing known of the failure, that takes one run, unless it times out."""
-    return sample(case.form.oracle(any_failure).tally, observe, [], Standard())
 
 
 @dataclass(frozen=True)
@@ -54,8 +46,7 @@ class Replays:
     at: str | None
     image: str | None
     prefix: Path | None
-    home: Home
-    watcher: Watcher
+    workspace: Workspace
 
     def __post_init__(self) -> None:
         if sum(place is not None for place in (self.at, self.image, self.prefix)) != 1:
@@ -70,16 +61,14 @@ class Replays:
     def of(self, names: Sequence[str]) -> list[Replayed]:
         """Given no cases, those that are stored and have the form that was asked for."""
         setups = self.setups(names)
-        observers = self._unbuilt(setups) if self.at is None else self._built(setups, self.at)
-        return list(map(self._replay, setups, observers))
+        return list(map(self._replay, setups, self.observers(setups)))
 
     def setups(self, names: Sequence[str]) -> list[Setup]:
         can_compile = None if self.at is not None else lambda: self.installed.install.gpu
         setups = [
             resolve(
                 self.settings.changed(case=name),
-                self.home,
-                self.watcher,
+                self.workspace,
                 can_compile=can_compile,
                 loaded=loaded,
             )
@@ -92,47 +81,44 @@ class Replays:
     def _stored(self) -> Iterator[tuple[str, Case]]:
         virtual = is_virtual(self.settings)
         target = Target.GPU if virtual else self.settings.target
-        for name in library.stored(self.home):
-            case = library.find(name, self.home)
+        for name in library.stored(self.workspace.home):
+            case = library.find(name, self.workspace.home)
             if target and target not in case.forms:
                 continue
             if virtual and (checked := case.select(Target.GPU, virtual).form.beyond_virtual_gpu()):
-                self.watcher.say(f"{name} is left out: it checks {checked}, on a real GPU.")
+                self.workspace.say(f"{name} is left out: it checks {checked}, on a real GPU.")
             else:
                 yield name, case
 
     @cached_property
-    def _context(self) -> Context:
-        return Context(progress=partial(self.watcher.working, ""))
-
-    @cached_property
     def installed(self) -> Installed:
+        home = self.workspace.home
         if self.prefix:
-            found = Installed.under(self.prefix, self.home)
+            found = Installed.under(self.prefix, home)
         else:
-            found = Installed.in_image(str(self.image), self.home, self._context)
-        self.watcher.say(f"MIGraphX {found.facts['migraphx']} under {found.install.prefix}")
+            with self.workspace.working() as context:
+                found = Installed.in_image(str(self.image), home, context)
+        self.workspace.say(f"MIGraphX {found.facts['migraphx']} under {found.install.prefix}")
         return found
 
-    def _unbuilt(self, setups: list[Setup]) -> list[Callable[[], Observation]]:
-        installed = self.installed
-        return [
-            partial(installed.using(each.settings).observe, each.case, self._context)
-            for each in setups
-        ]
-
-    def _built(self, setups: list[Setup], at: str) -> list[Callable[[], Observation]]:
-        experiments = [setup.open(self.home, self.watcher) for setup in setups]
-        commit = resolve_aloud(experiments[0].repository, at, self.watcher)
+    def observers(self, setups: list[Setup]) -> list[Observer]:
+        if self.at is None:
+            installed = self.installed
+            return [
+                Observer(InstalledCase(self.workspace, installed, each.settings, each.case))
+                for each in setups
+            ]
+        experiments = [setup.open(self.workspace) for setup in setups]
+        commit = resolve_aloud(experiments[0], self.at)
         for experiment in experiments:
-            experiment.prepare(self._context)
-        return [partial(experiment.observe, commit, self._context) for experiment in experiments]
+            experiment.prepare()
+        return [Observer(experiment, commit) for experiment in experiments]
 
-    def _replay(self, setup: Setup, observe: Callable[[], Observation]) -> Replayed:
-        tally = settle(setup.case, observe, setup.settings.any_failure)
+    def _replay(self, setup: Setup, observer: Observer) -> Replayed:
+        home, tally = self.workspace.home, observer.replay(setup.settings.any_failure)
         assert tally.shown
         require_judgeable(setup.case, tally)
-        notes = setup.notes(self.home, self.at is not None and tally.verdict is Verdict.GOOD)
-        log = self.home.data / "replays" / f"{tally.shown.id}-{tally.verdict}.log"
+        notes = setup.notes(home, self.at is not None and tally.verdict is Verdict.GOOD)
+        log = home.data / "replays" / f"{tally.shown.id}-{tally.verdict}.log"
         write_atomically(log, log_text(tally.shown))
         return Replayed(setup.case, tally, setup.device.virtual_arch, notes, log)

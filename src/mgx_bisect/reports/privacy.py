@@ -10,6 +10,7 @@ from pydantic import BaseModel
 
 from mgx_bisect.bisect.observations import Verdict
 from mgx_bisect.git import without_credentials
+from mgx_bisect.options import Settings
 from mgx_bisect.store.result import Result
 from mgx_bisect.store.sweep_status import Stretch
 from mgx_bisect.text import plain
@@ -96,6 +97,8 @@ class Censor:
     def _within(self, value: Any) -> Any:
         if isinstance(value, BaseModel):
             return self.model(value)
+        if isinstance(value, Settings):
+            return Settings(**self._within(vars(value)))
         if isinstance(value, dict):
             return {self._within(key): self._within(each) for key, each in value.items()}
         if isinstance(value, list | tuple):

@@ -8,15 +8,15 @@ from dataclasses import dataclass
 from pathlib import Path, PurePosixPath
 from urllib.parse import urlsplit
 
-from mgx_bisect.bisect.answers import Direction
 from mgx_bisect.bisect.observations import ISOLATED, LEFT_IN, STALE_FILES
 from mgx_bisect.cases import library
 from mgx_bisect.git import UPSTREAM
 from mgx_bisect.home import Home, packaged
 from mgx_bisect.intake.sources.github import ISSUE
+from mgx_bisect.options import Settings
 from mgx_bisect.reports.privacy import Censor
 from mgx_bisect.search.results import repeat_command
-from mgx_bisect.store.result import Result, Revision, Settings
+from mgx_bisect.store.result import Result, Revision
 
 _MOST_INLINE = 8_000  # bytes of a case's files
 _ABSOLUTE = re.compile(r"""(?<![^\s'"=:(<>;])/(?!/)[^\s'"=:()<>;&|]+""")
@@ -194,9 +194,8 @@ def _of_reduced(result: Result) -> Instructions:
     settings, needs = _portable(result)
     name = PurePosixPath(result.reduced.case).name
     files = result.reduced.files
-    settings = Settings.model_validate(settings.model_dump(include=_BUILD_SETTINGS))
-    pair = [str(result.parent), str(result.culprit)]
-    good, bad = pair if result.direction is Direction.BREAK else pair[::-1]
+    settings = Settings(**{name: getattr(settings, name) for name in _BUILD_SETTINGS})
+    good, bad = result.good_and_bad
     ends = {end: Revision(given=c, commit=c, how="") for end, c in (("good", good), ("bad", bad))}
     case = f"./{name}"
     writing = _writing(name, files) if _fits_inline(files) else []

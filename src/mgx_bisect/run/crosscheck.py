@@ -2,11 +2,10 @@
 
 from collections.abc import Callable
 
-from mgx_bisect.bisect.answers import Direction, Found, Question, Status
+from mgx_bisect.bisect.answers import Found, Question, Status
 from mgx_bisect.bisect.graph import Graph
 from mgx_bisect.errors import Error
 from mgx_bisect.lab.experiment import Experiment
-from mgx_bisect.lab.watcher import Watcher
 from mgx_bisect.search import rocm_selection
 from mgx_bisect.search.searcher import Searcher
 from mgx_bisect.setup.arguments import Setup
@@ -17,7 +16,7 @@ TITLE = "Host and GPU"
 
 
 def check_on_gpu(
-    host: Experiment, result: Result, on_gpu: Callable[[], Setup], watcher: Watcher
+    host: Experiment, result: Result, on_gpu: Callable[[], Setup]
 ) -> tuple[Section, bool]:
     """What the GPU form says of a result of the host form, and whether to search on the GPU."""
 
@@ -35,22 +34,21 @@ def check_on_gpu(
         return alone("--quick stops before the GPU.")
     if not host.lab.architectures():
         return alone("no GPU was found. --gpu virtual searches the GPU form without one.")
-    pair = [result.parent, result.culprit]
-    good, bad = pair if result.direction is Direction.BREAK else pair[::-1]
+    good, bad = result.good_and_bad
     graph = Graph({result.culprit: (result.parent,), result.parent: ()})
-    watcher.say(
+    host.workspace.say(
         f"The host form blames {short(result.culprit)}. Testing it and its parent on a GPU."
     )
     try:
         settings = on_gpu().settings
-        experiment = on_gpu().experiment(host.repository, host.lab, host.store)
+        experiment = on_gpu().open(host.workspace)
         question = Question(graph, bad, good, confidence=settings.confidence)
-        outcome = rocm_selection.search(Searcher(settings, watcher), experiment, question)
+        outcome = rocm_selection.search(Searcher(settings), experiment, question)
     except Error as error:
         return alone(f"the GPU form could not be tested. {error}")
-    tallies = outcome.bisection.planner.tallies()
-    names = {result.parent: "its parent", result.culprit: short(result.culprit)}
-    seen = " and ".join(f"{names[c]} is {tallies[c].verdict}" for c in pair[::-1] if c in tallies)
+    tallies = outcome.tallies
+    names = {result.culprit: short(result.culprit), result.parent: "its parent"}
+    seen = " and ".join(f"{names[c]} is {tallies[c].verdict}" for c in names if c in tallies)
     if isinstance(outcome.conclusion, Found):
         where = f"{experiment.toolchain.arch}"
         text = f"The search used the host form. The GPU form agrees: on {where}, {seen}."

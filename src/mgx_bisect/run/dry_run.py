@@ -6,19 +6,17 @@ from pydantic import BaseModel
 
 from mgx_bisect.bisect.answers import Found, Question
 from mgx_bisect.bisect.choice import Bracket
-from mgx_bisect.bisect.planner import NextStep
+from mgx_bisect.bisect.planner import NextStep, Planner
 from mgx_bisect.errors import BrokenEnvironmentError, MissingImageError
-from mgx_bisect.home import Home
 from mgx_bisect.lab.experiment import Experiment
-from mgx_bisect.lab.local import LabFactory
-from mgx_bisect.lab.watcher import Watcher
-from mgx_bisect.sandbox.commands import Context
+from mgx_bisect.lab.workspace import Workspace
+from mgx_bisect.options import Settings
 from mgx_bisect.search.bisection import Bisection
 from mgx_bisect.search.results import commit_details
 from mgx_bisect.search.rocm_selection import first_choice
 from mgx_bisect.setup.arguments import Setup, resolve
 from mgx_bisect.setup.questions import resolve_revisions
-from mgx_bisect.store.result import CommitInfo, Revision, Settings
+from mgx_bisect.store.result import CommitInfo, Revision
 
 _TOP = 5
 
@@ -48,22 +46,21 @@ def plan_search(
     experiment = first_choice(experiment, question)
     obstacle, image = "", ""
     try:
-        experiment.prepare(Context(may_build=False))
+        experiment.prepare(may_build=False)
     except MissingImageError:
         image = "the image"
     except BrokenEnvironmentError as error:
         obstacle = str(error)
     known = not (settings.fresh or obstacle or image)
-    bisection = Bisection(replace(experiment, stores=known), question, settings, Watcher())
-    bisection.refresh_priors()
-    planner, line = bisection.planner, bisection.line
-    step = planner.step(settings.jobs)
-    low, high = bisection.positions(step) or (0, len(line.commits) - 1)
+    bisection = Bisection(replace(experiment, stores=known), question, settings)
+    standing, planner = bisection.preview(), bisection.planner
+    step, line = standing.step, standing.line
+    low, high = standing.bracket
     guide = bisection.guide_source.guide(planner.tallies(), planner.seen)
     candidates = [line.child(gap) for gap in range(low + 1, high + 1)]
     weights = {commit: guide.weights.get(commit, 1.0) for commit in candidates}
-    total, estimate = sum(weights.values()), bisection.estimate(step)
-    first = _first_probes(bisection, step, Bracket(line, low, high, guide), settings.jobs)
+    total, estimate = sum(weights.values()), bisection.estimator.estimate(standing)
+    first = _first_probes(planner, step, Bracket(line, low, high, guide), settings.jobs)
     status = str(step.conclusion.status) if step.conclusion else ""
     culprit = [step.conclusion.culprit] if isinstance(step.conclusion, Found) else []
     top = sorted((c for c in candidates if weights[c] > 1), key=lambda c: -weights[c])[:_TOP]
@@ -86,9 +83,9 @@ def plan_search(
     )
 
 
-def _first_probes(bisection: Bisection, step: NextStep, bracket: Bracket, jobs: int) -> list[str]:
+def _first_probes(planner: Planner, step: NextStep, bracket: Bracket, jobs: int) -> list[str]:
     """As far as they are known before their verdicts are. Reruns of an answer's commits are not."""
-    question, planner = bisection.question, bisection.planner
+    question = planner.question
     if not step.need:
         return []
     if step.conclusion:
@@ -106,9 +103,8 @@ def _first_probes(bisection: Bisection, step: NextStep, bracket: Bracket, jobs: 
     return list(dict.fromkeys(first))
 
 
-def dry_run(settings: Settings, home: Home, watcher: Watcher, lab: LabFactory) -> SearchPlan:
-    setup = resolve(settings, home, watcher, lab, searching=True)
-    experiment = setup.open(home, watcher, lab)
-    return plan_search(
-        experiment, *resolve_revisions(experiment, setup.settings, watcher), setup.settings
-    )
+def dry_run(settings: Settings, workspace: Workspace) -> SearchPlan:
+    setup = resolve(settings, workspace, searching=True)
+    experiment = setup.open(workspace)
+    question, revisions = resolve_revisions(experiment, setup.settings)
+    return plan_search(experiment, question, revisions, setup.settings)

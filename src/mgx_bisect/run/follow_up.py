@@ -1,14 +1,15 @@
-"""The steps that go past a search's answer. None of them can lose it."""
+"""The steps that follow a search's answer, listed in `STEPS`. None of them can lose it."""
 
 import os
 from collections.abc import Callable
+from dataclasses import dataclass
 
 from mgx_bisect.errors import Error
 from mgx_bisect.explain import explanation, fix_search
-from mgx_bisect.home import Home
-from mgx_bisect.lab.local import LabFactory, LocalLab
-from mgx_bisect.lab.watcher import Watcher
-from mgx_bisect.store.database import Store
+from mgx_bisect.lab.experiment import Experiment
+from mgx_bisect.lab.workspace import Workspace
+from mgx_bisect.options import Settings
+from mgx_bisect.search.reopening import Rerun
 from mgx_bisect.store.result import (
     EXPLAINING_STOPPED,
     FIX_SEARCH_STOPPED,
@@ -17,54 +18,56 @@ from mgx_bisect.store.result import (
     Section,
 )
 
-Step = Callable[[Result, Home, Watcher, LabFactory], None]
+
+@dataclass(frozen=True)
+class FollowUp:
+    setting: str  # the switch that asks for it
+    stopped: str  # the title of the section that says why it did not finish
+    take: Callable[[Rerun], object]  # adds what it finds to the stored result
+    needs_culprit: bool = True
+
+
+def _explain(rerun: Rerun) -> None:
+    explanation.explain(rerun, revert=True, hunks=True)
+
+
+def _reduce(rerun: Rerun) -> None:
+    from mgx_bisect.reduce.reduction import ReductionRequest, reduce_run  # which loads ONNX
+
+    reduce_run(rerun, ReductionRequest())
+
+
+STEPS = [
+    FollowUp("find_fix", FIX_SEARCH_STOPPED, fix_search.find_fix, needs_culprit=False),
+    FollowUp("explain", EXPLAINING_STOPPED, _explain),
+    FollowUp("reduce", REDUCING_STOPPED, _reduce),
+]
 
 
 def follow_up(
-    result: Result,
-    home: Home,
-    watcher: Watcher,
-    lab: LabFactory = LocalLab,
-    *,
-    find_fix: bool = False,
-    explain: bool = False,
-    reduce: bool = False,
+    result: Result, settings: Settings, workspace: Workspace, experiment: Experiment | None = None
 ) -> Result:
-    """A stored run's result after these steps. One that fails leaves a section that says why."""
-    steps: list[tuple[str, Step]] = [(FIX_SEARCH_STOPPED, _find_fix)] * find_fix
-    if result.culprit:
-        steps += [(EXPLAINING_STOPPED, _explain)] * explain
-        steps += [(REDUCING_STOPPED, _reduce)] * reduce
+    """The run's result after the steps that these settings ask for. Unless it is given, the
+    run's experiment is opened again."""
+    store = workspace.store
+    wanted = [step for step in STEPS if getattr(settings, step.setting)]
+    steps = [step for step in wanted if result.culprit or not step.needs_culprit]
     if not steps:
         return result
-    store = Store(home)
-    watcher.say(f"{result.summary} `mgx-bisect report {result.run}` shows that, whatever follows.")
-    for title, step in steps:
-        watcher.say(f"{title.removesuffix(' stopped')}.")
+    workspace.say(
+        f"{result.summary} This answer is stored as run {result.run}, so it is safe to stop now."
+    )
+    for step in steps:
+        workspace.say(f"{step.stopped.removesuffix(' stopped')}.")
         try:
-            step(store.result(result.run), home, watcher, lab)
+            stored = store.result(result.run)
+            step.take(Rerun.of(stored, experiment) if experiment else Rerun.open(stored, workspace))
         except Exception as error:
             expected = isinstance(error, Error | OSError)
             if os.environ.get("MGX_BISECT_DEBUG") and not expected:
                 raise
             why = str(error) if expected else f"A bug in mgx-bisect: {error!r}"
             stopped = store.result(result.run)
-            stopped.add(Section(title=title, text=why))
+            stopped.add(Section(title=step.stopped, text=why))
             store.save(stopped)
     return store.result(result.run)
-
-
-def _find_fix(result: Result, home: Home, watcher: Watcher, lab: LabFactory) -> None:
-    fix_search.find_fix(result, home, watcher, lab)
-    Store(home).save(result)
-
-
-def _explain(result: Result, home: Home, watcher: Watcher, lab: LabFactory) -> None:
-    explanation.explain(result.run, True, home, watcher, hunks=True, lab=lab)
-
-
-def _reduce(result: Result, home: Home, watcher: Watcher, lab: LabFactory) -> None:
-    from mgx_bisect.reduce.reduction import reduce_run
-
-    result.reduced = reduce_run(result, home, watcher, lab)
-    Store(home).save(result)

@@ -13,7 +13,6 @@ from mgx_bisect.git import Repository
 from mgx_bisect.git.copies import copies_of
 from mgx_bisect.lab.experiment import Experiment
 from mgx_bisect.migraphx.releases import find_releases
-from mgx_bisect.search.history_notes import is_aside
 from mgx_bisect.search.reopening import standard_of
 from mgx_bisect.store.result import Basis, Ref, Result
 
@@ -23,6 +22,12 @@ _LONG_LIVED = re.compile(
     r"(?:^|[/-])(?:releases?|rel|stable|maint|maintenance)(?:/|[-_]v?\d)"
     r"|(?:^|/)(?:develop|main|master|release|stable|maint|v?\d+\.[\d.x]+(?:-stable)?)$"
 )
+_ASIDE = re.compile(r"(?:^|/)(?:docs?|tests?|examples|\.github)/|\.(?:md|rst)$")
+
+
+def is_aside(path: str) -> bool:
+    """Whether a file is, by its name, a document or a test, and so seldom the cause of a bug."""
+    return bool(_ASIDE.search(path))
 
 
 @dataclass(frozen=True)
@@ -54,8 +59,15 @@ def list_affected(result: Result, experiment: Experiment, oracle: Oracle) -> Non
                     tested[commit], Basis.TESTED, commit, bool(state and state.holds_culprit)
                 )
             if state:
-                about = {key: value for key, value in vars(state).items() if key != "changes"}
-                yield Ref(name=name, commit=commit, tested=commit in tested, **about)
+                yield Ref(
+                    name=name,
+                    commit=commit,
+                    affected=state.affected,
+                    tested=commit in tested,
+                    basis=state.basis,
+                    by=state.by,
+                    holds_culprit=state.holds_culprit,
+                )
 
     result.releases, result.branches = list(refs(releases)), list(refs(branches))
 

@@ -5,17 +5,19 @@ The confirming probe can use whatever is the same at its own commit.
 
 import os
 import threading
+from collections.abc import Collection
 from contextlib import suppress
 
 import psutil
 
+from mgx_bisect.bisect.answers import Question
 from mgx_bisect.bisect.estimate import Forecast
-from mgx_bisect.bisect.graph import Line
 from mgx_bisect.builders import speedups
 from mgx_bisect.builders.steps import BYTES_PER_JOB, compile_jobs
-from mgx_bisect.lab.experiment import Experiment
 from mgx_bisect.lab.local import LocalLab
 from mgx_bisect.sandbox.commands import Context
+from mgx_bisect.search.prober import Prober
+from mgx_bisect.search.standing import Standing, positions
 
 # A build is worth making while this much of it is expected to serve.
 _LEAST_LASTING_SHARE = 1 / 3
@@ -31,13 +33,36 @@ def _has_room() -> bool:
 
 
 class EarlyBuild:
-    def __init__(self, experiment: Experiment, line: Line) -> None:
-        self._experiment, self._line = experiment, line
-        self._enabled = speedups.enabled("early-build")
+    def __init__(self, prober: Prober, question: Question, confirms: bool) -> None:
+        self._experiment = prober.experiment
+        self._line = question.graph.line(question.far_end, question.bad)
+        self._has_good_end = question.good is not None
+        self._enabled = prober.slices and confirms and speedups.enabled("early-build")
         self._at: int | None = None
         self._running: tuple[threading.Thread, Context] | None = None
 
-    def follow(self, forecast: Forecast, low: int, high: int) -> None:
+    def follow(self, standing: Standing, probed: Collection[str]) -> None:
+        """`probed` are the commits that this search has run."""
+        if not self._enabled:
+            return
+        step, waiting = standing.step, standing.unconfirmed
+        exact = any(step.exact.values())
+        half_done = len(waiting) == 1 or (exact and waiting)
+        is_first = not (standing.observations or self._experiment.toolchain.has_pins)
+        if half_done and not step.conclusion:  # the other of the pair is being rerun
+            self._start(self._line.index[waiting[0]])
+        elif exact:
+            self._hand_over()
+        elif not step.need or step.conclusion:
+            self.stop()
+        elif positions(step, self._line) and not standing.rough.isdisjoint(probed):
+            self._move(standing.forecast, *standing.bracket)
+        elif self._has_good_end and is_first:
+            # Configuring a new folder takes one core, so this does it while the first slice does.
+            # With pins, the slice could come to wait for a dependency that this had begun.
+            self._start(standing.forecast.likeliest_parent(*standing.bracket))
+
+    def _move(self, forecast: Forecast, low: int, high: int) -> None:
         """Build where the answer is likely to be, now that it lies between these positions."""
         at = forecast.likeliest_parent(low, high)
         share = forecast.lasting_share(at, low, high)
@@ -46,16 +71,16 @@ class EarlyBuild:
         if present >= max(_LEAST_LASTING_SHARE, share - 0.2):
             return
         if share >= _LEAST_LASTING_SHARE:
-            self.start(at)
+            self._start(at)
         else:
             self.stop()
 
-    def start(self, at: int) -> None:
+    def _start(self, at: int) -> None:
         if at == self._at:
             return
         self.stop()
         lab = self._experiment.lab
-        if self._enabled and isinstance(lab, LocalLab) and _has_room():
+        if isinstance(lab, LocalLab) and _has_room():
             context = Context(sharers=_SHARERS, background=True)
             thread = threading.Thread(target=self._build, args=(lab, at, context))
             self._at, self._running = at, (thread, context)
@@ -68,7 +93,7 @@ class EarlyBuild:
             with lab.builder(probe.spec, context).ahead_of(probe, context):
                 pass
 
-    def hand_over(self) -> None:
+    def _hand_over(self) -> None:
         """Stop for the confirming probe. A half-configured folder would be of no use to it."""
         if self._running:
             _, context = self._running

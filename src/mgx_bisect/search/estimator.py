@@ -6,7 +6,7 @@ from dataclasses import dataclass
 from functools import cached_property
 from statistics import mean, median
 
-from mgx_bisect.bisect.estimate import Forecast, Work
+from mgx_bisect.bisect.estimate import Work
 from mgx_bisect.bisect.graph import Line
 from mgx_bisect.bisect.observations import BuildKind, Observation, Stage
 from mgx_bisect.builders import speedups
@@ -15,6 +15,8 @@ from mgx_bisect.builders.steps import compile_jobs
 from mgx_bisect.lab.experiment import Experiment
 from mgx_bisect.lab.watcher import Estimate
 from mgx_bisect.migraphx.workload import Workload, workloads
+from mgx_bisect.options import Settings
+from mgx_bisect.search.standing import Standing
 
 _RUNS_PER_PROBE = 3  # a pass is run again, in case it was luck
 _SECONDS_PER_RUN = 0.5  # until one has been timed
@@ -25,23 +27,38 @@ _NEXT_COMMIT = 0.1  # the share of its parent's build that a culprit compiles ag
 
 
 @dataclass(frozen=True)
-class Standing:
-    """How far a search has come."""
+class _Prices:
+    """In seconds."""
 
-    forecast: Forecast
-    bracket: tuple[int, int] | None  # None once there is an answer to confirm
-    observations: Sequence[Observation]  # in the order in which they were made
-    unconfirmed: int  # how many commits are yet to get a whole build, if the rest get slices
-    awaits_coverage: bool  # whether the lines that ran will yet guide the search
+    probe: float  # that compiles nothing
+    cold_build: float
+    set_up: float  # what is left of making a build folder
+
+
+def _prices(
+    usual: Workload, done: Work, firsts: Sequence[Observation], ran: Sequence[Observation]
+) -> _Prices:
+    """From the count of sources until something has been built, and then from what that took."""
+    builds = [each.build_seconds for each in firsts]
+    link = min([_SECONDS_TO_LINK, *builds])
+    run = median(each.run_seconds for each in ran) if ran else _SECONDS_PER_RUN
+    probe = link + _RUNS_PER_PROBE * run
+    if not builds:
+        cold = usual.seconds(compile_jobs())
+        return _Prices(probe, cold, min(_SECONDS_TO_SET_UP, cold))
+    set_up = min(_SECONDS_TO_SET_UP, builds[0] / 2.5)
+    return _Prices(probe, (sum(builds) - set_up - link * (done.probes - 1)) / done.builds, 0)
 
 
 class Estimator:
-    def __init__(self, experiment: Experiment, line: Line, jobs: int) -> None:
-        self._experiment, self._line, self._jobs = experiment, line, jobs
+    def __init__(self, experiment: Experiment, line: Line, settings: Settings) -> None:
+        self._experiment, self._line, self._settings = experiment, line, settings
         self._probe = experiment.probe(line.commits[-1], exact=False)
 
     def estimate(self, standing: Standing) -> Estimate:
-        ran = [o for o in standing.observations if o.stage is Stage.RUN]
+        if not standing.step.need:
+            return Estimate(0, 0.0)
+        ran = [each for each in standing.observations if each.stage is Stage.RUN]
         sliced = self._probe.sliceable and not self._probe.exact
         sliced = sliced and not (ran and all(each.exact for each in ran))
         firsts: dict[int, Observation] = {}
@@ -49,47 +66,69 @@ class Estimator:
             if each.commit in self._line.index and not (sliced and each.exact):
                 firsts.setdefault(self._line.index[each.commit], each)
         left = self._work_left(standing, firsts.keys())
-        confirming = standing.unconfirmed * sliced
+        confirming = 0
+        if sliced and not self._settings.quick:
+            confirming = len(standing.unconfirmed) if standing.last_commits else 2
         probes = round(left.probes) + confirming
         # Only MIGraphX's sources can be counted, not those of a user's command or a dependency.
-        if self._experiment.outer_probe or not self._probe.spec.recipe.relocatable:
-            # The first build is cold, and says little of those that follow it.
-            times = [each.seconds for each in firsts.values()]
-            rounds = left.probes / math.log2(self._jobs + 1) + 1
-            return Estimate(probes, rounds * mean(times[1:][-4:] or times) if times else None)
+        if self._experiment.outer or not self._probe.spec.recipe.relocatable:
+            return Estimate(probes, self._seconds_by_timing(left, firsts.values()))
 
         trims = sliced and speedups.enabled("trimming")
         whole = self._workloads[BuildKind.TRIMMED if trims else BuildKind.FULL]
-        usual, compilers = self._workloads[BuildKind.SLICE] if sliced else whole, compile_jobs()
-        builds = [each.build_seconds for each in firsts.values()]
-        link, cold = min([_SECONDS_TO_LINK, *builds]), usual.seconds(compilers)
-        set_up = min(_SECONDS_TO_SET_UP, builds[0] / 2.5 if builds else cold)
+        usual = self._workloads[BuildKind.SLICE] if sliced else whole
         done = standing.forecast.done(list(firsts))
-        if builds:
-            cold = (sum(builds) - set_up - link * (done.probes - 1)) / done.builds
-        run = median(each.run_seconds for each in ran) if ran else _SECONDS_PER_RUN
-        fixed = link + _RUNS_PER_PROBE * run
-        searching = left.probes * fixed + left.builds * cold + set_up * (not builds)
-        whole_builds = confirming * _NEXT_COMMIT + (confirming > 1) * (1 - _NEXT_COMMIT)
-        whole_cold = cold * whole.seconds(compilers) / usual.seconds(compilers)
-        seconds = max(searching + confirming * fixed + whole_builds * whole_cold, fixed)
-
-        kept = (done.probes + left.probes) * usual.kept_bytes + 2 * sliced * whole.kept_bytes
-        folders = self._jobs * usual.folder_bytes + sliced * whole.folder_bytes
-        folders += (done.builds + left.builds) * usual.cached_bytes
-        scale = self._size_of(firsts, usual) / usual.kept_bytes
-        disk = min(kept * scale, size_cap()) + folders * scale
-        disk += (self._jobs + sliced) * self._checkout_bytes if firsts else 0
-        provisional = searching if confirming else None
-        return Estimate(probes, seconds, provisional, int(disk), self._left_out())
+        prices = _prices(usual, done, list(firsts.values()), ran)
+        searching = left.probes * prices.probe + left.builds * prices.cold_build + prices.set_up
+        seconds = searching
+        if confirming:
+            builds = 1 + (confirming - 1) * _NEXT_COMMIT if confirming > 1 else _NEXT_COMMIT
+            larger = whole.seconds(compile_jobs()) / usual.seconds(compile_jobs())
+            seconds += confirming * prices.probe + builds * larger * prices.cold_build
+        in_all = Work(done.probes + left.probes, done.builds + left.builds)
+        return Estimate(
+            probes,
+            max(seconds, prices.probe),
+            provisional_seconds=searching if confirming else None,
+            disk_bytes=self._disk(in_all, usual, whole if sliced else None, firsts.values()),
+            left_out=self._left_out(),
+        )
 
     def _work_left(self, standing: Standing, probed: Collection[int]) -> Work:
-        if not standing.bracket:
+        low, high = standing.bracket
+        if standing.last_commits or low == high:
             return Work(0, 0)
         bad = len(self._line.commits) - 1
-        left = standing.forecast.left(*standing.bracket, {*probed, bad})
+        left = standing.forecast.left(low, high, {*probed, bad})
         share = _LEFT_BY_COVERAGE if standing.awaits_coverage and left.probes > 3 else 1
-        return Work(*(share * amount + (not probed) for amount in left))
+        bad_end = 0 if probed else 1
+        return Work(share * left.probes + bad_end, share * left.builds + bad_end)
+
+    def _seconds_by_timing(self, left: Work, firsts: Collection[Observation]) -> float | None:
+        times = [each.seconds for each in firsts]
+        if not times:
+            return None
+        rounds = left.probes / math.log2(self._settings.jobs + 1) + 1
+        # The first build is cold, and says little of those that follow it.
+        return rounds * mean(times[1:][-4:] or times)
+
+    def _disk(
+        self,
+        work: Work,
+        usual: Workload,
+        confirming: Workload | None,
+        firsts: Collection[Observation],
+    ) -> int:
+        trees = self._settings.jobs
+        kept = work.probes * usual.kept_bytes
+        folders = trees * usual.folder_bytes + work.builds * usual.cached_bytes
+        if confirming:
+            trees += 1
+            kept += 2 * confirming.kept_bytes
+            folders += confirming.folder_bytes
+        scale = self._size_of(firsts, usual) / usual.kept_bytes
+        checkouts = trees * self._checkout_bytes if firsts else 0
+        return int(min(kept * scale, size_cap()) + folders * scale + checkouts)
 
     @cached_property
     def _workloads(self) -> dict[BuildKind, Workload]:
@@ -102,9 +141,9 @@ class Estimator:
         latest = max(trees, key=lambda tree: tree.parent.stat().st_mtime, default=None)
         return folder_size(latest) if latest else 0
 
-    def _size_of(self, probed: dict[int, Observation], expected: Workload) -> float:
+    def _size_of(self, probed: Collection[Observation], expected: Workload) -> float:
         """The bytes that one probe's build takes."""
-        commits = {each.commit for each in probed.values()}
+        commits = {each.commit for each in probed}
         manifests = (each.manifest for each in BuildCache(self._experiment.store.home).entries())
         sizes = [each["bytes"] for each in manifests if each.get("commit") in commits]
         return float(min(sizes, default=expected.kept_bytes))
@@ -113,4 +152,6 @@ class Estimator:
         toolchain = self._probe.spec.toolchain
         if not toolchain.has_pins:
             return ""
-        return "pinned dependencies" + ", of which rocMLIR can take hours" * (not toolchain.light)
+        if toolchain.light:
+            return "pinned dependencies"
+        return "pinned dependencies, of which rocMLIR can take hours"

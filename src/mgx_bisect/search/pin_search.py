@@ -7,13 +7,14 @@ from functools import partial
 from mgx_bisect.bisect.answers import Found, NotReproduced, Question
 from mgx_bisect.bisect.observations import Verdict
 from mgx_bisect.builders.build import BuildError
-from mgx_bisect.builders.builder import ProbeSpec
 from mgx_bisect.errors import Error
 from mgx_bisect.git import Repository
+from mgx_bisect.lab.experiment import OuterProject
 from mgx_bisect.migraphx.build import light
 from mgx_bisect.migraphx.build.pins import Pin, read_pins
 from mgx_bisect.migraphx.revisions import Resolver
-from mgx_bisect.search.searcher import Searcher, SearchOutcome
+from mgx_bisect.search.outcome import SearchOutcome
+from mgx_bisect.search.searcher import Searcher
 from mgx_bisect.store.result import Section
 from mgx_bisect.text import count, short
 
@@ -33,7 +34,7 @@ class _Move:
 
 
 def pin_sections(searcher: Searcher, outcome: SearchOutcome) -> Iterator[Section]:
-    experiment, found = outcome.experiment, outcome.conclusion
+    experiment, found = outcome.of_pair, outcome.conclusion
     # Only a GPU build takes its dependencies from the commit's own list.
     pinned = experiment.toolchain.has_pins and experiment.case.recipe.relocatable
     if not (isinstance(found, Found) and pinned):
@@ -82,16 +83,15 @@ class _PinCheck:
         descend = self.searcher.settings.descend
         # rocMLIR's history holds LLVM's, and is too large to fetch just for a list.
         at_hand = self.move.repository and (descend or not self.move.new.on_github)
-        home = self.outcome.experiment.store.home
-        hint = " --descend bisects inside it." * bool(
-            fixed and self.move.repository and not descend
-        )
+        workspace = self.outcome.experiment.workspace
+        may_descend = fixed and self.move.repository and not descend
+        hint = " --descend bisects inside it." if may_descend else ""
         section = Section(title=self.title, text=f"{self.moved} {verdict}{hint}")
         if not at_hand:
             yield section
             return
-        self.searcher.watcher.say(f"{verdict} Reading the history of {self.move.new.name}.")
-        repository = Repository.open(self.move.repository, home)
+        workspace.say(f"{verdict} Reading the history of {self.move.new.name}.")
+        repository = workspace.repository(self.move.repository)
         resolver = Resolver(repository)
         old, new = (resolver.resolve(pin.revision)[0] for pin in (self.move.old, self.move.new))
         graph = repository.graph(old, new)
@@ -99,13 +99,13 @@ class _PinCheck:
         listing = _listing(repository, [commit for commit in graph.parents if commit in differing])
         yield section.model_copy(update={"code": listing})
         if descend and fixed and graph.merge_base(old, new):
-            broke = self.outcome.tally(self.found.culprit).verdict is Verdict.BAD
+            broke = self.outcome.verdict(self.found.culprit) is Verdict.BAD
             good, bad = (old, new) if broke else (new, old)
             question = Question(graph, bad, good, confidence=self.searcher.settings.confidence)
             yield self._descend(repository, question, fixed)
 
     def _with(self, commit: str, pin: Pin, which: str) -> Verdict:
-        experiment = replace(self.outcome.experiment, pins=(str(pin),))
+        experiment = replace(self.outcome.of_pair, pins=(str(pin),))
         purpose = f"with the {which} {pin.name}"
         return self.searcher.retest(self.outcome, experiment, commit, purpose)[0]
 
@@ -114,7 +114,7 @@ class _PinCheck:
         parent, culprit = self.found.parent, self.found.culprit
         if only_change:
             return "It changes nothing else, so the pin alone is to blame.", culprit
-        before, after = (self.outcome.tally(commit).verdict for commit in (parent, culprit))
+        before, after = (self.outcome.verdict(commit) for commit in (parent, culprit))
         forward = self._with(parent, self.move.new, "new")
         if forward is after:
             return f"The pin alone is to blame: the parent is {after} with the new one.", parent
@@ -130,20 +130,21 @@ class _PinCheck:
         return f"The pin cannot be tested apart from the source: {seen}.", None
 
     def _descend(self, repository: Repository, question: Question, fixed: str) -> Section:
-        outer, pin, searcher = self.outcome.experiment, self.move.new, self.searcher
-        searcher.watcher.say(f"Bisecting {pin.name}, with MIGraphX held at {short(fixed)}.")
+        outer, pin = self.outcome.of_pair, self.move.new
+        outer.workspace.say(f"Bisecting {pin.name}, with MIGraphX held at {short(fixed)}.")
 
-        def outer_probe(commit: str, exact: bool) -> ProbeSpec:
-            return replace(outer, pins=(str(pin.at(commit)),)).probe(fixed, exact)
-
-        pins = (fixed, str(pin.at("")))
         inside = replace(
-            outer, repository=repository, pins=pins, own_rocms=False, outer_probe=outer_probe
+            outer,
+            repository=repository,
+            pins=(fixed, str(pin.at(""))),
+            own_rocms=False,
+            outer=OuterProject(outer, fixed, pin),
         )
-        conclusion = searcher.search(inside, question).conclusion
+        conclusion = self.searcher.search(inside, question).conclusion
         if isinstance(conclusion, Found):
             text = f"{conclusion.culprit} is the commit of {pin.name} that makes the difference."
-            text += f" {pin.repository}/commit/{conclusion.culprit}" * pin.on_github
+            if pin.on_github:
+                text += f" {pin.repository}/commit/{conclusion.culprit}"
             named = [conclusion.culprit]
         else:
             named = list(conclusion.candidates)
@@ -156,5 +157,6 @@ class _PinCheck:
 def _listing(repository: Repository, shas: list[str]) -> str:
     commits = repository.commits(shas[:_MOST_LISTED]).values()
     lines = [f"{short(commit.sha)} {commit.subject} ({commit.author})" for commit in commits]
-    more = [f"and {len(shas) - _MOST_LISTED:,} more"] * (len(shas) > _MOST_LISTED)
-    return "\n".join([*lines, *more])
+    if len(shas) > _MOST_LISTED:
+        lines.append(f"and {len(shas) - _MOST_LISTED:,} more")
+    return "\n".join(lines)

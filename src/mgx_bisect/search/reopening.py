@@ -2,38 +2,20 @@
 
 from dataclasses import dataclass, replace
 
-from mgx_bisect.bisect.answers import Concluded, Direction, Need, Question, Sought
+from mgx_bisect.bisect.answers import Question, Sought
+from mgx_bisect.bisect.calibration import calibrate
 from mgx_bisect.bisect.graph import Graph
 from mgx_bisect.bisect.observations import Observation, Tally, Verdict
 from mgx_bisect.bisect.planner import Oracle
-from mgx_bisect.bisect.sampling import Standard, sample
+from mgx_bisect.bisect.sampling import Standard
 from mgx_bisect.errors import BadInputError
 from mgx_bisect.git import Patch
-from mgx_bisect.home import Home
 from mgx_bisect.lab.experiment import Experiment
-from mgx_bisect.lab.local import LabFactory, LocalLab
-from mgx_bisect.lab.watcher import Watcher
-from mgx_bisect.sandbox.commands import Context
-from mgx_bisect.search.searcher import Searcher
-from mgx_bisect.setup.arguments import open_experiment
+from mgx_bisect.lab.observer import Observer
+from mgx_bisect.lab.workspace import Workspace
+from mgx_bisect.setup.arguments import for_gpu_form, open_experiment
 from mgx_bisect.store.result import Result
 from mgx_bisect.toolchains.toolchain import Target
-
-
-def reopen(result: Result, home: Home, watcher: Watcher, lab: LabFactory = LocalLab) -> Experiment:
-    """The experiment that a result rests on: its form, its ROCm and its architecture."""
-    experiment = reopen_on_any_rocm(result, home, watcher, lab)
-    # An operator that a trimmed build leaves out may be what does not build.
-    experiment = replace(experiment, trimmed=result.sought is Sought.FAILURE)
-    rocm = result.environment.get("rocm")
-    return experiment.with_rocm(rocm) if experiment.own_rocms and rocm else experiment
-
-
-def reopen_on_any_rocm(result: Result, home: Home, watcher: Watcher, lab: LabFactory) -> Experiment:
-    settings = result.settings.changed(target=result.target)
-    if result.target == Target.GPU and not (settings.gpu or settings.gpu_arch):
-        settings = settings.changed(gpu=result.environment.get("architecture"))
-    return open_experiment(settings, home, watcher, lab)
 
 
 def standard_of(result: Result) -> Standard:
@@ -54,14 +36,41 @@ def end_of(result: Result, side: Verdict) -> str | None:
 
 @dataclass(frozen=True)
 class Rerun:
-    experiment: Experiment
     result: Result
-    watcher: Watcher
+    experiment: Experiment
+    as_asked: Experiment  # with its ROCm left open, if the user left it open
+
+    @classmethod
+    def of(cls, result: Result, as_asked: Experiment) -> "Rerun":
+        """On the ROCm that the result rests on."""
+        # An operator that a trimmed build leaves out may be what does not build.
+        experiment = replace(as_asked, trimmed=result.sought is Sought.FAILURE)
+        rocm = result.environment.get("rocm")
+        if experiment.own_rocms and rocm:
+            experiment = experiment.with_rocm(rocm)
+        return cls(result, experiment, as_asked)
+
+    @classmethod
+    def open(cls, result: Result, workspace: Workspace, gpu: str | None = None) -> "Rerun":
+        """On the result's own form and architecture, or with its GPU form on `gpu`."""
+        settings = result.settings.changed(target=result.target)
+        if gpu:
+            if result.target == Target.HOST and settings.case:
+                settings = for_gpu_form(settings)
+            settings = settings.changed(gpu=gpu, gpu_arch=None, target=Target.GPU.value)
+        elif result.target == Target.GPU and not (settings.gpu or settings.gpu_arch):
+            settings = settings.changed(gpu=result.environment.get("architecture"))
+        return cls.of(result, open_experiment(settings, workspace))
 
     @property
-    def searcher(self) -> Searcher:
-        # What the run observed must stay, even if the run itself began afresh.
-        return Searcher(self.result.settings.changed(fresh=False), self.watcher)
+    def workspace(self) -> Workspace:
+        return self.experiment.workspace
+
+    def save(self) -> None:
+        self.workspace.store.save(self.result)
+
+    def on_any_rocm(self) -> "Rerun":
+        return replace(self, experiment=self.as_asked)
 
     def beyond_the_pair(self) -> "Rerun":
         """The culprit and its parent share a ROCm. If the run needed others too, so will this."""
@@ -71,9 +80,8 @@ class Rerun:
 
     def oracle_of_pair(self) -> Oracle:
         """One that knows the failure as it is at the culprit, or before the fix."""
-        culprit, parent = str(self.result.culprit), str(self.result.parent)
-        broke = self.result.direction is Direction.BREAK
-        return self._oracle(*((parent, culprit) if broke else (culprit, parent)), any_failure=False)
+        good, bad = self.result.good_and_bad
+        return self._oracle(good, bad, any_failure=False)
 
     def oracle_of_ends(self) -> Oracle:
         """One that knows the failure as it is at the bad end."""
@@ -81,27 +89,22 @@ class Rerun:
         return self._oracle(good, str(bad), self.result.settings.any_failure)
 
     def _oracle(self, good: str | None, bad: str, any_failure: bool) -> Oracle:
-        self.searcher.prepare(self.experiment)
+        experiment = self.experiment
+        experiment.prepare()
         graph = Graph({bad: (good,), good: ()} if good else {bad: ()})
         question = Question(graph, bad, good, confidence=self.result.settings.confidence)
-        oracle = self.experiment.case.form.oracle(any_failure)
-        seen = {c: runs for c in graph.parents if (runs := self._known(c))}
-        while True:
-            try:
-                oracle.calibrate(question, seen)
-                return oracle
-            except Need as need:
-                commit = need.commits[0]
-                observation = self._observe(self.experiment, commit, need.purpose, True)
-                seen.setdefault(commit, []).append(observation)
-            except Concluded as ended:
-                why = getattr(ended.conclusion, "why", "")
-                raise BadInputError(
-                    f"The case no longer behaves as in run {self.result.run}. {why}".strip()
-                ) from ended
+        oracle = experiment.case.form.oracle(any_failure)
+        seen = {c: Observer(experiment, c, exact=False).known() for c in graph.parents}
 
-    def _known(self, commit: str) -> list[Observation]:
-        return self.experiment.exact_runs(commit) or self.experiment.stored([commit])
+        def observe(commit: str) -> Observation:
+            return Observer(experiment, commit, "learning the failure").observe()
+
+        if conclusion := calibrate(oracle, question, seen, observe):
+            why = getattr(conclusion, "why", "")
+            raise BadInputError(
+                f"The case no longer behaves as in run {self.result.run}. {why}".strip()
+            )
+        return oracle
 
     def tally(
         self,
@@ -117,20 +120,5 @@ class Rerun:
             # What was set aside of the run's own commits is no better with a patch.
             after = experiment.store.fresh_start(experiment.subject)
             experiment = replace(experiment, patches=(patch, *experiment.patches), after=after)
-        seen = experiment.exact_runs(commit) or ([] if exact else experiment.stored([commit]))
-        return sample(
-            oracle.tally,
-            lambda: self._observe(experiment, commit, purpose, exact),
-            seen,
-            standard_of(self.result),
-        )
-
-    def _observe(self, experiment: Experiment, commit: str, why: str, exact: bool) -> Observation:
-        context = Context(
-            progress=lambda doing: self.watcher.working(commit, f"{why}: {doing}"),
-            say=self.watcher.say,
-        )
-        try:
-            return experiment.observe(commit, context, exact)
-        finally:
-            self.watcher.working(commit, None)
+        observer = Observer(experiment, commit, purpose, exact)
+        return observer.sample(oracle.tally, standard_of(self.result))

@@ -6,9 +6,11 @@ from dataclasses import replace
 from mgx_bisect.bisect.answers import Ambiguous, Found, NotReproduced, Question
 from mgx_bisect.bisect.observations import Verdict
 from mgx_bisect.lab.experiment import Experiment
+from mgx_bisect.lab.observer import Observer
 from mgx_bisect.migraphx.releases import rocm_of
 from mgx_bisect.oracles.judge import Judge
-from mgx_bisect.search.searcher import Searcher, SearchOutcome
+from mgx_bisect.search.outcome import SearchOutcome
+from mgx_bisect.search.searcher import Searcher
 from mgx_bisect.store.result import Section
 from mgx_bisect.text import short
 
@@ -39,7 +41,7 @@ def search(searcher: Searcher, experiment: Experiment, question: Question) -> Se
         trial = replace(held, covered=question.bad)
         if len(versions) > 1 and not _serves(searcher, trial, ends[::-1]):
             continue
-        searcher.watcher.say(f"Holding ROCm {version}, so that only the source varies.")
+        experiment.workspace.say(f"Holding ROCm {version}, so that only the source varies.")
         outcome = searcher.search(held, question)
         if _hindered(outcome):
             break
@@ -61,10 +63,12 @@ def _rocm(outcome: SearchOutcome) -> str:
 def _serves(searcher: Searcher, held: Experiment, ends: Sequence[str]) -> bool:
     """Whether it builds both ends, and can test one that names another ROCm."""
     rocm, judge = held.toolchain.rocm, Judge(held.case.form.rules(), searcher.settings.any_failure)
+    searcher.prepare(held)
     for commit in ends:
-        verdict = judge.tally(searcher.seen(held, commit, f"on ROCm {rocm}", exact=False)).verdict
+        observer = Observer(held, commit, f"on ROCm {rocm}", exact=False, kernels=True)
+        verdict = judge.tally(observer.runs()).verdict
         if verdict is Verdict.BUILD_FAILED or _may_need_its_own(held, commit, verdict):
-            searcher.watcher.say(f"ROCm {rocm} cannot test {short(commit)}: {verdict}.")
+            held.workspace.say(f"ROCm {rocm} cannot test {short(commit)}: {verdict}.")
             return False
     return True
 
@@ -77,16 +81,15 @@ def _may_need_its_own(held: Experiment, commit: str, verdict: Verdict) -> bool:
 
 def _hindered(outcome: SearchOutcome) -> bool:
     """Whether it ended with no culprit, and could not test commits that name another ROCm."""
-    tallies = outcome.bisection.planner.tallies()
     return not isinstance(outcome.conclusion, Found) and any(
         _may_need_its_own(outcome.experiment, commit, tally.verdict)
-        for commit, tally in tallies.items()
+        for commit, tally in outcome.tallies.items()
         if tally.value is None  # a measurement that is too close to call did run
     )
 
 
 def _on_neither(findings: Sequence[SearchOutcome], ends: Sequence[str]) -> SearchOutcome:
-    verdicts = {_rocm(each): {c: each.tally(c).verdict for c in ends[::-1]} for each in findings}
+    verdicts = {_rocm(each): {c: each.verdict(c) for c in ends[::-1]} for each in findings}
     first = replace(findings[0], sections=(_section("The ends, on each ROCm.", verdicts),))
     return _blame_toolchain(first, verdicts) if _toolchain_decides(verdicts) else first
 
@@ -117,7 +120,7 @@ def _section(text: str, verdicts: Verdicts) -> Section:
 
 def _follow(searcher: Searcher, experiment: Experiment, question: Question) -> SearchOutcome:
     note = "No one ROCm served the whole range, so each commit has the one its Dockerfile names."
-    searcher.watcher.say(note)
+    experiment.workspace.say(note)
     outcome = searcher.search(experiment, question).noting(note)
     found = outcome.conclusion
     if not isinstance(found, Found):
@@ -126,7 +129,7 @@ def _follow(searcher: Searcher, experiment: Experiment, question: Question) -> S
         return outcome
     new, old = (rocm_of(experiment.repository, commit) for commit in (found.culprit, found.parent))
     if new == old:
-        return replace(outcome, experiment=experiment.with_rocm(new))
+        return replace(outcome, of_pair=experiment.with_rocm(new))
     return _pair_on_one(searcher, outcome, found, (new, old))
 
 
@@ -134,18 +137,18 @@ def _pair_on_one(
     searcher: Searcher, outcome: SearchOutcome, found: Found, versions: Sequence[str]
 ) -> SearchOutcome:
     """The commit that the search stopped at also changes the ROCm. See which of the two matters."""
-    expected = {commit: outcome.tally(commit).verdict for commit in (found.parent, found.culprit)}
+    expected = {commit: outcome.verdict(commit) for commit in (found.parent, found.culprit)}
     text = f"{short(found.culprit)} moves from ROCm {versions[1]} to {versions[0]}."
     verdicts: dict[str, dict[str, Verdict]] = {}
     for version in versions:
-        held = outcome.experiment.with_rocm(version)
+        held = outcome.of_pair.with_rocm(version)
         runs = {c: searcher.retest(outcome, held, c, f"on ROCm {version}") for c in expected}
         verdicts[version] = {commit: verdict for commit, (verdict, _) in runs.items()}
         if verdicts[version] == expected:
             # These runs are the evidence, in place of those on two ROCms.
-            outcome.bisection.planner.seen |= {commit: seen for commit, (_, seen) in runs.items()}
+            outcome = outcome.resting_on({commit: seen for commit, (_, seen) in runs.items()})
             section = _section(f"{text} It differs from its parent on {version} alone.", verdicts)
-            return replace(outcome, experiment=held, sections=(section,))
+            return replace(outcome, of_pair=held, sections=(section,))
     outcome = replace(outcome, sections=(_section(text, verdicts),))
     if _toolchain_decides(verdicts):
         return _blame_toolchain(outcome, verdicts)

@@ -2,7 +2,6 @@
 
 from collections.abc import Callable, Sequence
 from dataclasses import dataclass, replace
-from functools import cached_property
 from pathlib import Path
 
 from packaging.requirements import InvalidRequirement, Requirement
@@ -18,13 +17,11 @@ from mgx_bisect.gpu.device import Device
 from mgx_bisect.gpu.topology import local_architectures
 from mgx_bisect.home import Home
 from mgx_bisect.lab.experiment import Experiment, suggesting_host_form
-from mgx_bisect.lab.local import Lab, LabFactory, LocalLab
-from mgx_bisect.lab.watcher import Watcher
+from mgx_bisect.lab.workspace import Workspace
 from mgx_bisect.migraphx.build import light
+from mgx_bisect.options import Settings
 from mgx_bisect.setup.case_selection import find_case, has_gpu_options, is_virtual, select_case
 from mgx_bisect.setup.trust import require_known_packages, require_trust
-from mgx_bisect.store.database import Store
-from mgx_bisect.store.result import Settings
 from mgx_bisect.toolchains.hosts import installed_rocms
 from mgx_bisect.toolchains.rocm import DEBIAN, release, stream_of
 from mgx_bisect.toolchains.toolchain import SandboxKind, Target, Toolchain
@@ -49,10 +46,6 @@ class Setup:
     def device(self) -> Device:
         return device_for(self.toolchain, GpuChoice.parse(self.settings.gpu).index)
 
-    @cached_property
-    def patches(self) -> tuple[Patch, ...]:
-        return read_patches(self.settings)
-
     def require_device(self) -> str:
         """Raise unless this machine has it. That costs no clone and no image."""
         with suggesting_host_form(self.case):
@@ -64,76 +57,81 @@ class Setup:
             return self.toolchain
         return replace(self.toolchain, arch=next(iter(offered()[self.device.index or 0 :]), None))
 
-    def experiment(self, repository: Repository, lab: Lab, store: Store) -> Experiment:
-        self.case.form.verify_toolchain(toolchain := self.toolchain_for(lab.architectures))
-        how = toolchain, self.patches, self.device.index, toolchain.leaves_rocm_open
-        return Experiment(store, repository, lab, self.case, *how, began=store.latest())
-
-    def open(self, home: Home, watcher: Watcher, lab: LabFactory = LocalLab) -> Experiment:
+    def open(self, workspace: Workspace) -> Experiment:
         # What is wrong with these should show before a clone, which may take minutes.
         self.case.form.verify_toolchain(self.toolchain)
-        _ = self.patches
-        repository = _open_repository(self.settings, home, watcher)
-        return self.experiment(repository, lab(home, repository), Store(home))
+        patches = read_patches(self.settings)
+        repository = _repository(self.settings, workspace)
+        toolchain = self.toolchain_for(workspace.lab(repository).architectures)
+        self.case.form.verify_toolchain(toolchain)
+        return Experiment(
+            workspace,
+            repository,
+            self.case,
+            toolchain,
+            patches,
+            gpu=self.device.index,
+            own_rocms=toolchain.leaves_rocm_open,
+            began=workspace.store.latest(),
+        )
 
     def notes(self, home: Home, built_and_passed: bool = False) -> list[str]:
         """What the reader of a verdict must know. A case's own note is about a search's answer."""
         form = self.case.form
         notes = [*self.device.caveats(), *form.assumptions(self.case.files(home)), *form.caveats()]
-        return notes + light.caveats(self.toolchain) * built_and_passed
+        if built_and_passed:
+            notes += light.caveats(self.toolchain)
+        return notes
 
 
 def resolve(
     settings: Settings,
-    home: Home,
-    watcher: Watcher | None = None,
-    lab: LabFactory = LocalLab,
+    workspace: Workspace,
     *,
     searching: bool = False,
+    default_gpu: bool = True,
     can_compile: Callable[[], bool] | None = None,
     loaded: Case | None = None,
 ) -> Setup:
-    """Given a watcher to tell, a case that wants a GPU gets the virtual one if the lab has none."""
-
-    def offered() -> list[str]:
-        if lab is LocalLab or not watcher:
-            return local_architectures()
-        return lab(home, _open_repository(settings, home, watcher)).architectures()
-
+    """With `default_gpu`, a case that wants a GPU gets the virtual one if the lab has none."""
     if settings.case and not (loaded or settings.command):
-        loaded = find_case(settings.case, settings, home, (watcher or Watcher()).say)
-    if watcher and loaded:
-        settings = with_default_gpu(settings, loaded, watcher.say, offered, can_compile)
+        loaded = find_case(settings.case, settings, workspace.home, workspace.say)
+    if default_gpu and loaded:
+        settings = with_default_gpu(settings, loaded, workspace, can_compile)
     settings = with_target(settings, loaded, searching)
-    return Setup.of(settings, select_case(settings, home, loaded), loaded)
+    return Setup.of(settings, select_case(settings, workspace.home, loaded), loaded)
 
 
-def open_experiment(
-    settings: Settings, home: Home, watcher: Watcher, lab: LabFactory = LocalLab
-) -> Experiment:
-    return resolve(settings, home, searching=True).open(home, watcher, lab)
+def open_experiment(settings: Settings, workspace: Workspace) -> Experiment:
+    """For settings that already say which GPU they want."""
+    return resolve(settings, workspace, searching=True, default_gpu=False).open(workspace)
 
 
-def per_architecture(settings: Settings, home: Home, lab: LabFactory) -> dict[str, Settings]:
+def per_architecture(settings: Settings, workspace: Workspace) -> dict[str, Settings]:
     """Nothing unless several are named. One that is missing shows before the first is searched."""
     flag = "gpu_arch" if "," in (settings.gpu_arch or "") else "gpu"
-    if "," not in (given := getattr(settings, flag) or ""):
+    given = getattr(settings, flag) or ""
+    if "," not in given:
         return {}
     if settings.target == Target.HOST:
         raise BadInputError("Several architectures need a GPU. Leave out --target host.")
-    if not all(names := [name.strip().lower() for name in given.split(",")]):
+    names = [name.strip().lower() for name in given.split(",")]
+    if not all(names):
         raise BadInputError(f"'{given}' has a comma with no name beside it.")
     each = {name: settings.changed(**{flag: name}, target="gpu") for name in names}
-    for experiment in [open_experiment(one, home, Watcher(), lab) for one in each.values()]:
+    for experiment in [open_experiment(one, workspace) for one in each.values()]:
         experiment.device()
     return each
 
 
-def _open_repository(settings: Settings, home: Home, watcher: Watcher) -> Repository:
-    watcher.working("", "opening the repository (the first clone takes a while)")
-    repository = Repository.open(settings.repo or ("." if settings.command else None), home)
-    watcher.working("", None)
-    return repository
+def _repository(settings: Settings, workspace: Workspace) -> Repository:
+    return workspace.repository(settings.repo or ("." if settings.command else None))
+
+
+def _gpus_on_offer(settings: Settings, workspace: Workspace) -> list[str]:
+    if workspace.is_local:  # which takes no clone
+        return local_architectures()
+    return workspace.lab(_repository(settings, workspace)).architectures()
 
 
 def _forms_taking_files(case: Case, settings: Settings) -> list[Target]:
@@ -148,7 +146,7 @@ def with_target(settings: Settings, case: Case | None, searching: bool = False) 
     if settings.target == Target.HOST and (
         virtual or (searching and (options or settings.descend))
     ):
-        raise BadInputError("--rocm, --gpu, --gpu-arch and --descend do not go with --target host.")
+        raise BadInputError("--rocm, --gpu and --descend do not go with --target host.")
     only_gpu = settings.file and case and _forms_taking_files(case, settings) == [Target.GPU]
     implied = virtual or only_gpu or (options and not (searching and case and len(case.forms) > 1))
     return (
@@ -173,8 +171,7 @@ def has_rocm(settings: Settings) -> bool:
 def with_default_gpu(
     settings: Settings,
     case: Case,
-    say: Callable[[str], None],
-    offered: Callable[[], Sequence[str]],
+    workspace: Workspace,
     can_compile: Callable[[], bool] | None = None,
 ) -> Settings:
     """With no GPU on offer, a case that needs the GPU compiler gets the virtual one. A case that
@@ -182,14 +179,14 @@ def with_default_gpu(
     if settings.target or settings.gpu or Target.GPU not in case.forms:
         return settings
     needs = _forms_taking_files(case, settings) == [Target.GPU]
-    if not (needs or case.without_gpu == VIRTUAL_GPU) or offered():
+    if not (needs or case.without_gpu == VIRTUAL_GPU) or _gpus_on_offer(settings, workspace):
         return settings
     if not (needs or (can_compile() if can_compile else has_rocm(settings))):
         return settings
     form = case.select(Target.GPU, virtual=True).form
     arch = GpuChoice.parse(VIRTUAL_GPU, settings.gpu_arch).architecture(form.arch)
-    way_out = " --target host runs its host form." * (Target.HOST in case.forms)
-    say(f"No AMD GPU was found, so {case.name} uses a virtual {arch}.{way_out}")
+    way_out = " --target host runs its host form." if Target.HOST in case.forms else ""
+    workspace.say(f"No AMD GPU was found, so {case.name} uses a virtual {arch}.{way_out}")
     return settings.changed(target=Target.GPU.value, gpu=VIRTUAL_GPU)
 
 
@@ -197,10 +194,8 @@ def choose_toolchain(settings: Settings, case: SelectedCase) -> Toolchain:
     """A bare command runs on the host unless told otherwise, as it would under `git bisect run`."""
     bare = settings.command and not settings.base_image
     builder = SandboxKind(settings.builder or (SandboxKind.LOCAL if bare else SandboxKind.DOCKER))
-    rocm, gpu = (
-        settings.rocm and release(settings.rocm),
-        GpuChoice.parse(settings.gpu, settings.gpu_arch),
-    )
+    rocm = settings.rocm and release(settings.rocm)
+    gpu = GpuChoice.parse(settings.gpu, settings.gpu_arch)
     if rocm and rocm != DEBIAN and builder is SandboxKind.DOCKER and not settings.base_image:
         stream_of(rocm)
     requirements, on_gpu = requirements_of(case), case.target is Target.GPU

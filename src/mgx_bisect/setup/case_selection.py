@@ -19,7 +19,7 @@ from mgx_bisect.gpu.choice import GpuChoice
 from mgx_bisect.home import Home
 from mgx_bisect.intake.draft import Report, fetch
 from mgx_bisect.intake.writing import to_toml, unpack, write
-from mgx_bisect.store.result import Settings
+from mgx_bisect.options import Settings
 from mgx_bisect.text import digest
 from mgx_bisect.toolchains.toolchain import Target
 
@@ -56,6 +56,10 @@ def has_gpu_options(settings: Settings) -> bool:
     return any((settings.rocm, settings.gpu, settings.gpu_arch))
 
 
+def named_architectures(settings: Settings) -> str:
+    return ",".join(re.findall(r"gfx\w+", f"{settings.gpu} {settings.gpu_arch}".lower()))
+
+
 def _without_case(name: str, form: Form, settings: Settings) -> SelectedCase:
     return SelectedCase(name, None, Target(settings.target or "host"), form, is_virtual(settings))
 
@@ -69,8 +73,9 @@ def find_case(
     if name.lower().endswith(archive.SUFFIXES):
         path = fetch(name, home)
         folder = home.cache / "cases" / sha256(path)[:24] / path.name.partition(".")[0][:100]
-        for warning in () if folder.exists() else unpack(path, Report(), folder, home, False):
-            say(f"Warning: {warning}")
+        if not folder.exists():
+            for warning in unpack(path, Report(), folder, home, False):
+                say(f"Warning: {warning}")
         return load(folder)
     return library.find(name, home)
 
@@ -94,9 +99,12 @@ def drafted_case(flags: Report, settings: Settings, home: Home, say: Callable[[s
     from mgx_bisect.intake import drafting
 
     # These override the case later. Here they only spare the user questions.
-    named = ",".join(re.findall(r"gfx\w+", f"{settings.gpu} {settings.gpu_arch}".lower()))
     given = {key: getattr(settings, key) for key in ("good", "bad", "expect", "metric")}
-    values = {key: value for key, value in (given | {"arch": named}).items() if value}
+    values = {
+        key: value
+        for key, value in (given | {"arch": named_architectures(settings)}).items()
+        if value
+    }
     target = Target(settings.target) if settings.target else None
     asked = replace(flags, repo=settings.repo, target=target, values={**values, **flags.values})
     draft = drafting.draft(asked, home, check_revisions=False, say=say)

@@ -6,10 +6,10 @@ from mgx_bisect.errors import BadInputError
 from mgx_bisect.forms.selected import SelectedCase
 from mgx_bisect.git.repository import Repository
 from mgx_bisect.lab.experiment import Experiment
-from mgx_bisect.lab.watcher import Watcher
 from mgx_bisect.migraphx.releases import OLDEST_SUPPORTED, unsupported
 from mgx_bisect.migraphx.revisions import Resolver
-from mgx_bisect.store.result import Revision, Settings
+from mgx_bisect.options import Settings
+from mgx_bisect.store.result import Revision
 from mgx_bisect.store.sweep_status import timestamp
 from mgx_bisect.text import short
 
@@ -41,10 +41,8 @@ def make_question(
     head = "HEAD" if settings.command and not repository.url else repository.mainline
     revisions = choose_revisions(settings, case, resolver, head)
     commits = {name: revision.commit for name, revision in revisions.items()}
-    goods, bad = (
-        [commit for name, commit in commits.items() if name.startswith("good")],
-        commits["bad"],
-    )
+    goods = [commit for name, commit in commits.items() if name.startswith("good")]
+    bad = commits["bad"]
     if bad in goods:
         raise BadInputError(f"The good and the bad revision are the same commit, {short(bad)}.")
     oldest = commits.get("since") or (None if goods else repository.find(OLDEST_SUPPORTED))
@@ -72,8 +70,17 @@ def make_question(
         sha: timestamp(each.date) for sha, each in repository.commits([bad, good or bad]).items()
     }
     newer = base == bad or (base != good and dates[good or bad] > dates[bad])
-    how = settings.confidence, settings.exhaustive, tuple(c for c in goods if c != good), newer
-    question = Question(graph, bad, good, floor, skipped, *how)
+    question = Question(
+        graph,
+        bad,
+        good,
+        floor,
+        skipped,
+        settings.confidence,
+        settings.exhaustive,
+        tuple(commit for commit in goods if commit != good),
+        newer,
+    )
     return question, revisions
 
 
@@ -84,10 +91,11 @@ def _distance(graph: Graph, good: str, bad: str) -> tuple[bool, bool, int]:
 
 
 def resolve_revisions(
-    experiment: Experiment, settings: Settings, watcher: Watcher
+    experiment: Experiment, settings: Settings
 ) -> tuple[Question, dict[str, Revision]]:
     """Resolve the revisions, and say what each turned out to be."""
     question, revisions = make_question(settings, experiment.case, experiment.repository)
+    watcher = experiment.workspace.watcher
     commits = experiment.repository.commits(revision.commit for revision in revisions.values())
     for name, revision in revisions.items():
         commit = commits[revision.commit]
@@ -105,9 +113,9 @@ def resolve_revisions(
     return question, revisions
 
 
-def resolve_aloud(repository: Repository, given: str, watcher: Watcher) -> str:
-    commit, how = Resolver(repository).resolve(given)
-    watcher.say(f"{given} is {short(commit)} ({how})")
-    if warning := unsupported(repository, commit):
-        watcher.say(warning)
+def resolve_aloud(experiment: Experiment, given: str) -> str:
+    commit, how = Resolver(experiment.repository).resolve(given)
+    experiment.workspace.say(f"{given} is {short(commit)} ({how})")
+    if warning := unsupported(experiment.repository, commit):
+        experiment.workspace.say(warning)
     return commit

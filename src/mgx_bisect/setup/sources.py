@@ -12,14 +12,8 @@ from mgx_bisect.intake.bug_reports.failures import in_log
 from mgx_bisect.intake.draft import Report, fetch
 from mgx_bisect.migraphx.models.dimensions import parse_dims
 from mgx_bisect.migraphx.models.passes import split_list
+from mgx_bisect.options import FLAGS, Settings, SourceOptions, names_of
 from mgx_bisect.setup.case_selection import drafted_case, is_source
-from mgx_bisect.store.result import Settings
-
-_AS_GIVEN = (
-    *("good", "bad", "expect", "timeout", "batch", "precision", "seed", "rtol", "atol"),
-    *("metric", "limit", "higher_is_better", "strides", "arch", "assertions"),
-)
-_OF_SOURCE = ("repro", "model", "passes", "precision", "env", "arch")
 
 
 def with_case(
@@ -27,7 +21,9 @@ def with_case(
 ) -> Settings:
     """With the folder of the case that a bug report, or a file and these flags, describe."""
     settings = settings.changed(expect=expected(settings.expect, given.get("from_log"), say))
-    flags, home = {name: given[name] for name in _OF_SOURCE if name in given}, Home.find()
+    home = Home.find()
+    flags = {name: given[name] for name in names_of(SourceOptions) if name in given}
+    flags.pop("from_log", None)  # which goes with any case
     is_pasted = pasted is not None
     if settings.case and not settings.command and (is_pasted or is_source(settings.case, home)):
         source = None if is_pasted else settings.case
@@ -73,5 +69,6 @@ def values(given: dict[str, Any]) -> dict[str, Any]:
     if "passes" in given and not parsed["passes"]:
         raise BadInputError("--passes names no pass.")
     keys = {key: value for key, value in parsed.items() if value}
-    keys |= {"values": False} if given.get("shapes_only") else {}
-    return keys | {key: given[key] for key in _AS_GIVEN if key in given}
+    if given.get("shapes_only"):
+        keys["values"] = False
+    return keys | {name: given[name] for name in FLAGS if name in given and FLAGS[name].is_key}

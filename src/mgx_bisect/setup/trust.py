@@ -3,7 +3,7 @@
 from mgx_bisect.errors import MissingFlagError
 from mgx_bisect.forms.selected import FILE_NAME, SelectedCase
 from mgx_bisect.intake.inputs.scripts import PACKAGES
-from mgx_bisect.store.result import Settings
+from mgx_bisect.options import Settings
 from mgx_bisect.text import plain
 
 

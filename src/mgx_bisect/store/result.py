@@ -4,12 +4,12 @@ Programs read this, and old results must keep opening: add fields, with defaults
 """
 
 from enum import StrEnum
-from typing import Any
 
-from pydantic import BaseModel, ConfigDict, Field, model_validator
+from pydantic import BaseModel, Field
 
 from mgx_bisect.bisect.answers import Direction, Sought, Status
 from mgx_bisect.bisect.observations import Verdict
+from mgx_bisect.options import Settings
 
 # The first stored results say only in these words what their search sought, and what a probe did.
 BUILD_FAILS = "the build fails"
@@ -20,63 +20,6 @@ _SOUGHT = {BUILD_FAILS: Sought.UNBUILDABLE, CANNOT_BE_TESTED: Sought.UNTESTABLE}
 FIX_SEARCH_STOPPED = "Looking for a fix stopped"
 EXPLAINING_STOPPED = "Explaining the culprit stopped"
 REDUCING_STOPPED = "Reducing the case stopped"
-
-
-class Settings(BaseModel):
-    """The arguments of `run`. Each is named as its flag is."""
-
-    model_config = ConfigDict(frozen=True)
-
-    case: str | None = None
-    command: tuple[str, ...] = ()
-    build: str | None = None
-    repo: str | None = None
-    good: str | None = None
-    bad: str | None = None
-    since: str | None = None
-    skip: tuple[str, ...] = ()
-    builder: str | None = None
-    base_image: str | None = None
-    target: str | None = None
-    rocm: str | None = None
-    gpu: str | None = None
-    gpu_arch: str | None = None
-    patch: tuple[str, ...] = ()
-    file: tuple[str, ...] = ()
-    expect: str | None = None
-    metric: str | None = None
-    timeout: float | None = None
-    watch: tuple[str, ...] = ()
-    suspect: tuple[str, ...] = ()
-    confidence: float = 0.99
-    jobs: int = 1
-    scheduler: str | None = None
-    any_failure: bool = False
-    exhaustive: bool = False
-    descend: bool = False
-    quick: bool = False
-    fresh: bool = False
-    full_build: bool = False
-    assertions: bool = False
-    input_dim: tuple[str, ...] = ()
-    fill: tuple[str, ...] = ()
-    also_good: tuple[str, ...] = ()  # from each --good but the first
-    first_parent: bool = False
-    find_fix: bool = False
-    explain: bool = False
-    reduce: bool = False
-    trust: bool = False  # whether a stranger's code may run outside a container
-
-    @model_validator(mode="before")
-    @classmethod
-    def _with_one_good(cls, values: Any) -> Any:
-        if not (isinstance(values, dict) and isinstance(values.get("good"), list | tuple)):
-            return values
-        first, *others = values["good"] or [None]
-        return values | {"good": first, "also_good": others}
-
-    def changed(self, **values: object) -> "Settings":
-        return self.model_copy(update=values)
 
 
 class Revision(BaseModel):
@@ -279,6 +222,12 @@ class Result(BaseModel):
     hunks: Hunks | None = None
     revert: Revert | None = None
     reduced: Reduced | None = None
+
+    @property
+    def good_and_bad(self) -> tuple[str, str]:
+        """Of the culprit and its parent, the one that passes and the one that fails."""
+        parent, culprit = str(self.parent), str(self.culprit)
+        return (parent, culprit) if self.direction is Direction.BREAK else (culprit, parent)
 
     def add(self, section: Section) -> None:
         """In place of an earlier one with its title."""

@@ -5,10 +5,10 @@ from dataclasses import dataclass, field, replace
 
 from mgx_bisect.errors import BrokenEnvironmentError
 from mgx_bisect.lab.experiment import Experiment
-from mgx_bisect.lab.watcher import Watcher
 from mgx_bisect.migraphx.revisions import Resolver
+from mgx_bisect.options import Settings
 from mgx_bisect.sandbox.commands import Context
-from mgx_bisect.store.result import Result, Settings
+from mgx_bisect.store.result import Result
 from mgx_bisect.store.sweep_records import CaseRecord
 from mgx_bisect.store.sweep_status import Change, ChangeKind, Head, Release
 from mgx_bisect.sweep import backfill
@@ -29,7 +29,6 @@ class CaseSweep:
     experiment: Experiment
     own_rocm: bool  # whether a release is tried on the ROCm that it names
     settings: Settings
-    watcher: Watcher
     sweep: int
     channels: Sequence[str]
     build_searches: BuildSearches = field(default_factory=dict)
@@ -106,7 +105,7 @@ class CaseSweep:
             self.record = record
 
     def _sampler(self, experiment: Experiment) -> Sampler:
-        sampler = Sampler(experiment, self.watcher, self.record.passed_at)
+        sampler = Sampler(experiment, self.record.passed_at)
         sampler.compare_with(self._good_commits())
         return sampler
 
@@ -119,12 +118,11 @@ class CaseSweep:
     def _searching(self, step: Callable[[TransitionSearch], None], may_search: bool = True) -> None:
         while True:
             sampler = self._sampler(self.experiment)
-            searches = self.build_searches
-            search = TransitionSearch(sampler, self.settings, self.watcher, may_search, searches)
+            search = TransitionSearch(sampler, self.settings, may_search, self.build_searches)
             try:
                 return step(search)
             except StaleError:
-                self.watcher.say(
+                self.experiment.workspace.say(
                     f"{self.record.label}: an earlier head no longer does what it did, "
                     "so what was seen before is set aside."
                 )

@@ -8,15 +8,12 @@ from math import ceil, log2
 from pydantic import BaseModel
 
 from mgx_bisect.errors import BrokenEnvironmentError
-from mgx_bisect.home import Home
 from mgx_bisect.lab.experiment import Experiment
-from mgx_bisect.lab.local import LabFactory, LocalLab
-from mgx_bisect.lab.watcher import Watcher
+from mgx_bisect.lab.observer import Observer
+from mgx_bisect.lab.workspace import Workspace
 from mgx_bisect.migraphx.releases import find_releases
 from mgx_bisect.reports.privacy import Censor
 from mgx_bisect.sandbox.commands import Context
-from mgx_bisect.store.database import Store
-from mgx_bisect.store.result import Settings
 from mgx_bisect.store.sweep_records import CaseRecord
 from mgx_bisect.store.sweep_status import Head, Problem, Sweep, SweptCase
 from mgx_bisect.sweep import backfill, notify, plan
@@ -50,7 +47,9 @@ class PlannedCase(SweptCase):
         steps += [f"explain or reduce run {run}" for run in self.to_follow_up]
         if self.earlier_commits:
             steps.append(f"search {count(self.earlier_commits, 'earlier commit')}")
-        return steps + [f"try {count(len(self.releases), 'release')}"] * bool(self.releases)
+        if self.releases:
+            steps.append(f"try {count(len(self.releases), 'release')}")
+        return steps
 
 
 class SweepPlan(BaseModel):
@@ -82,7 +81,7 @@ class _DryRun(SweepRun):
     def _save(self, record: CaseRecord) -> None:
         pass
 
-    def _prepare(self, experiment: Experiment, settings: Settings) -> None:
+    def _prepare(self, experiment: Experiment) -> None:
         experiment.device()
 
     def _sweep(self, case_sweeps: list[CaseSweep], since: str | None) -> None:
@@ -101,7 +100,7 @@ class _DryRun(SweepRun):
             with suppress(BrokenEnvironmentError):  # its toolchain is not built yet
                 each.experiment.lab.identity(each.experiment.toolchain, Context(may_build=False))
                 current = each.up_to_date
-                seconds = sum(run.seconds for run in each.experiment.exact_runs(record.head))
+                seconds = sum(run.seconds for run in Observer(each.experiment, record.head).known())
             earlier = len(history(record.oldest or head) - history(since)) if since else 0
             planned = PlannedCase(
                 **record.model_dump(include={"case", "target", "arch", "branch"}),
@@ -117,12 +116,10 @@ class _DryRun(SweepRun):
             self.cases.append(planned)
 
 
-def plan_sweep(
-    settings: SweepSettings, home: Home, watcher: Watcher, lab: LabFactory = LocalLab
-) -> SweepPlan:
+def plan_sweep(settings: SweepSettings, workspace: Workspace) -> SweepPlan:
     unsaved = Sweep(number=0, started=0)
-    dry = _DryRun(settings, Store(home), watcher, cache(lab), unsaved, SharedByCases(Budget(None)))
-    dry.run(plan.case_folders(settings, home))
+    dry = _DryRun(settings, workspace, unsaved, SharedByCases(Budget(None)))
+    dry.run(plan.case_folders(settings, workspace))
     planned = SweepPlan(
         cases=dry.cases,
         problems=unsaved.problems,

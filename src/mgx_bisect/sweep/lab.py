@@ -11,7 +11,10 @@ from mgx_bisect.bisect.observations import Observation, Stage
 from mgx_bisect.builders.build import BuildSpec
 from mgx_bisect.builders.builder import ProbeSpec
 from mgx_bisect.errors import CancelledError
+from mgx_bisect.git import Repository
+from mgx_bisect.home import Home
 from mgx_bisect.lab.local import Lab
+from mgx_bisect.lab.workspace import Workspace
 from mgx_bisect.sandbox.commands import Context
 from mgx_bisect.store.result import Result
 
@@ -76,3 +79,10 @@ class SweepLab:
         if observation.stage is Stage.BUILD and observation.exact:
             failed.append(observation)
         return observation
+
+
+def with_sweep_lab(workspace: Workspace, shared: SharedByCases) -> Workspace:
+    def make_lab(home: Home, repository: Repository) -> Lab:
+        return SweepLab(workspace.make_lab(home, repository), shared)
+
+    return Workspace(workspace.home, workspace.watcher, make_lab)

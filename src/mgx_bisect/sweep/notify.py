@@ -10,9 +10,8 @@ from functools import partial
 
 import requests
 
-from mgx_bisect.lab.watcher import Watcher
+from mgx_bisect.lab.workspace import Workspace
 from mgx_bisect.reports.privacy import Censor
-from mgx_bisect.store.database import Store
 from mgx_bisect.store.sweep_status import Change, group_changes
 from mgx_bisect.sweep.settings import SweepSettings
 
@@ -30,9 +29,9 @@ def channels(settings: SweepSettings) -> dict[str, Callable[[Change], None]]:
     return {name: partial(send, to.get_secret_value()) for name, (send, to) in ways.items() if to}
 
 
-def deliver(store: Store, settings: SweepSettings, watcher: Watcher) -> int:
+def deliver(workspace: Workspace, settings: SweepSettings) -> int:
     """Send what is waiting, the oldest first. Returns how many notifications still wait."""
-    waiting = 0
+    store, waiting = workspace.store, 0
     for name, send in channels(settings).items():
         for group in group_changes(store.undelivered(name)):
             try:
@@ -40,7 +39,7 @@ def deliver(store: Store, settings: SweepSettings, watcher: Watcher) -> int:
             except _UndeliveredError as error:
                 # Later ones wait too, or a fix would be announced before its break.
                 waiting += len(group_changes(store.undelivered(name)))
-                watcher.say(f"The {name} failed: {error}. The next sweep will try again.")
+                workspace.say(f"The {name} failed: {error}. The next sweep will try again.")
                 break
             store.mark_delivered(name, group)
     return waiting

@@ -8,19 +8,18 @@ from mgx_bisect.cases.case import Case
 from mgx_bisect.errors import BadInputError, suggest
 from mgx_bisect.forms.selected import FILE_NAME
 from mgx_bisect.git import Repository
-from mgx_bisect.home import Home
+from mgx_bisect.lab.workspace import Workspace
 from mgx_bisect.migraphx.revisions import Resolver
-from mgx_bisect.store.database import Store
-from mgx_bisect.store.result import Settings
+from mgx_bisect.options import Settings
 from mgx_bisect.sweep.settings import SweepSettings
 from mgx_bisect.toolchains.toolchain import Target
 
 
-def case_folders(settings: SweepSettings, home: Home) -> dict[str, Path]:
+def case_folders(settings: SweepSettings, workspace: Workspace) -> dict[str, Path]:
     """By name. No case is read yet, so that one that is malformed does not stop the rest."""
-    stored = library.stored(home)
+    stored = library.stored(workspace.home)
     if not settings.cases:
-        repeats = Store(home).reduced_by_sweeps()  # each shows the bug of another case
+        repeats = workspace.store.reduced_by_sweeps()  # each shows the bug of another case
         return {name: folder for name, folder in stored.items() if name not in repeats}
     folders: dict[str, Path] = {}
     for given in settings.cases:

@@ -1,6 +1,7 @@
 """Chooses the searches that find why a case went from one sample to another."""
 
 import shlex
+import time
 from dataclasses import dataclass, field, replace
 from typing import Any
 
@@ -9,12 +10,13 @@ from mgx_bisect.bisect.observations import Verdict
 from mgx_bisect.bisect.planner import Oracle
 from mgx_bisect.bisect.sampling import FAILURES_TO_LEARN
 from mgx_bisect.lab.experiment import Experiment
-from mgx_bisect.lab.watcher import Watcher
+from mgx_bisect.lab.observer import Observer
 from mgx_bisect.migraphx.releases import OLDEST_SUPPORTED
+from mgx_bisect.options import Settings
 from mgx_bisect.reports import wording
-from mgx_bisect.run.culprit_search import answer
+from mgx_bisect.search.results import make_result
 from mgx_bisect.search.searcher import Searcher
-from mgx_bisect.store.result import Result, Settings
+from mgx_bisect.store.result import Result, Revision
 from mgx_bisect.store.sweep_records import LastTested
 from mgx_bisect.store.sweep_status import ChangeKind, Outcome
 from mgx_bisect.sweep.lab import BuildSearches
@@ -27,6 +29,7 @@ from mgx_bisect.text import count, short
 _MOST_FAILURES_TOLD_APART = 3
 # A sweep's answers are read by people who did not ask, and reruns are cheap.
 _CONFIDENCE_IF_FLAKY = 0.999
+_OF_A_REPLAY = ("builder", "base_image", "target", "rocm", "gpu")
 
 
 class PostponedError(Exception):
@@ -41,7 +44,6 @@ class OverturnedError(Exception):
 class TransitionSearch:
     sampler: Sampler
     settings: Settings
-    watcher: Watcher
     may_search: bool = True
     build_searches: BuildSearches = field(default_factory=dict)
 
@@ -110,7 +112,7 @@ class TransitionSearch:
     def _passed_too(self, result: Result) -> bool:
         """Whether a commit that has the failure was also seen to pass."""
         failing = (probe.commit for probe in result.probes if probe.fails)
-        seen = (self.experiment.exact_runs(c) or self.experiment.stored([c]) for c in failing)
+        seen = (Observer(self.experiment, commit, exact=False).known() for commit in failing)
         return any(self.sampler.oracle.tally(runs).passes for runs in seen)
 
     def _require_search(self) -> None:
@@ -153,8 +155,8 @@ class TransitionSearch:
         graph = repository.graph(*filter(None, [start, bad.commit, floor]))
         floor = floor and graph.merge_base(floor, bad.commit)
         question = Question(graph, bad.commit, start, floor, confidence=settings.confidence)
-        self.watcher.say(f"{experiment.case.name}: bisecting: {bad.tally.reason}")
-        result = answer(Searcher(settings, self.watcher), experiment, question, oracle)
+        experiment.workspace.say(f"{experiment.case.name}: bisecting: {bad.tally.reason}")
+        result = _answer(settings, experiment, question, oracle)
         if isinstance(oracle, Testability | AlwaysFails) or (good and good.failures):
             result.repeat = self._replay_command(result.culprit or bad.commit)
             if result.culprit:
@@ -164,10 +166,11 @@ class TransitionSearch:
 
     def _replay_command(self, commit: str) -> str:
         """For a search that `run` cannot be asked for, what shows its answer."""
-        flags = self.settings.model_dump(include={"builder", "base_image", "target", "rocm", "gpu"})
+        flags = {name: getattr(self.settings, name) for name in _OF_A_REPLAY}
         flags |= {"repo": self.experiment.repository.location, "at": commit}
         words = [w for n, v in flags.items() if v for w in (f"--{n.replace('_', '-')}", v)]
-        words += ["--full-build"] * self.settings.full_build
+        if self.settings.full_build:
+            words.append("--full-build")
         return shlex.join(["mgx-bisect", "replay", str(self.settings.case), *words])
 
     def _transition(
@@ -189,6 +192,20 @@ class TransitionSearch:
             raise OverturnedError(f"{short(before.commit)} fails as {short(at.commit)} does.")
         why = "" if result.culprit else result.summary
         return Transition(kind_of(before.outcome, at.outcome), at, why, result, True, before.commit)
+
+
+def _answer(
+    settings: Settings, experiment: Experiment, question: Question, oracle: Oracle
+) -> Result:
+    """One search for what the oracle calls bad, stored as a run."""
+    started = time.time()
+    ends = {"good": question.good, "bad": question.bad, "since": question.floor}
+    revisions = {name: Revision(given=c, commit=c, how="swept") for name, c in ends.items() if c}
+    with experiment.store.new_run(experiment.case.name) as number:
+        outcome = Searcher(settings).search(experiment, question, oracle)
+        result = make_result(outcome, number, settings, revisions, started)
+        experiment.store.save(result)
+    return result
 
 
 def _kind(old: Sample | None, new: Sample) -> ChangeKind:

@@ -5,7 +5,7 @@ import time
 from collections.abc import Callable, Iterator, Sequence
 from contextlib import contextmanager, suppress
 from dataclasses import dataclass, field
-from functools import cache, partial
+from functools import partial
 from itertools import product
 from pathlib import Path
 
@@ -15,22 +15,21 @@ from mgx_bisect.git import Repository
 from mgx_bisect.gpu.choice import GPUS, device_for
 from mgx_bisect.home import Home, try_lock
 from mgx_bisect.lab.experiment import Experiment
-from mgx_bisect.lab.local import Lab, LabFactory, LocalLab
-from mgx_bisect.lab.watcher import Watcher
+from mgx_bisect.lab.workspace import Workspace
 from mgx_bisect.migraphx.releases import find_releases, rocm_of
 from mgx_bisect.migraphx.revisions import Resolver
+from mgx_bisect.options import Settings
 from mgx_bisect.reports.dashboard import write_dashboard
 from mgx_bisect.reports.privacy import Censor
 from mgx_bisect.run.follow_up import follow_up
-from mgx_bisect.search.searcher import Searcher
 from mgx_bisect.setup.arguments import Setup, resolve, with_default_gpu
 from mgx_bisect.store.database import Store
-from mgx_bisect.store.result import Result, Settings
+from mgx_bisect.store.result import Result
 from mgx_bisect.store.sweep_records import CaseRecord
 from mgx_bisect.store.sweep_status import Head, Problem, Sweep, SweepStatus
 from mgx_bisect.sweep import backfill, notify, plan
 from mgx_bisect.sweep.case_sweep import CaseSweep
-from mgx_bisect.sweep.lab import Budget, BudgetSpentError, SharedByCases, SweepLab
+from mgx_bisect.sweep.lab import Budget, BudgetSpentError, SharedByCases, with_sweep_lab
 from mgx_bisect.sweep.questions import OverturnedError, PostponedError
 from mgx_bisect.sweep.settings import SweepSettings
 from mgx_bisect.text import short
@@ -43,20 +42,22 @@ class Summary(SweepStatus):
 
 def sweep(
     settings: SweepSettings,
-    home: Home,
-    watcher: Watcher | None = None,
-    lab: LabFactory = LocalLab,
+    workspace: Workspace,
     announce: Callable[[Summary], None] = lambda _: None,
 ) -> Summary:
     """A sweep has ended only once it is announced. One that is killed sooner is taken up again."""
-    watcher, budget = watcher or Watcher(), Budget(settings.budget)
-    folders = plan.case_folders(settings, home)
-    with _alone(home):
-        store = Store(home)
+    shared = SharedByCases(Budget(settings.budget))
+    workspace = with_sweep_lab(workspace, shared)
+    folders = plan.case_folders(settings, workspace)
+    with _alone(workspace.home):
+        store = workspace.store
         last = store.last_sweep()
-        current = Sweep(number=last.number + last.announced if last else 1, started=time.time())
-        SweepRun(settings, store, watcher, cache(lab), current, SharedByCases(budget)).run(folders)
-        current.undelivered = notify.deliver(store, settings, watcher)
+        number = last.number if last else 1
+        if last and last.announced:
+            number += 1
+        current = Sweep(number=number, started=time.time())
+        SweepRun(settings, workspace, current, shared).run(folders)
+        current.undelivered = notify.deliver(workspace, settings)
         store.save_sweep(current)
         summary = _summary(store, current)
         announce(summary)
@@ -93,12 +94,14 @@ def _is_on(record: CaseRecord, gpu: str | None) -> bool:
 @dataclass
 class SweepRun:
     settings: SweepSettings
-    store: Store
-    watcher: Watcher
-    lab: LabFactory
+    workspace: Workspace
     current: Sweep
     shared: SharedByCases
     repository: Repository = field(init=False)
+
+    @property
+    def store(self) -> Store:
+        return self.workspace.store
 
     def run(self, folders: dict[str, Path]) -> None:
         # A mistake that concerns the whole sweep ends it before it counts as one.
@@ -133,20 +136,18 @@ class SweepRun:
                 self._save(record)
 
     def _open(self) -> None:
-        self.watcher.working("", "fetching (the first clone takes a while)")
-        try:
-            self.repository = Repository.open(self.settings.repo, self.store.home)
-            with self._noting():  # what was fetched before may still have work in it
-                self.repository.fetch()
-        finally:
-            self.watcher.working("", None)
+        self.repository = self.workspace.repository(self.settings.repo)
+        # What was fetched before may still have work in it.
+        with self._noting(), self.workspace.working() as context:
+            context.progress("fetching")
+            self.repository.fetch()
 
     def _heads(self) -> dict[str, Head]:
         heads = {}
         for branch in dict.fromkeys(self.settings.branches or [plan.main_branch(self.repository)]):
             with self._noting():
                 heads[branch] = head = self._head(branch)
-                self.watcher.say(f"{branch} is at {short(head.commit)} {head.subject}")
+                self.workspace.say(f"{branch} is at {short(head.commit)} {head.subject}")
         if not heads and (last := self.current.problems[-1]).exit_code == BadInputError.exit_code:
             raise BadInputError(last.message)
         return heads
@@ -168,15 +169,12 @@ class SweepRun:
     def _save(self, record: CaseRecord) -> None:
         self.store.save_case_record(record)
 
-    def _prepare(self, experiment: Experiment, settings: Settings) -> None:
-        Searcher(settings, self.watcher).prepare(experiment)
-
-    def _lab(self, home: Home, repository: Repository) -> Lab:
-        return SweepLab(self.lab(home, repository), self.shared)
+    def _prepare(self, experiment: Experiment) -> None:
+        experiment.prepare()
 
     def _follow_up(self, result: Result) -> Result:
-        steps = self.settings.model_dump(include={"explain", "reduce"})
-        return follow_up(result, self.store.home, self.watcher, self._lab, **steps)
+        wanted = Settings(explain=self.settings.explain, reduce=self.settings.reduce)
+        return follow_up(result, wanted, self.workspace)
 
     def _case_sweeps(self, folders: dict[str, Path], heads: dict[str, Head]) -> list[CaseSweep]:
         """Those that have waited longest come first, so that a short budget starves none."""
@@ -185,19 +183,18 @@ class SweepRun:
             if not (record.retired or record.case in folders or Path(record.folder).is_dir()):
                 self._save(record.model_copy(update={"retired": True}))
         case_sweeps: dict[str, CaseSweep] = {}
-        offered = self.lab(self.store.home, self.repository).architectures
         for name, folder in folders.items():
             own = [r for r in known if r.case == name and r.branch in heads]
             with self._noting(name, own):
                 # A GPU that has gone is a problem to report, and no reason to go on without it.
                 settled = any(_is_on(record, None) and not record.retired for record in own)
                 case = case_file.load(folder)
-                choose = partial(with_default_gpu, case=case, say=self.watcher.say, offered=offered)
+                choose = partial(with_default_gpu, case=case, workspace=self.workspace)
                 forms = plan.forms(case, self.settings, None if settled else choose)
                 for settings, branch in product(forms, heads):
                     here = [r for r in own if (r.target, r.branch) == (settings.target, branch)]
                     with self._noting(name, [r for r in here if _is_on(r, settings.gpu)]):
-                        setup = resolve(settings, self.store.home, loaded=case)
+                        setup = resolve(settings, self.workspace, loaded=case)
                         new = self._case_sweep(setup, branch, heads[branch], known)
                         case_sweeps.setdefault(new.record.key, new)  # two GPUs may be of one kind
         if not (case_sweeps or self.current.problems):
@@ -208,12 +205,11 @@ class SweepRun:
         self, setup: Setup, branch: str, head: Head, known: list[CaseRecord]
     ) -> CaseSweep:
         case, settings = setup.case, setup.settings
-        lab = self._lab(self.store.home, self.repository)
-        experiment = setup.experiment(self.repository, lab, self.store)
+        experiment = setup.open(self.workspace)
         # Both sides of a comparison get the head's ROCm, so that a new one is blamed on no commit.
         if own_rocm := experiment.own_rocms:
             experiment = experiment.with_rocm(rocm_of(self.repository, head.commit))
-        self._prepare(experiment, settings)
+        self._prepare(experiment)
         new = CaseRecord(
             repository=self.repository.location,
             branch=branch,
@@ -225,10 +221,16 @@ class SweepRun:
         record = next((each for each in known if each.key == new.key), new)
         record = record.model_copy(update={"problem": "", "retired": False, "folder": new.folder})
         self._save(record)
-        number, channels = self.current.number, list(notify.channels(self.settings))
-        shared = self.shared.build_searches, self.settings.explain or self.settings.reduce
         return CaseSweep(
-            record, head, experiment, own_rocm, settings, self.watcher, number, channels, *shared
+            record,
+            head,
+            experiment,
+            own_rocm,
+            settings,
+            sweep=self.current.number,
+            channels=list(notify.channels(self.settings)),
+            build_searches=self.shared.build_searches,
+            follows_up=self.settings.explain or self.settings.reduce,
         )
 
     def _sweep(self, case_sweeps: list[CaseSweep], since: str | None) -> None:
@@ -250,7 +252,7 @@ class SweepRun:
                     each.fill_in(since)
         if self.settings.releases:
             if not (wanted := backfill.releases_since(self.repository, releases, since)):
-                self.watcher.say("There is no release tag to try.")
+                self.workspace.say("There is no release tag to try.")
             for each in usable:
                 with self._noting(each.record.label):
                     each.try_releases(wanted)

@@ -9,9 +9,8 @@ from mgx_bisect.bisect import belief, sampling
 from mgx_bisect.bisect.observations import Observation, Tally, Verdict
 from mgx_bisect.bisect.sampling import FAILURES_TO_BE_SURE, FAILURES_TO_LEARN, Standard
 from mgx_bisect.lab.experiment import Experiment
-from mgx_bisect.lab.watcher import Watcher
+from mgx_bisect.lab.observer import Observer
 from mgx_bisect.oracles.checks import CheckJudge
-from mgx_bisect.sandbox.commands import Context
 from mgx_bisect.store.sweep_records import LastTested
 from mgx_bisect.store.sweep_status import Outcome
 from mgx_bisect.sweep.oracles import SweptFailure, any_failure, failures_among, outcome_of
@@ -69,11 +68,10 @@ def failures_beyond_doubt(last_tested: LastTested) -> int:
 
 
 class Sampler:
-    def __init__(self, experiment: Experiment, watcher: Watcher, passed: str | None) -> None:
+    def __init__(self, experiment: Experiment, passed: str | None) -> None:
         """`passed` is a commit where the case passed, whose output is no part of any failure."""
         self.experiment = experiment
         self.oracle = any_failure(experiment.case.form)
-        self._watcher = watcher
         self._passed = passed
 
     def of(self, experiment: Experiment) -> "Sampler":
@@ -111,7 +109,7 @@ class Sampler:
         return self._sample(commit, self.runs(commit))
 
     def runs(self, commit: str, after: int = 0) -> list[Observation]:
-        return [each for each in self.experiment.exact_runs(commit) if each.id > after]
+        return [each for each in Observer(self.experiment, commit).known() if each.id > after]
 
     def _tally(self, seen: Sequence[Observation]) -> Tally:
         tally = self.oracle.tally(seen)
@@ -160,11 +158,7 @@ class Sampler:
 
     def observe(self, commit: str, seen: Sequence[Observation]) -> Observation:
         name = self.experiment.case.name
-        context = Context(progress=lambda doing: self._watcher.working(commit, f"{name}: {doing}"))
-        context.progress("starting")
-        try:
-            observation = self.experiment.observe(commit, context)
-        finally:
-            self._watcher.working(commit, None)
-        self._watcher.observed(observation, self.oracle.tally([*seen, observation]), name)
+        observation = Observer(self.experiment, commit, name).observe()
+        tally = self.oracle.tally([*seen, observation])
+        self.experiment.workspace.watcher.observed(observation, tally, name)
         return observation

@@ -20,7 +20,7 @@ from pydantic import (
 
 from mgx_bisect.cases.case import read_toml
 from mgx_bisect.errors import BadInputError, explain_invalid
-from mgx_bisect.store.result import Settings
+from mgx_bisect.options import Settings
 
 WEBHOOK_VARIABLE = "MGX_BISECT_WEBHOOK"
 _UNITS = {"d": 86400, "h": 3600, "m": 60, "s": 1}

@@ -6,7 +6,8 @@ Only measurements taken since the head's first are compared, because a machine d
 from dataclasses import dataclass, replace
 from functools import partial
 
-from mgx_bisect.bisect.answers import Concluded, Direction, Need, Question
+from mgx_bisect.bisect.answers import Direction, Question
+from mgx_bisect.bisect.calibration import calibrate
 from mgx_bisect.bisect.graph import Graph
 from mgx_bisect.bisect.observations import Verdict
 from mgx_bisect.bisect.sampling import Standard, sample
@@ -41,16 +42,10 @@ class SpeedComparison:
             return False
         seen = {each: self.sampler.runs(each, self.after) for each in (than, commit)}
         oracle, question = self.oracle(), Question(Graph({commit: (), than: ()}), commit, than)
-        while True:
-            try:
-                oracle.calibrate(question, {each: runs for each, runs in seen.items() if runs})
-            except Need as need:
-                runs = seen[need.commits[0]]
-                runs.append(self.sampler.observe(need.commits[0], runs))
-            except Concluded:
-                return False
-            else:
-                return True
+        conclusion = calibrate(
+            oracle, question, seen, lambda each: self.sampler.observe(each, seen[each])
+        )
+        return conclusion is None
 
     def too_slow(self, commit: str, speed: SpeedBaseline) -> bool | None:
         if self.metric.limit:
