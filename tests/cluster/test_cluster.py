@@ -295,3 +295,20 @@ def test_a_cancelled_call_does_not_cost_its_neighbours_their_worker(pair, tmp_pa
 
     with connect(parse(pair.address, "client")) as connection, ThreadPoolExecutor(12) as pool:
         assert set(list(pool.map(fetch, range(48)))[::2]) == {CHUNK_BYTES}
+
+
+def test_explain_builds_where_its_run_did(hosts, cli, ends, tmp_path):
+    builders = tmp_path / "builders"
+    flags = ("--build", f"echo ${{WORKER:-client}} >> {builders}", "--confidence", "0.5")
+    hosts.workers("ash").client(*ends, *flags, *CHECK)
+    hosts.outcome()
+
+    builders.unlink()
+    assert cli("explain", "--revert", "--json", code=0).json["revert"] == "cures"
+    assert set(builders.read_text().split()) == {"ash"}
+
+    builders.unlink()
+    hosts.processes["scheduler"].kill()
+    assert "--local builds on this machine" in cli("explain", code=3).err
+    assert cli("explain", "--revert", "--local", "--json", code=0).json["revert"] == "cures"
+    assert set(builders.read_text().split()) == {"client"}

@@ -304,10 +304,14 @@ def test_the_error_of_a_release_build_is_taken_before_an_assertion():
         (REPORT.replace("sum", "a") + REPORT.replace("sum", "b"), "for one of their models"),
         (f"{REPORT}\nor\n{THROWN.replace('Dangling', 'Other')}", "several errors"),
         (COMMAND, "does not say what goes wrong"),
+        (
+            f'```python\nm = migraphx.parse_onnx("sum.onnx", dims={{\n```\n{THROWN}',
+            "not valid Python",
+        ),
         (f"The outputs are wrong.\n{COMMAND}", "Give --check numbers"),
         ("sum.onnx is much slower now.", "Give --check run-time"),
-        (f"I have an MI300X and an RX 7900 XT.\n{REPORT}", "Give --arch"),
-        (f"It works on an MI300X, but not on my laptop.\n{REPORT}", "Give --arch"),
+        (f"I have an MI300X and an RX 7900 XT.\n{REPORT}", "Give --gpu virtual:ARCH"),
+        (f"It works on an MI300X, but not on my laptop.\n{REPORT}", "Give --gpu virtual:ARCH"),
         (f"It works on ROCm 7.0 with the cpu target.\n{REPORT}", "Give --bad"),
         (f"I successfully installed ROCm 6.4.1.\n{REPORT}", "Give --bad"),
         (f"The build was successful on ROCm 7.1.0.\n{REPORT}", "Give --bad"),
@@ -499,6 +503,19 @@ def test_a_report_chooses_neither_a_local_file_nor_what_is_run(tmp_path):
     assert sum(each["remark"].startswith("left out") for each in case["found"]) == 2
 
 
+def test_an_apostrophe_before_a_command_does_not_hide_it():
+    case = added(saved(f"It's failing with migraphx-driver perf sum.onnx --fp16\n{THROWN}"))
+    assert (case["form"]["action"], case["form"]["precision"]) == ("perf", "fp16")
+
+
+@pytest.mark.parametrize(
+    "flags", [("--gpu", "gfx942"), ("--gpu", "virtual:gfx942"), ("--arch", "gfx942")]
+)
+def test_a_flag_settles_which_gpu_a_case_is_for(flags):
+    path = saved(f"I have an MI300X and an RX 7900 XT.\n{REPORT}")
+    assert added(path, *flags)["forms"]["gpu"]["arch"] == "gfx942"
+
+
 def test_a_terminal_asks_for_what_is_missing(monkeypatch, capsys, home):
     path = saved(REPORT.replace("sum", "private") + "I have an MI300X and an RX 7900 XT.")
     answers = iter(["posted/sum.onnx\n", "gfx942\n"])
@@ -507,7 +524,7 @@ def test_a_terminal_asks_for_what_is_missing(monkeypatch, capsys, home):
     monkeypatch.setattr(sys.stderr, "isatty", lambda: True)
     app(["case", "add", "new", str(path), "--json"], standalone_mode=False)
     out, asked = capsys.readouterr()
-    assert "--model PATH|URL: " in asked and "--arch ARCH: " in asked
+    assert "--model PATH|URL: " in asked and "--gpu virtual:ARCH: " in asked
     assert json.loads(out)["forms"]["gpu"]["arch"] == "gfx942"
 
 

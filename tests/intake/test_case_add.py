@@ -388,7 +388,9 @@ TEST_CASE(wanted)
 }
 int main(int argc, const char* argv[]) { test::run(argc, argv); }
 """
-    program = cpp_source.program(cpp_source.declarations(text), ["wanted"])
+    found = cpp_source.declarations(text)
+    wanted = [each for each, name in cpp_source.tests_in(found).items() if name == "wanted"]
+    program = "".join(map(cpp_source.guarded, cpp_source.reached(found, wanted)))
     for kept in ("int inner()", "outer(T x", "(2 * (x))", "__has_include(<migraphx/new_header"):
         assert kept in program
     for dropped in ("int newer_api", "unused", "TEST_CASE(other)"):

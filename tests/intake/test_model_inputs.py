@@ -126,7 +126,7 @@ def test_flags_of_a_run_override_the_case(add):
         (("--input-dim", "tokens=4"), "tokens has 2 dimensions, [batch_size, length]"),
         (("--fill", "token=1"), "nearest valid choice is 'tokens'"),
         (("--passes", "gpu::fuse_mlir"), "gpu::fuse_mlir is a pass of a target"),
-        (("--passes", "fuse_reduce", "--arch", "gfx942"), "--arch is for a GPU form"),
+        (("--passes", "fuse_reduce", "--arch", "gfx942"), "An architecture is for a GPU form"),
     ],
 )
 def test_each_error_names_its_cause(add, arguments, cause):

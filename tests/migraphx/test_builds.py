@@ -91,6 +91,23 @@ def test_new_old_new_in_one_folder_is_never_stale(answer, repo, home):
     assert len(list(home.cache.glob("slots/*"))) == 1
 
 
+@pytest.mark.parametrize("exact", [True, False])
+def test_an_onnx_test_reads_the_models_of_its_own_commit(exact, repo, home, tmp_path):
+    targets = """
+        add_library(migraphx_ref SHARED ref.cpp)
+        add_executable(test_onnx_test reads.cpp)
+        target_link_libraries(test_onnx_test migraphx)
+    """
+    reads = '#include <cstdlib>\nint main() { return std::system("cat a.onnx"); }\n'
+    files = {"CMakeLists.txt": OLD["CMakeLists.txt"] + targets, "reads.cpp": reads, "ref.cpp": ""}
+    commit = repo.commit(OLD | files | {"test/onnx/a.onnx": "the commit's"})
+    form = "[host]\nkind = 'test'\nbinary = 'test_onnx_test'"
+    case = write_case(tmp_path / "case", form, a_onnx="the user's")
+    settings = Settings(case=str(case), repo=str(repo), builder="local")
+    seen = open_experiment(settings, Workspace(home)).observe(commit, Context(), exact)
+    assert (seen.output, (case / "a.onnx").read_text()) == ("the commit's", "the user's")
+
+
 def test_a_new_sha_alone_recompiles_nothing(answer, repo, home):
     subprocess.run(["git", "init", "-q", home.data], check=True)  # a home inside a repository
     answer(repo.commit(OLD))

@@ -1,6 +1,7 @@
 """`run -- COMMAND` on real repositories: the part that replaces `git bisect run`."""
 
 import os
+import re
 import shutil
 import signal
 import subprocess
@@ -66,7 +67,8 @@ def test_the_terminal_report_and_its_repeat_command(cli, repo):
     assert "Break [bold]it (#77)" in shown
     assert "https://github.com/example/project/pull/77" in shown
     assert "is not standard" in shown
-    repeat = shown.partition("Repeat: mgx-bisect")[2]
+    assert "mgx-bisect report 1" in shown
+    repeat = re.search(r"(?m)^Repeat:? +mgx-bisect(.*)", cli("report", 1, code=0).out)[1]
     again = subprocess.run(["sh", "-c", f"{sys.executable} -m mgx_bisect {repeat}"], cwd="/")
     assert again.returncode == 0
     assert [run["status"] for run in cli("runs", "--json").json["runs"]] == ["found", "found"]

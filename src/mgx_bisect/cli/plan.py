@@ -37,8 +37,17 @@ def show_plan(plan: "SearchPlan", as_json: bool) -> None:
     if plan.obstacle:
         print(f"This search cannot run here. {plain(plan.obstacle)}")
     elif plan.probes_left:
-        times = plan.seconds_left, plan.seconds_to_provisional
-        print(describe(Estimate(plan.probes_left, *times, plan.disk_bytes, plan.left_out)))
+        print(
+            describe(
+                Estimate(
+                    plan.probes_left,
+                    plan.seconds_left,
+                    plan.seconds_to_provisional,
+                    plan.disk_bytes,
+                    plan.left_out,
+                )
+            )
+        )
 
 
 def describe(estimate: Estimate) -> str:

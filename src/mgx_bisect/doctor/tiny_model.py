@@ -29,8 +29,10 @@ files.model.path = "tiny.onnx"
 
 
 def write_case(folder: Path, python: bool) -> None:
-    command = "python3 -c 'import migraphx' && " * python + "migraphx-driver verify --gpu tiny.onnx"
     import onnx.parser
 
+    command = "migraphx-driver verify --gpu tiny.onnx"
+    if python:
+        command = f"python3 -c 'import migraphx' && {command}"
     onnx.save(onnx.parser.parse_model(TINY_MODEL), folder / "tiny.onnx")
     (folder / "case.toml").write_text(_CASE.format(command=command))

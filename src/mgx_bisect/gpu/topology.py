@@ -134,7 +134,7 @@ def suitable(arch: str | None, index: int | None, granted_groups: bool) -> list[
     if not (matching := [gpu for gpu in chosen if gpu.arch == wanted]):
         raise NoGpuError(
             f"Kernels for {wanted} cannot run on {', '.join(map(str, chosen))}. "
-            f"Leave out --gpu-arch, or give --gpu one of: {present}. {try_virtual}"
+            f"Name only one of these, with --gpu: {present}. {try_virtual}"
         )
     if usable := [gpu for gpu in matching if not gpu.obstacle(granted_groups)]:
         return usable

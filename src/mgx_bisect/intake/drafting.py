@@ -22,8 +22,8 @@ from mgx_bisect.intake.bug_reports.claims import is_prose
 from mgx_bisect.intake.draft import Draft, Report, fetch
 from mgx_bisect.intake.inputs import commands, cpp_tests, diffs, models, scripts
 from mgx_bisect.intake.inputs.scripts import with_assertions
-from mgx_bisect.intake.sources import github
 from mgx_bisect.intake.sources.posts import LARGEST_REPORT, BugReport, require_size
+from mgx_bisect.intake.sources.table import reader_of
 from mgx_bisect.migraphx import ir
 from mgx_bisect.migraphx.revisions import Resolver
 from mgx_bisect.text import digest
@@ -76,8 +76,8 @@ def _bug_report(report: Report, home: Home, say: Callable[[str], None]) -> BugRe
         return None
     if not source:
         return BugReport("pasted", [text], Path()) if text and not _is_bare(text) else None
-    if github.ISSUE.fullmatch(source):
-        return github.read_issue(source, say)
+    if read := reader_of(source):
+        return read(source, say)
     if (suffix := suffix_of(source)) not in (*_MARKDOWN, ".txt", ""):
         return None
     path = fetch(source, home)

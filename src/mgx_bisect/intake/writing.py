@@ -115,7 +115,7 @@ def to_toml(draft: Draft, report: Report) -> str:
         "without_gpu": "virtual" if draft.meant_for_gpu and len(targets) > 1 else None,
     }
     if "arch" in table and Target.GPU not in targets:
-        raise BadInputError("--arch is for a GPU form, and this case has none.")
+        raise BadInputError("An architecture is for a GPU form, and this case has none.")
     on_host = {key: value for key, value in table.items() if key != "arch"}
     tables = {str(t): table | draft.gpu if t is Target.GPU else on_host for t in targets}
     if draft.virtual and Target.GPU in targets:

@@ -25,8 +25,10 @@ _MODELS = (
     (r"test_onnx_\w+|test_verify_onnx|test_api_\w+", ("test/onnx",)),
 )
 _KEPT_MODELS = "test-models"
+# The working folder has links to the case's own files, which must not be written through.
 _WITH_MODELS = f"""
-[ ! -d "$MGX_PREFIX/{_KEPT_MODELS}" ] || cp -R "$MGX_PREFIX/{_KEPT_MODELS}/." . || exit 125
+models="$MGX_PREFIX/{_KEPT_MODELS}"
+[ ! -d "$models" ] || cp -R --remove-destination "$models/." . || exit 125
 """
 # A name stands for a test, or for each instance of a template: many tests changed from the one to
 # the other. The binary's own list is matched here, since an older binary takes no patterns.

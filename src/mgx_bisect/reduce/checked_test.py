@@ -12,7 +12,7 @@ from mgx_bisect.cases.kinds.models import MODEL
 from mgx_bisect.cases.kinds.runner import RunnerForm
 from mgx_bisect.errors import BadInputError
 from mgx_bisect.intake.draft import Draft
-from mgx_bisect.intake.inputs.test_program import support_files
+from mgx_bisect.intake.inputs.joined_tests import support_files
 from mgx_bisect.lab.observer import Observer
 from mgx_bisect.migraphx import ir
 from mgx_bisect.migraphx.models.differences import interface_in

@@ -112,12 +112,8 @@ def _store(
     request: ReductionRequest,
     virtual_gpu: str | None,
 ) -> Reduction:
-    folder, best, written, draft = (
-        small.folder,
-        smallest.candidate,
-        smallest.written,
-        smallest.draft,
-    )
+    best, written, draft = smallest.candidate, smallest.written, smallest.draft
+    folder = small.folder
     draft.table |= {name: side.commit for name, side in sides.by_name.items() if side.commit}
     if virtual_gpu:
         draft.table["arch"] = virtual_gpu

@@ -44,7 +44,10 @@ class Installed:
     def __init__(
         self, home: Home, sandbox: Image | Host, install: FoundInstall, facts: dict[str, str]
     ) -> None:
-        self.home, self.sandbox, self.install, self.facts = home, sandbox, install, facts
+        self.home = home
+        self.sandbox = sandbox
+        self.install = install
+        self.facts = facts
         self.image = sandbox if isinstance(sandbox, Image) else None
         self.identity = digest(sandbox.identity, facts)
         self._with_headers: Image | None = None

@@ -12,7 +12,7 @@ from mgx_bisect.bisect.observations import ISOLATED, LEFT_IN, STALE_FILES
 from mgx_bisect.cases import library
 from mgx_bisect.git import UPSTREAM
 from mgx_bisect.home import Home, packaged
-from mgx_bisect.intake.sources.github import ISSUE
+from mgx_bisect.intake.sources.table import reader_of
 from mgx_bisect.options import Settings
 from mgx_bisect.reports.privacy import Censor
 from mgx_bisect.search.results import repeat_command
@@ -179,7 +179,7 @@ def _of_search(result: Result, home: Home) -> Instructions:
     if _needs_archive(case, home):
         case, need = _archive(result.case, settings)
         needs.append(need)
-    elif case and "/" in case and not ISSUE.fullmatch(case):
+    elif case and "/" in case and not reader_of(case):
         case = PurePosixPath(urlsplit(case).path if "://" in case else case).name
         needs.append(f"It needs the reporter's `{case}`.")
     if settings.file:

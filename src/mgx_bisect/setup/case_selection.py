@@ -83,7 +83,7 @@ def find_case(
 def is_source(name: str, home: Home) -> bool:
     """Whether it is something that a case is made from, such as a model or a bug report."""
     from mgx_bisect.intake import drafting
-    from mgx_bisect.intake.sources.github import ISSUE
+    from mgx_bisect.intake.sources.table import reader_of
 
     if "migraphx-driver " in name and not is_file(Path(name)):
         raise BadInputError(f"Make a case of that command first: mgx-bisect case add NAME {name!r}")
@@ -91,7 +91,7 @@ def is_source(name: str, home: Home) -> bool:
         return False
     suffix = drafting.suffix_of(name)
     is_text = not suffix and is_file(Path(name))
-    return is_text or suffix in drafting.SUFFIXES or bool(ISSUE.fullmatch(name))
+    return is_text or suffix in drafting.SUFFIXES or bool(reader_of(name))
 
 
 def drafted_case(flags: Report, settings: Settings, home: Home, say: Callable[[str], None]) -> Case:

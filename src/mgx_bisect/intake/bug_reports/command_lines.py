@@ -70,15 +70,16 @@ def _continued(first: PostLine, below: Sequence[PostLine]) -> list[PostLine]:
 def _arguments(text: str, driver: re.Match[str], line: PostLine) -> list[str]:
     """There are none if the text only mentions the driver."""
     is_quoted = line.fenced or text[: driver.start()].count("`") % 2
+    text, name = text[driver.start() :], driver[0]
     if not is_quoted:
         # An apostrophe in the sentence around it would open a quotation.
         text = re.sub(r"(?<=[a-z])'(?=[a-z])", "", text)
         text = re.sub(r"(driver \w+)[.,:](?!\S)", r"\1;", text)
-    after = text[driver.end() :].split()
+    after = text.removeprefix(name).split()
     if not after or after[0].strip("`.,:;") not in get_args(Action):
         return []
     try:
-        words = commands.parse(text[driver.start() :])[1]
+        words = commands.parse(text)[1]
     except BadInputError as error:
         if line.fenced:
             raise BadInputError(f"{error}\n  {line}") from error

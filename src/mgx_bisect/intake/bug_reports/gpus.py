@@ -98,13 +98,13 @@ def architecture(claims: Sequence[Claim]) -> Finding:
     if rank.is_cleared or (len(best) > 1 and rank.is_unstated):
         listed = "".join(f"\n  {arch}, {finding.line}" for arch, finding in best.items())
         problem = f"The report does not say on which GPU it fails. It names:{listed}"
-        raise MissingFlagError(problem, "--arch", "ARCH")
+        raise MissingFlagError(problem, "--gpu", "virtual:ARCH")
     # It fails on each of them, so any will do.
     arch = min(best, key=lambda each: each not in architectures.ARCHITECTURES)
     if not (virtual := architectures.closest(arch)):
         problem = f"No virtual GPU is like the report's {arch} ({best[arch].line})."
         choices = f"with one of {', '.join(architectures.ARCHITECTURES)}"
-        raise MissingFlagError(problem, "--arch", "ARCH", choices)
+        raise MissingFlagError(problem, "--gpu", "virtual:ARCH", choices)
     remarks = [f"the virtual GPU nearest to the report's {arch}"] if virtual != arch else []
     remarks += [f"it also fails on {each}" for each in best if each != arch]
     return Finding("arch", virtual, best[arch].line, "; ".join(remarks))

@@ -23,7 +23,10 @@ class Script:
 
     @cached_property
     def _nodes(self) -> list[ast.AST]:
-        return list(ast.walk(parse_python(self.text)))
+        try:
+            return list(ast.walk(parse_python(self.text)))
+        except SyntaxError:  # its listing says what is wrong with it
+            return []
 
     @cached_property
     def _calls(self) -> list[ast.Call]:

@@ -121,9 +121,3 @@ def guarded(declaration: str) -> str:
     if header[1:-1] == "test.hpp":
         return ""
     return f"#if __has_include({header})\n#include {header}\n#endif\n"
-
-
-def program(found: Sequence[str], names: Collection[str]) -> str:
-    """The named tests of one file, with the helpers that the file has for them."""
-    tests = [each for each, name in tests_in(found).items() if name in names]
-    return "".join(["#include <test.hpp>\n", *map(guarded, reached(found, tests)), f"\n{MAIN}\n"])

@@ -12,7 +12,7 @@ from mgx_bisect.intake.draft import Draft, Report, fetch
 from mgx_bisect.intake.inputs.cpp_source import declarations, test_names, tests_in
 from mgx_bisect.intake.inputs.diffs import FileDiff
 from mgx_bisect.intake.inputs.fix_diffs import FixDiff, NearbyFiles
-from mgx_bisect.intake.inputs.test_program import DiffedTest, assemble, support_files
+from mgx_bisect.intake.inputs.joined_tests import DiffedTest, assemble, support_files
 from mgx_bisect.migraphx.test_binaries import binary_of, has_one_file, model_folders, needs_gpu
 from mgx_bisect.text import clip
 from mgx_bisect.toolchains.toolchain import Target

@@ -23,7 +23,7 @@ from mgx_bisect.intake.inputs.cpp_source import (
     tests_in,
 )
 from mgx_bisect.intake.inputs.diffs import FileDiff, without_spaces
-from mgx_bisect.intake.inputs.test_program import DiffedTest, is_provided, without_guard
+from mgx_bisect.intake.inputs.joined_tests import DiffedTest, is_provided, without_guard
 from mgx_bisect.migraphx.revisions import Resolver
 
 

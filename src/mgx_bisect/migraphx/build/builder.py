@@ -4,6 +4,7 @@ from collections.abc import Collection, Iterator
 from contextlib import AbstractContextManager, ExitStack, contextmanager, nullcontext
 from dataclasses import dataclass, field, replace
 from functools import partial
+from itertools import chain
 from pathlib import Path
 from typing import Any
 
@@ -16,6 +17,7 @@ from mgx_bisect.builders.profile import Profile, probe_key, profile_key
 from mgx_bisect.builders.steps import Steps
 from mgx_bisect.git import Checkout, Repository
 from mgx_bisect.home import Home
+from mgx_bisect.migraphx import test_binaries
 from mgx_bisect.migraphx.build import coverage, gpu_target, hooks, light, trimmed
 from mgx_bisect.migraphx.build.binaries import PROGRAM
 from mgx_bisect.migraphx.build.cmake import Project, cmake_options
@@ -71,9 +73,8 @@ class MigraphxBuilder:
         """Of all that affects the whole build. The sha does not: only the files that it names."""
         tree = self.repository.tree(self.spec.commit)
         patches = [patch.diff for patch in self.spec.patches]
-        return digest(
-            tree, patches, self._options, self._targets, self.sandbox.identity, *self.spec.pins
-        )
+        extras = [*self.spec.pins, *chain(*map(test_binaries.model_folders, self._targets))]
+        return digest(tree, patches, self._options, self._targets, self.sandbox.identity, *extras)
 
     @property
     def _options(self) -> dict[str, str]:
@@ -251,6 +252,7 @@ class MigraphxBuilder:
 
     def _package(self, project: Project, manifest: dict[str, Any], into: Path) -> None:
         manifest |= project.package(self._targets, into)
+        test_binaries.keep_models(project.source, self._targets, into)
         if self._on_gpu:
             gpu_target.require_mlir(project, self._options)
             gpu_target.complete(manifest, project, into)
@@ -277,6 +279,7 @@ class MigraphxBuilder:
             ):
                 slicer = Slicer(project, self._targets, profile, probe.changing, lines)
                 (into / _ABSENT).write_text("\n".join(slicer.build(program, missed, hints, into)))
+                test_binaries.keep_models(project.source, self._targets, into)
                 if self._on_gpu:
                     gpu_target.add_runtime(manifest, project, into)
                     gpu_target.learn(profile, project, pinned)
