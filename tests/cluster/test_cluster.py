@@ -297,8 +297,11 @@ def test_a_cancelled_call_does_not_cost_its_neighbours_their_worker(pair, tmp_pa
         assert set(list(pool.map(fetch, range(48)))[::2]) == {CHUNK_BYTES}
 
 
-def test_explain_builds_where_its_run_did(hosts, cli, ends, tmp_path):
-    builders = tmp_path / "builders"
+def test_explain_builds_where_its_run_did(hosts, cli, repo, tmp_path):
+    good = repo.commit({"state": "good\n"})
+    repo.commit({"state": "bad\n"})
+    repo.commit()
+    ends, builders = ("--repo", repo, "--good", good), tmp_path / "builders"
     flags = ("--build", f"echo ${{WORKER:-client}} >> {builders}", "--confidence", "0.5")
     hosts.workers("ash").client(*ends, *flags, *CHECK)
     hosts.outcome()

@@ -1,7 +1,6 @@
 """`run -- COMMAND` on real repositories: the part that replaces `git bisect run`."""
 
 import os
-import re
 import shutil
 import signal
 import subprocess
@@ -68,7 +67,7 @@ def test_the_terminal_report_and_its_repeat_command(cli, repo):
     assert "https://github.com/example/project/pull/77" in shown
     assert "is not standard" in shown
     assert "mgx-bisect report 1" in shown
-    repeat = re.search(r"(?m)^Repeat:? +mgx-bisect(.*)", cli("report", 1, code=0).out)[1]
+    repeat = cli("report", 1, code=0).out.partition("Repeat: mgx-bisect")[2].rpartition("\n\n")[0]
     again = subprocess.run(["sh", "-c", f"{sys.executable} -m mgx_bisect {repeat}"], cwd="/")
     assert again.returncode == 0
     assert [run["status"] for run in cli("runs", "--json").json["runs"]] == ["found", "found"]

@@ -580,7 +580,8 @@ def test_filling_in_the_past_hides_no_regression_and_no_release(nights):
     named = [each for _, tag in axis.tags for each in (tag, *axis.beside.get(tag, ()))]
     assert sorted(named) == sorted(tags)
     page = dashboard.render(summary)
-    assert "This sweep found no change" in page and page.count('aria-label="passes"') == 17
+    assert "This sweep found no change" in page
+    assert "in <bdi>rocm-6.2.0</bdi> to <bdi>rocm-6.18.0</bdi>" in page
     nights.add("pass")
     assert nights.sweep().unfixed == []
 

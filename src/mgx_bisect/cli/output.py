@@ -3,13 +3,13 @@
 import functools
 import json
 import os
-import sys
 from collections.abc import Callable, Iterator
 from contextlib import contextmanager, nullcontext
 from typing import TYPE_CHECKING, Any
 
 import typer
 from rich.console import Console
+from rich.text import Text
 
 from mgx_bisect.errors import BadInputError, BrokenEnvironmentError, Error
 from mgx_bisect.text import clip_lines, plain
@@ -21,7 +21,9 @@ _INTERRUPTED = 130
 
 
 def say(message: str) -> None:
-    print(plain(message), file=sys.stderr, flush=True)
+    from mgx_bisect.reports.screen import print_words
+
+    print_words(Text(plain(message)), Console(stderr=True))
 
 
 def print_json(**fields: object) -> None:

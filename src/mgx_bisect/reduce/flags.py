@@ -11,7 +11,7 @@ _IN_THE_MODEL = "--input-dim"
 
 
 @dataclass(frozen=True)
-class Flag:
+class DriverFlag:
     name: str
     words: tuple[str, ...] = ()
 
@@ -49,12 +49,12 @@ class Flag:
         return [self.name, *words] if words else []
 
 
-def read_flags(args: Sequence[str]) -> Iterator[Flag]:
+def read_flags(args: Sequence[str]) -> Iterator[DriverFlag]:
     starts = [i for i, word in enumerate(args) if not i or word.startswith("-")]
     for start, end in zip(starts, [*starts[1:], len(args)], strict=False):
-        yield Flag(args[start], tuple(args[start + 1 : end]))
+        yield DriverFlag(args[start], tuple(args[start + 1 : end]))
 
 
-def given_shapes(flags: Sequence[Flag]) -> dict[str, list[int]]:
+def given_shapes(flags: Sequence[DriverFlag]) -> dict[str, list[int]]:
     named = (flag.by_name for flag in flags if flag.name == _IN_THE_MODEL)
     return {n: [int(w) for w in words if w.isdecimal()] for x in named for n, words in x.items()}

@@ -17,7 +17,7 @@ from mgx_bisect.intake.draft import Draft
 from mgx_bisect.intake.inputs.models import LINKED
 from mgx_bisect.migraphx.models import printed, tensors
 from mgx_bisect.migraphx.models.dimensions import Size
-from mgx_bisect.reduce.flags import Flag, given_shapes, read_flags
+from mgx_bisect.reduce.flags import DriverFlag, given_shapes, read_flags
 from mgx_bisect.reduce.formats.format import ModelFormat, Written
 from mgx_bisect.reduce.formats.ir_format import IrFormat
 from mgx_bisect.reduce.formats.onnx_format import OnnxFormat
@@ -112,7 +112,7 @@ class Original:
     def passes(self, candidate: Candidate) -> list[str]:
         return [x for i, x in enumerate(self._passes) if _of_pass(i) not in candidate.dropped]
 
-    def flags(self, candidate: Candidate) -> list[Flag]:
+    def flags(self, candidate: Candidate) -> list[DriverFlag]:
         return [x for i, x in enumerate(self._flags) if _of_flag(i) not in candidate.dropped]
 
     def names(self, candidate: Candidate) -> dict[str, str]:

@@ -15,8 +15,9 @@ def weigh_changes(conclusion: Conclusion, planner: Planner, repository: Reposito
     """The culprit stands only if each change is shown to be a rewording."""
     tallies, changes, notes = planner.tallies(), [], list(conclusion.notes)
     for change in conclusion.changes:
-        failures = (tallies[commit].shown for commit in (change.before, change.after))
-        old, new = (planner.oracle.failure_text(failure) for failure in failures if failure)
+        before, after = tallies[change.before].shown, tallies[change.after].shown
+        assert before and after
+        old, new = planner.oracle.failure_text(before), planner.oracle.failure_text(after)
         diff = repository.diff(change.before, change.after).decode(errors="replace")
         changes.append(replace(change, reworded=is_reworded(old, new, diff)))
         if changes[-1].reworded:
@@ -24,7 +25,9 @@ def weigh_changes(conclusion: Conclusion, planner: Planner, repository: Reposito
         else:
             notes.append(
                 Reason.MAY_BE_ANOTHER_BUG(
-                    commit=change.after, old=_only_in(old, new), new=_only_in(new, old)
+                    commit=change.after,
+                    old=readable(_only_in(old, new), before.output),
+                    new=readable(_only_in(new, old), after.output),
                 )
             )
     if isinstance(conclusion, Found) and (note := _another_line(conclusion, planner, repository)):
@@ -68,4 +71,4 @@ def _another_line(found: Found, planner: Planner, repository: Repository) -> str
 
 def _only_in(failure: str, other: str) -> str:
     lines = (line for line in failure.splitlines() if line not in other.splitlines())
-    return readable(next(lines, "(no such line)"))
+    return next(lines, "(no such line)")
