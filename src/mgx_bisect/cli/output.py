@@ -12,6 +12,7 @@ from rich.console import Console
 from rich.text import Text
 
 from mgx_bisect.errors import BadInputError, BrokenEnvironmentError, Error
+from mgx_bisect.reports.wrapping import print_words
 from mgx_bisect.text import clip_lines, plain
 
 if TYPE_CHECKING:
@@ -21,8 +22,6 @@ _INTERRUPTED = 130
 
 
 def say(message: str) -> None:
-    from mgx_bisect.reports.screen import print_words
-
     print_words(Text(plain(message)), Console(stderr=True))
 
 

@@ -10,8 +10,9 @@ from rich.text import Text
 from mgx_bisect.bisect.observations import Observation, Tally, Verdict
 from mgx_bisect.cli.plan import describe
 from mgx_bisect.lab.watcher import Estimate, Progress, Watcher
-from mgx_bisect.reports.screen import print_words, text, wrapped
+from mgx_bisect.reports.screen import text
 from mgx_bisect.reports.terminal import verdict_text
+from mgx_bisect.reports.wrapping import print_words, wrapped
 from mgx_bisect.search.build_words import build_words
 from mgx_bisect.text import count, duration, short, short_paths
 

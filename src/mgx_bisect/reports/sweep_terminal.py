@@ -8,7 +8,8 @@ from datetime import datetime
 from rich.console import Console
 from rich.text import Text
 
-from mgx_bisect.reports.screen import print_words, text
+from mgx_bisect.reports.screen import text
+from mgx_bisect.reports.wrapping import print_words
 from mgx_bisect.store.sweep_status import (
     Branch,
     CaseStatus,

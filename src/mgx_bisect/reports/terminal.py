@@ -12,8 +12,9 @@ from rich.text import Text
 from mgx_bisect.bisect.observations import Verdict
 from mgx_bisect.reports import doubts, findings, wording
 from mgx_bisect.reports.privacy import Censor
-from mgx_bisect.reports.screen import LABEL_WIDTH, Entry, cut, fitted, folded, print_words
+from mgx_bisect.reports.screen import LABEL_WIDTH, Entry, cut, fitted, folded
 from mgx_bisect.reports.screen import text as text
+from mgx_bisect.reports.wrapping import print_words
 from mgx_bisect.store.result import Evidence, Result, Section
 from mgx_bisect.text import count, short
 
