@@ -21,7 +21,7 @@ from mgx_bisect.replays.replaying import Replayed, Replays
 from mgx_bisect.reports import formats
 from mgx_bisect.run import culprit_search
 from mgx_bisect.search.reopening import Rerun
-from mgx_bisect.setup import sources
+from mgx_bisect.setup import given_file
 from mgx_bisect.store.result import Reduced, Result
 
 _Parameters = ParamSpec("_Parameters")
@@ -34,7 +34,10 @@ def _checked(function: Callable[_Parameters, _Returned]) -> Callable[_Parameters
 
     @functools.wraps(function)
     def call(*args: _Parameters.args, **keywords: _Parameters.kwargs) -> _Returned:
-        bound = signature.bind(*args, **keywords)
+        try:
+            bound = signature.bind(*args, **keywords)
+        except TypeError as error:
+            raise BadInputError(f"{function.__name__}: {error}.") from None
         for name, value in bound.arguments.items():
             try:
                 adapter = TypeAdapter(signature.parameters[name].annotation)
@@ -51,7 +54,7 @@ def find_culprit(case: str | Path | None = None, **options: Any) -> Result:
     """Bisect, as `mgx-bisect run` does. Each option is named as its flag is."""
     given = _validated(options, Settings, SourceOptions)
     settings = Settings.of(given).changed(case=None if case is None else str(case))
-    settings = sources.with_case(settings, given, lambda _: None)
+    settings = given_file.with_case(settings, given, lambda _: None)
     return culprit_search.run(settings, Workspace(Home.find()))
 
 

@@ -21,6 +21,9 @@ from mgx_bisect.sandbox.commands import Context
         ("report x --json", "run"),
         ("case add --json", "name"),
         ("rnu --json", "rnu"),
+        ("--json runs", "--json"),
+        ("cache --keep 5 --json", "--prune"),
+        ("case add a b.onnx --gpu virtual --json", "an architecture"),
     ],
 )
 def test_a_usage_error_is_json_too(arguments, cause, cli):
@@ -45,6 +48,7 @@ def test_a_commands_own_json_flag_is_not_the_tools(cli):
         (lambda: mgx_bisect.make_report([1]), "'run'"),
         (lambda: mgx_bisect.explain_culprit(hunks="all"), "'hunks'"),
         (lambda: mgx_bisect.reduce_run(budget="10m"), "'budget'"),
+        (lambda: mgx_bisect.explain_culprit(1, hunk=True), "'hunk'"),
         (lambda: mgx_bisect.load_case(None), "'case'"),
     ],
 )

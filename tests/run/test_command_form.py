@@ -333,3 +333,9 @@ def test_the_store_is_one_whole_file_once_a_command_has_ended(cli, home, repo):
     good, _ = repo.states(["ok", "bug"])
     cli("run", "--repo", repo, "--good", good, "--", "grep", "ok", "state", env={}, code=0)
     assert [path.name for path in home.data.glob("store.sqlite*")] == ["store.sqlite"]
+
+
+def test_candidates_that_do_not_build_come_with_a_way_on(cli, repo):
+    commits = repo.states(["good", "broken", "bad"])
+    flags = ("--good", commits[0], "--build", "! grep broken state", "--confidence", "0.5")
+    assert "--patch FILE" in cli("run", *flags, "--", "sh", "-c", CHECK, cwd=repo.path, code=1).out

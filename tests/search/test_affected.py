@@ -9,7 +9,7 @@ from mgx_bisect import find_culprit, make_report
 from mgx_bisect.git import Repository
 from mgx_bisect.git.copies import copies_of
 from mgx_bisect.reports import findings
-from mgx_bisect.run import follow_up
+from mgx_bisect.run import after_culprit
 
 FINE, BROKEN, FIXED = (spaced(f"a={n}", "test $a != 2") for n in (1, 2, 3))
 ANOTHER_BUG = "echo another bug; exit 3"
@@ -188,8 +188,8 @@ def test_a_bug_that_only_a_release_had_is_not_called_fixed(home, repo):
 
 def test_a_step_that_fails_loses_neither_the_answer_nor_the_next_step(home, repo, monkeypatch):
     monkeypatch.delenv("MGX_BISECT_DEBUG")
-    broken = replace(follow_up.STEPS[0], take=lambda _: 1 / 0)
-    monkeypatch.setattr(follow_up, "STEPS", [broken, *follow_up.STEPS[1:]])
+    broken = replace(after_culprit.STEPS[0], take=lambda _: 1 / 0)
+    monkeypatch.setattr(after_culprit, "STEPS", [broken, *after_culprit.STEPS[1:]])
     good, bad = (repo.commit({"main.sh": each}) for each in (FINE, BROKEN))
     result = search(repo, good, bad, find_fix=True, explain=True, reduce=True)
     assert result.culprit == bad and result.hunks and result.revert

@@ -11,7 +11,7 @@ from typing import Any, Literal
 from pydantic import BaseModel, ConfigDict, ValidationError
 
 from mgx_bisect.cases.kinds.base import MigraphxForm
-from mgx_bisect.cases.kinds.table import KINDS
+from mgx_bisect.cases.kinds.registry import KINDS
 from mgx_bisect.errors import BadInputError, explain_invalid, suggest
 from mgx_bisect.forms.form import Form
 from mgx_bisect.forms.selected import FILE_NAME, SelectedCase

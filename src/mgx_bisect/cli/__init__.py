@@ -5,7 +5,8 @@ import os
 import signal
 import sys
 import time
-from collections.abc import Callable
+from collections.abc import Callable, Iterator
+from contextlib import contextmanager
 from typing import Annotated, Any
 
 import typer
@@ -37,16 +38,23 @@ _SECONDS_TO_CLEAN_UP = 5
 class _Root(TyperGroup):
     def parse_args(self, ctx: Any, args: list[str]) -> list[str]:
         ctx.meta["as_json"] = _wants_json(args)
-        return super().parse_args(ctx, args)
+        with _usage_errors_as_json(ctx):
+            return super().parse_args(ctx, args)
 
     def invoke(self, ctx: Any) -> Any:
-        """A command whose arguments do not parse never starts, and so cannot print its JSON."""
-        try:
+        with _usage_errors_as_json(ctx):
             return super().invoke(ctx)
-        except typer.TyperException as error:
-            if ctx.meta["as_json"]:
-                print_error(f"Error: {error.format_message()}", error.exit_code)
-            raise
+
+
+@contextmanager
+def _usage_errors_as_json(ctx: Any) -> Iterator[None]:
+    """A command whose arguments do not parse never starts, and so cannot print its own JSON."""
+    try:
+        yield
+    except typer.TyperException as error:
+        if ctx.meta["as_json"]:
+            print_error(f"Error: {error.format_message()}", error.exit_code)
+        raise
 
 
 def _wants_json(args: list[str]) -> bool:

@@ -11,6 +11,7 @@ from typer import Option
 
 from mgx_bisect.cli import options
 from mgx_bisect.cli.output import print_json
+from mgx_bisect.errors import BadInputError
 from mgx_bisect.home import Home
 from mgx_bisect.text import short
 
@@ -35,6 +36,8 @@ def cache(
     """Sum up or remove the kept builds. Test results are never removed."""
     from mgx_bisect.builders.build_cache import BuildCache, folder_size, size_cap
 
+    if keep and not prune:
+        raise BadInputError("--keep goes with --prune.")
     home = Home.find()
     stored, freed = BuildCache(home), 0
     if prune:

@@ -10,11 +10,11 @@ import typer
 from rich.console import Console
 from typer import Argument, Option
 
-from mgx_bisect.cli import options, sources
+from mgx_bisect.cli import case_input, options
 from mgx_bisect.cli.output import print_json, reporting_errors, say
 from mgx_bisect.errors import BadInputError
 from mgx_bisect.home import Home
-from mgx_bisect.options import CaseOptions, Settings, SourceOptions, names_of
+from mgx_bisect.options import CaseOptions, Flag, Group, Settings, SourceOptions, names_of
 from mgx_bisect.text import plain
 
 if TYPE_CHECKING:
@@ -47,7 +47,7 @@ class _AddCommand(options.GroupedCommand):
     expect="The text by which to recognise the failure. [default: learned]",
     timeout="Limit one run. [default: 600]",
     target="Make the case for the CPU (host) or the GPU only. [default: by the source]",
-    gpu="Name the architecture that a virtual GPU imitates for this case, such as gfx942.",
+    gpu=Flag(Group.GPU, "The architecture that this case fails on, such as gfx942.", "ARCH"),
 )
 def add(
     context: typer.Context,
@@ -97,26 +97,30 @@ def add(
         print("\nNext:", "mgx-bisect run", name, *words)
 
 
+def _architecture(gpu: str) -> str:
+    """It may be written as `run` takes it for a virtual GPU."""
+    from mgx_bisect.gpu.topology import ARCHITECTURE
+
+    name = gpu.strip().lower().removeprefix("virtual:")
+    if not ARCHITECTURE.fullmatch(name):
+        raise BadInputError(f"For a case, --gpu takes an architecture such as gfx942, not '{gpu}'.")
+    return name
+
+
 def _report(
     words: list[str], after_dashes: list[str], given: options.Given, say: Callable[[str], None]
 ) -> "Report":
-    from mgx_bisect.gpu.choice import GpuChoice
     from mgx_bisect.intake.draft import Report
-    from mgx_bisect.setup.sources import expected, values
+    from mgx_bisect.setup.given_file import expected, values
     from mgx_bisect.toolchains.toolchain import Target
 
     settings, as_command = Settings.of(given), bool(words) and words == after_dashes
     is_built = as_command and "build" in given
-    source = {"command": words} if is_built else sources.source_of(words, as_command)
-    gpu = GpuChoice.parse(settings.gpu)
-    if settings.gpu and not gpu.arch:
-        raise BadInputError(
-            f"Here --gpu takes an architecture such as gfx942, not '{settings.gpu}'."
-        )
+    source = {"command": words} if is_built else case_input.source_of(words, as_command)
     keys = {
         "good": settings.good,
         "expect": expected(settings.expect, given.get("from_log"), say),
-        "arch": gpu.arch,
+        "arch": _architecture(settings.gpu) if settings.gpu else None,
     }
     fields = {name: given[name] for name in names_of(Report) if name in given and name != "source"}
     # A command is tested in the repository that the user is in, as it is by `run`.

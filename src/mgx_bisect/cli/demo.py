@@ -33,9 +33,9 @@ def demo(
     *,
     given: options.Given,
 ) -> None:
-    """Take a bug report to its commit, hunk and reduced model, on a small generated compiler.
+    """Show the tool at work on a small generated compiler.
 
-    It needs no network and no Docker.
+    It takes a bug report to its commit, hunk and reduced model, with no network and no Docker.
     """
     shared = {"builder": "local"} | {name: given[name] for name in given.keys() & FLAGS.keys()}
     if sweep:
@@ -60,8 +60,8 @@ def _practice_repository() -> Iterator[tuple[Home, "Practice", "ProgressView"]]:
 
 
 def _bisect(shared: dict[str, Any], as_json: bool) -> None:
+    from mgx_bisect.cli.case_input import with_case
     from mgx_bisect.cli.run import finish
-    from mgx_bisect.cli.sources import with_case
     from mgx_bisect.lab.workspace import Workspace
     from mgx_bisect.reports import run_page
     from mgx_bisect.run.culprit_search import run

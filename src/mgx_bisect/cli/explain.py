@@ -31,7 +31,7 @@ def explain(
     ] = False,
     local: options.Local = False,
 ) -> None:
-    """Show the first compiler pass that a culprit commit changed, and the lines that matter."""
+    """Show the pass that a culprit changed, and the lines that matter."""
     from mgx_bisect.explain import explanation
     from mgx_bisect.reports import findings, terminal
     from mgx_bisect.store.database import Store

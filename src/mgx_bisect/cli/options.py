@@ -3,13 +3,14 @@
 import functools
 import inspect
 from collections.abc import Callable, Sequence
+from dataclasses import replace
 from typing import Annotated, Any, Literal
 
 from typer import Argument, BadParameter, Option
 from typer.core import TyperCommand
 
 from mgx_bisect.cli.asking import asking
-from mgx_bisect.options import FIELDS, FLAGS, Group
+from mgx_bisect.options import FIELDS, FLAGS, Flag, Group
 
 Action = Callable[..., None]
 Given = dict[str, Any]
@@ -47,13 +48,15 @@ class GroupedCommand(TyperCommand):
                     formatter.write_dl(records, col_max=24)
 
 
-def taking(*names: str, **reworded: str) -> Callable[[Action], Action]:
-    """Gives a command these shared flags, and those of `reworded` with another help text.
+def taking(*names: str, **reworded: str | Flag) -> Callable[[Action], Action]:
+    """Gives a command these shared flags, and those of `reworded` with another text or form.
 
     Its parameter `given` then holds every argument that was given, shared or not.
     """
-    helps = {name: FLAGS[name].help for name in FLAGS if name in names} | reworded
-    shared = [_parameter(name, helps[name]) for name in FLAGS if name in helps]
+    flags = {name: FLAGS[name] for name in FLAGS if name in names or name in reworded}
+    for name, own in reworded.items():
+        flags[name] = replace(flags[name], help=own) if isinstance(own, str) else own
+    shared = [_parameter(name, flag) for name, flag in flags.items()]
 
     def decorate(command: Action) -> Action:
         own = inspect.signature(command).parameters
@@ -74,9 +77,9 @@ def taking(*names: str, **reworded: str) -> Callable[[Action], Action]:
     return decorate
 
 
-def _parameter(name: str, help: str) -> inspect.Parameter:
+def _parameter(name: str, flag: Flag) -> inspect.Parameter:
     """Its default is None, so that a flag that was left out can be told from one that was given."""
-    flag, kind = FLAGS[name], FIELDS[name].type
+    kind = FIELDS[name].type
     if flag.repeats:
         kind = list[str]
     elif flag.choices:
@@ -85,7 +88,7 @@ def _parameter(name: str, help: str) -> inspect.Parameter:
     option = Option(
         *(flag.names or [f"--{name.replace('_', '-')}"]),
         metavar=flag.metavar,
-        help=help,
+        help=flag.help,
         min=least,
         max=most,
         hidden=flag.hidden,

@@ -48,7 +48,7 @@ def reduce(
     given: options.Given,
     as_json: options.Json = False,
 ) -> None:
-    """Shrink a case's model while its failure stays the same, and store that as a new case."""
+    """Shrink a failing model, and store the result as a new case."""
     from mgx_bisect.cases import library
     from mgx_bisect.reduce import reduction
     from mgx_bisect.replays.replaying import Replays

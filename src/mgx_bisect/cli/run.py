@@ -9,10 +9,10 @@ from rich.console import Console
 from typer import Argument, Option
 
 from mgx_bisect.cli import options
+from mgx_bisect.cli.case_input import with_case
 from mgx_bisect.cli.labs import open_lab, watched
 from mgx_bisect.cli.output import print_json, say
 from mgx_bisect.cli.plan import show_plan
-from mgx_bisect.cli.sources import with_case
 from mgx_bisect.home import Home
 from mgx_bisect.options import Settings, SourceOptions, names_of
 

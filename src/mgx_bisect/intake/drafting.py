@@ -23,7 +23,7 @@ from mgx_bisect.intake.draft import Draft, Report, fetch
 from mgx_bisect.intake.inputs import commands, cpp_tests, diffs, models, scripts
 from mgx_bisect.intake.inputs.scripts import with_assertions
 from mgx_bisect.intake.sources.posts import LARGEST_REPORT, BugReport, require_size
-from mgx_bisect.intake.sources.table import reader_of
+from mgx_bisect.intake.sources.registry import reader_of
 from mgx_bisect.migraphx import ir
 from mgx_bisect.migraphx.revisions import Resolver
 from mgx_bisect.text import digest
@@ -185,7 +185,8 @@ def _from_text(text: str, name: str, report: Report, home: Home) -> Draft:
         return with_assertions(models.from_ir(text, name, report, home), text)
     raise BadInputError(
         f"{name} holds neither a diff nor a migraphx-driver command, and no printed IR. "
-        "A model must end in .onnx, a script in .py and a program in .cpp."
+        "A model must end in .onnx, a script in .py and a program in .cpp. "
+        "A command to run goes after --."
     )
 
 

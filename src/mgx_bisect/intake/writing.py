@@ -12,7 +12,7 @@ from tomlkit.items import Item
 
 from mgx_bisect.cases import archive
 from mgx_bisect.cases.case import FORMAT_VERSION, load
-from mgx_bisect.cases.kinds.table import KINDS
+from mgx_bisect.cases.kinds.registry import KINDS
 from mgx_bisect.cases.library import review
 from mgx_bisect.errors import BadInputError
 from mgx_bisect.forms.selected import FILE_NAME

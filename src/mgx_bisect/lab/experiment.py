@@ -1,5 +1,6 @@
 """One case under one set of conditions, observed at any commit and remembered."""
 
+import threading
 from collections.abc import Iterable, Iterator, Sequence
 from contextlib import contextmanager, suppress
 from dataclasses import dataclass, replace
@@ -123,12 +124,12 @@ class Experiment:
             return self.toolchain
         return replace(self.toolchain, rocm=rocm_of(self.repository, commit))
 
-    def prepare(self, may_build: bool = True) -> None:
+    def prepare(self, may_build: bool = True, cancel: threading.Event | None = None) -> None:
         """Get the toolchain ready, so that a broken environment shows before any build."""
         self.home.require_space()
         self.device()
         if not self.own_rocms:
-            with self.workspace.working() as context:
+            with self.workspace.working(cancel=cancel) as context:
                 self.lab.identity(self.toolchain, replace(context, may_build=may_build))
 
     def device(self) -> list[str]:

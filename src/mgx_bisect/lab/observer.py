@@ -44,6 +44,8 @@ class Observer:
     changing: frozenset[str] = frozenset()  # the files that may differ at the next probe
     cancel: threading.Event | None = None
     sharers: int = 1  # how many probes run at once
+    label: str = ""  # of its line of progress, where the commit does not tell it from others
+    before_run: Callable[[], None] = lambda: None  # may raise, to start no more runs
 
     def with_case(self, case: SelectedCase) -> "Observer":
         return replace(self, testbed=self.testbed.with_case(case))
@@ -58,8 +60,9 @@ class Observer:
 
     def observe(self) -> Observation:
         """A new run, which is stored."""
-        workspace = self.testbed.workspace
-        with workspace.working(self.commit, self.purpose, self.cancel, self.sharers) as context:
+        self.before_run()
+        workspace, label = self.testbed.workspace, self.label or self.commit
+        with workspace.working(label, self.purpose, self.cancel, self.sharers) as context:
             context.progress("starting")
             return self.testbed.observe(
                 self.commit, context, self.exact, self.kernels, self.changing

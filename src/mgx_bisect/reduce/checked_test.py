@@ -32,7 +32,8 @@ def checked_test(
 ) -> str:
     """Adds the test to the draft. Returns a sentence on it, or on why there is none."""
     why = ""
-    with sides.doing("checking the C++ test", exact=True).with_draft(draft, draft.table) as small:
+    checking = sides.changed(purpose="checking the C++ test", exact=True)
+    with checking.with_draft(draft, draft.table) as small:
         form, good = small.case.form, small.good
         try:
             steps, shapes = CaseSteps.of(small.case), _interface(small)
@@ -134,4 +135,4 @@ def _outcome(run: Observation) -> str:
     reason = Judge(Rules()).judge(replace(run, facts={}))[1]
     if run.stage is not Stage.RUN:
         return f"does not compile ({reason})"
-    return f"fails in another way ({reason})" if run.exit_code else "passes"
+    return f"fails in another way ({reason})" if run.exit_code else "does not show the failure"

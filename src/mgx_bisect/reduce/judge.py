@@ -42,7 +42,7 @@ class CandidateJudge:
     def flaky(self) -> bool:
         return self.standard.rate[1] > 0
 
-    def hurried(self, sides: Sides) -> Observer:
+    def _hurried(self, sides: Sides) -> Observer:
         """The failing side, with no more time than a try is worth."""
         patience = _PATIENCE + _PATIENCE_FACTOR * self.failure.shown.run_seconds
         if patience >= sides.case.form.timeout:
@@ -50,7 +50,7 @@ class CandidateJudge:
         return sides.bad.with_case(sides.case.changed(timeout=patience))
 
     def of_try(self, sides: Sides, names: Collection[str]) -> Tally:
-        bad = self.hurried(sides)
+        bad = self._hurried(sides)
         runs = bad.runs()
         if bad is not sides.bad and runs[0].timed_out:
             return Tally(Verdict.UNTESTABLE, shown=runs[0])

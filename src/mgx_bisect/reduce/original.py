@@ -22,6 +22,7 @@ from mgx_bisect.reduce.formats.format import ModelFormat, Written
 from mgx_bisect.reduce.formats.ir_format import IrFormat
 from mgx_bisect.reduce.formats.onnx_format import OnnxFormat
 from mgx_bisect.reduce.search import Candidate
+from mgx_bisect.toolchains.toolchain import Target
 
 ONNX_TEXT = "model.onnxtxt"
 # These keys have a value that is plainer than any other, which leaving them out gives.
@@ -42,9 +43,12 @@ class Original:
                 "Only a case that fails can be reduced."
             )
         if not model:
+            other = (
+                " If its GPU form has one, add --gpu virtual." if case.target is Target.HOST else ""
+            )
             raise BadInputError(
                 f"The {case.where.replace(', virtual GPU', '')} of {case.name} has no ONNX model "
-                "or printed IR, which is what can be reduced."
+                f"or printed IR, which is what can be reduced.{other}"
             )
         self._model = model
         self._printed = printed.has_suffix(self._files[MODEL].name)

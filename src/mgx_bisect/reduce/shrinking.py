@@ -33,7 +33,7 @@ def shrink(
     """With short cuts first. What they lead to must fail without them, or they are given up."""
     counted, why, deadline = TryCount(), "", None
     for exact in (False, True):
-        sides = sides.doing("the original", exact)
+        sides = sides.changed(purpose="the original", exact=exact)
         with ThreadPoolExecutor(1) as pool:
             pool.submit(lambda: original.format)  # read while the original runs
             judge = learn(original, sides, standard, any_failure)
@@ -51,7 +51,7 @@ def shrink(
         best, names = search.best, names_in(original, search.best)
         written = original.written(best, final=True)
         draft = original.draft(best, written)
-        confirming = sides.doing("confirming", exact=True)
+        confirming = sides.changed(purpose="confirming", exact=True)
         with confirming.with_draft(draft, original.as_confirmed(draft.table)) as small:
             tally = judge.of_result(small, names)
         turned_flaky = tally.fails and tally.passes and not judge.flaky

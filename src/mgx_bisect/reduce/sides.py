@@ -37,10 +37,9 @@ class Sides:
     def where_it_fails(self) -> str:
         return f"at {short(self.bad.commit)}" if self.bad.commit else "on this MIGraphX"
 
-    def doing(self, purpose: str, exact: bool) -> "Sides":
-        return Sides(
-            *(replace(each, purpose=purpose, exact=exact) for each in self.by_name.values())
-        )
+    def changed(self, **values: Any) -> "Sides":
+        """With these fields of both observers."""
+        return Sides(*(replace(each, **values) for each in self.by_name.values()))
 
     @contextmanager
     def with_draft(self, draft: Draft, table: Mapping[str, Any]) -> Iterator["Sides"]:

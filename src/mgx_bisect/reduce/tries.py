@@ -47,13 +47,19 @@ class Tries:
             return Verdict.UNTESTABLE  # such as a list of passes with none left
         name = f"try {counted.made + counted.reused + 1}, {change}"
         table = original.as_tried(draft.table, candidate)
-        with self.sides.doing(name, self.sides.bad.exact).with_draft(draft, table) as sides:
+        is_new = False
+
+        def before_run() -> None:
+            nonlocal is_new
+            if deadline and time.monotonic() > deadline:
+                raise OutOfTimeError
+            is_new = True
+
+        trying = self.sides.changed(purpose=name, before_run=before_run)
+        with trying.with_draft(draft, table) as sides:
             key = sides.case.fingerprint(sides.workspace.home)
             if key in self._verdicts:
                 return self._verdicts[key]
-            is_new = not self.judge.hurried(sides).known()
-            if is_new and deadline and time.monotonic() > deadline:
-                raise OutOfTimeError
             verdict = self.judge.of_try(sides, names_in(original, candidate)).verdict
         self._verdicts[key] = verdict
         if not is_new:

@@ -173,10 +173,14 @@ class Matrix:
             testbed, before = trial.observer.testbed, trial.tally.verdict
             name = f"{testbed.case.name}, {trial.source}, {trial.toolchain}"
             observer = replace(
-                trial.observer, purpose=name, cancel=cancel, sharers=self.settings.jobs
+                trial.observer,
+                label=name,
+                purpose=trial.source,
+                cancel=cancel,
+                sharers=self.settings.jobs,
             )
             if isinstance(testbed, Experiment) and not trial.seen:  # an image is run afresh
-                testbed.prepare()
+                testbed.prepare(cancel=cancel)
                 trial.seen = observer.known()
             oracle = testbed.case.form.oracle(self.settings.any_failure)
             trial.tally = observer.sample(oracle.tally, standard, trial.seen)

@@ -12,7 +12,7 @@ from mgx_bisect.bisect.observations import ISOLATED, LEFT_IN, STALE_FILES
 from mgx_bisect.cases import library
 from mgx_bisect.git import UPSTREAM
 from mgx_bisect.home import Home, packaged
-from mgx_bisect.intake.sources.table import reader_of
+from mgx_bisect.intake.sources.registry import reader_of
 from mgx_bisect.options import Settings
 from mgx_bisect.reports.privacy import Censor
 from mgx_bisect.search.results import repeat_command

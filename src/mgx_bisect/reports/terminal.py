@@ -76,6 +76,8 @@ def _facts(result: Result) -> Iterator[Entry]:
 
 
 def _findings(result: Result) -> Iterator[Entry]:
+    if result.culprit and not (result.hunks or result.sections):
+        yield Entry("Next", f"mgx-bisect explain {result.run} --hunks", rank=_FINDING + 1)
     if hunks := result.hunks:
         places = ", ".join(map(findings.place, hunks.needed))
         yield Entry("Lines" if hunks.complete else "Lines among", places, rank=_FINDING - 1)
@@ -83,7 +85,7 @@ def _findings(result: Result) -> Iterator[Entry]:
         if not (findings.has_stopped(section) or doubts.casts_doubt(section.text)):
             yield Entry("Finding", f"{section.title}: {section.text}", rank=_FINDING)
     if result.reduced:
-        yield Entry("Reduced", result.reduced.summary, rank=_FINDING)
+        yield Entry("Reduced", f"{result.reduced.case}: {result.reduced.summary}", rank=_FINDING)
     if names := [release.name for release in result.releases if release.affected]:
         yield Entry("Affected", ", ".join(names), rank=_FINDING + 1, most_rows=1)
     if result.fix:

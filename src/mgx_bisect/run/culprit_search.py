@@ -7,8 +7,8 @@ from mgx_bisect.errors import BadInputError
 from mgx_bisect.lab.experiment import Experiment
 from mgx_bisect.lab.workspace import Workspace
 from mgx_bisect.options import Settings
+from mgx_bisect.run.after_culprit import follow_up
 from mgx_bisect.run.crosscheck import check_on_gpu
-from mgx_bisect.run.follow_up import follow_up
 from mgx_bisect.search import rocm_selection
 from mgx_bisect.search.notes import unapplied_patches
 from mgx_bisect.search.pin_search import pin_sections

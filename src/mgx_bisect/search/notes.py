@@ -77,6 +77,9 @@ def _of_search(outcome: SearchOutcome) -> Iterator[str]:
     is_open = conclusion.status is Status.AMBIGUOUS and not conclusion.changes
     if is_open and untried and not question.exhaustive:
         yield f"--exhaustive would try the {count(len(untried), 'candidate')} not probed."
+    verdicts = {outcome.tallies[c].verdict for c in conclusion.candidates if c in outcome.tallies}
+    if is_open and Verdict.BUILD_FAILED in verdicts:
+        yield "Some candidates do not build. --patch FILE can repair them, so that they are tested."
 
 
 def _may_be_needed(experiment: Experiment) -> Iterator[str]:

@@ -83,7 +83,7 @@ def find_case(
 def is_source(name: str, home: Home) -> bool:
     """Whether it is something that a case is made from, such as a model or a bug report."""
     from mgx_bisect.intake import drafting
-    from mgx_bisect.intake.sources.table import reader_of
+    from mgx_bisect.intake.sources.registry import reader_of
 
     if "migraphx-driver " in name and not is_file(Path(name)):
         raise BadInputError(f"Make a case of that command first: mgx-bisect case add NAME {name!r}")

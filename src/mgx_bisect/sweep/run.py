@@ -21,7 +21,7 @@ from mgx_bisect.migraphx.revisions import Resolver
 from mgx_bisect.options import Settings
 from mgx_bisect.reports.dashboard import write_dashboard
 from mgx_bisect.reports.privacy import Censor
-from mgx_bisect.run.follow_up import follow_up
+from mgx_bisect.run.after_culprit import follow_up
 from mgx_bisect.setup.arguments import Setup, resolve, with_default_gpu
 from mgx_bisect.store.database import Store
 from mgx_bisect.store.result import Result

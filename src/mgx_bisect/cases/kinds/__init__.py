@@ -1,5 +1,5 @@
 """The kinds of case.
 
-A new kind is a subclass of `MigraphxForm` (`base.py`) here, and a line in `table.py`, which lists
-the kinds by the name that `case.toml` gives them.
+A new kind is a subclass of `MigraphxForm` (`base.py`) here, and a line in `registry.py`, which
+lists the kinds by the name that `case.toml` gives them.
 """

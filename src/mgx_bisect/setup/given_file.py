@@ -33,9 +33,8 @@ def with_case(
         is_plain = not (flags or is_pasted or case.untrusted)
         return settings if is_plain else settings.changed(case=str(case.folder))
     if flags:
-        raise BadInputError(
-            f"--{next(iter(flags))} goes with a bug report or a file. A case has its own keys."
-        )
+        own = "" if settings.command else " A case has its own keys."
+        raise BadInputError(f"--{next(iter(flags))} goes with a bug report or a file.{own}")
     return settings
 
 

@@ -10,11 +10,13 @@ from mgx_bisect.options import Settings
 
 
 def with_case(settings: Settings, given: dict[str, Any], say: Callable[[str], None]) -> Settings:
-    """As in `setup.sources`, where the case `-` is the text on stdin."""
-    from mgx_bisect.setup import sources
+    """As in `setup.given_file`, where the case `-` is the text on stdin."""
+    from mgx_bisect.setup import given_file
 
     is_pasted = settings.case == "-" and not settings.command
-    return sources.with_case(settings, given, say, _read(sys.stdin.buffer) if is_pasted else None)
+    return given_file.with_case(
+        settings, given, say, _read(sys.stdin.buffer) if is_pasted else None
+    )
 
 
 def source_of(words: Sequence[str], as_command: bool) -> dict[str, Any]:
