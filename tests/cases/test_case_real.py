@@ -53,7 +53,7 @@ def test_driver_cases(replay, tmp_path):
     assert seen["flag"].startswith("untestable") and "no flag --no-such-flag" in seen["flag"]
     assert seen["newer"].startswith("untestable") and "Unknown pass" in seen["newer"]
     assert seen["missing"].startswith("untestable") and "gone.mxr" in seen["missing"]
-    assert seen["half"].startswith("bad") and "FAILED: " in seen["half"]
+    assert seen["half"].startswith("bad: wrong values: RMS Error: ")
 
 
 def test_passes_cases_and_their_trace(replay, home, migraphx_image, tmp_path):
