@@ -1,5 +1,6 @@
 """Finds cases, shipped, stored or given by path, and checks them as far as needs no build."""
 
+import re
 from pathlib import Path
 
 from mgx_bisect.cases.case import Case, load
@@ -18,6 +19,12 @@ def folders_in(root: Path) -> dict[str, Path]:
 def stored(home: Home) -> dict[str, Path]:
     """The folder of each stored case. One of the user's own hides a shipped one of its name."""
     return folders_in(packaged("cases")) | folders_in(home.cases)
+
+
+def check_name(name: str) -> None:
+    """Raises `BadInputError` unless a case can be stored under it."""
+    if not re.fullmatch(r"\w[\w.+-]{0,99}", name):
+        raise BadInputError(f"'{name}' cannot name a case. Use letters, digits, '-', '_' and '.'.")
 
 
 def find(name: str, home: Home) -> Case:

@@ -1,6 +1,5 @@
 """`case add`, `case export`, `case show`, `case check` and `cases`."""
 
-import re
 import shlex
 from collections.abc import Callable, Sequence
 from functools import cache
@@ -68,14 +67,14 @@ def add(
     given: options.Given,
 ) -> None:
     """Store a bug report, or a failing model, script, test or command, as a case with a name."""
+    from mgx_bisect.cases import library
     from mgx_bisect.cases.case import load
     from mgx_bisect.intake import drafting
     from mgx_bisect.intake.draft import fetch
     from mgx_bisect.intake.writing import unpack, write
 
     home = Home.find()
-    if not re.fullmatch(r"\w[\w.+-]{0,99}", name):
-        raise BadInputError(f"'{name}' cannot name a case. Use letters, digits, '-', '_' and '.'.")
+    library.check_name(name)
     if (folder := home.cases / name).exists() and not force:
         raise BadInputError(f"There is already a case named {name}. --force replaces it.")
     # After a question the command starts again, and need not repeat itself.

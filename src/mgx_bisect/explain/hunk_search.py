@@ -126,7 +126,7 @@ class HunkSearch:
             raise OutOfTriesError
         name = f"{len(parts)} of {count(len(self._hunks), 'hunk')}"
         patch, experiment = Patch(name, as_patch(self._of(parts))), self._rerun.experiment
-        with experiment.store.home.scratch() as scratch:
+        with experiment.home.scratch() as scratch:
             # A build goes on without a patch that does not apply.
             if not Checkout(self._repository, scratch).patched(self._parent, [patch])[1]:
                 return None

@@ -61,7 +61,7 @@ def revert(rerun: Rerun, kept: Sequence[Hunk] = ()) -> Reverted:
     end = end_of(result, Verdict.BAD if broke else Verdict.GOOD) or culprit
     if not experiment.repository.holds(end, culprit):
         end = culprit  # it is on the other end's branch
-    with experiment.store.home.scratch() as scratch:
+    with experiment.home.scratch() as scratch:
         checkout = Checkout(experiment.repository, scratch)
         patches = [Patch("kept", as_patch(kept))] if kept else []
         undone, applied = checkout.patched(str(result.parent), patches)
@@ -77,7 +77,7 @@ def revert(rerun: Rerun, kept: Sequence[Hunk] = ()) -> Reverted:
     outcome, text = _outcome(tally, short(end), broke)
     if outcome != "cures":
         return Reverted(outcome, text) if exactly or outcome in _DECISIVE else conflict
-    file = experiment.store.home.data / "runs" / str(result.run) / "revert.patch"
+    file = experiment.home.data / "runs" / str(result.run) / "revert.patch"
     file.parent.mkdir(parents=True, exist_ok=True)
     file.write_bytes(diff)
     shown = diff.decode(errors="replace")

@@ -6,6 +6,7 @@ from dataclasses import dataclass, field, replace
 from textwrap import wrap
 
 from mgx_bisect.forms.selected import SelectedCase
+from mgx_bisect.intake.inputs.cpp_source import MAIN
 from mgx_bisect.migraphx import ir
 from mgx_bisect.migraphx.ir.literals import is_integer
 from mgx_bisect.migraphx.models.passes import Pass
@@ -127,7 +128,7 @@ def write_test(name: str, model: ir.Program | str, steps: CaseSteps, checks: Che
         text += f"// Run this with {variables}\n"
     identifier = re.sub(r"[^A-Za-z0-9]", "_", name if name[0].isalpha() else f"x{name}")
     text += f"TEST_CASE({identifier}_test)\n{{\n{_indented(body).rstrip()}\n}}\n\n"
-    text += "int main(int argc, const char* argv[]) { test::run(argc, argv); }\n"
+    text += f"{MAIN}\n"
     own = {name for name, sign in _HEADERS.items() if re.search(sign, text)}
     own |= {each.name.replace("::", "/") for each in steps.passes}
     headers = [f"migraphx/{header}.hpp" for header in sorted(own)]

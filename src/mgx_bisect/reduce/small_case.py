@@ -31,10 +31,7 @@ class SmallCase:
         numbered = (f"{stem}-small{n if n > 1 else ''}" for n in range(1, 1000))
         stored = library.stored(home)
         for each in numbered if name is None else [name]:
-            if not re.fullmatch(r"\w[\w.+-]{0,99}", each):
-                raise BadInputError(
-                    f"'{each}' cannot name a case. Use letters, digits, '-', '_' and '.'."
-                )
+            library.check_name(each)
             small = cls(home.cases / each, origin)
             if not (each in stored or small.folder.exists()) or small._is_as_written():
                 return small

@@ -40,8 +40,11 @@ def _longest_phrase(reason: Reason) -> str:
     return str(max(re.split(r"\{.*?\}", reason.value), key=len))
 
 
+_ALL_PHRASES = (*PHRASES, *map(_longest_phrase, _REASONS))
+
+
 def casts_doubt(text: str) -> bool:
-    return any(phrase in text for phrase in [*PHRASES, *map(_longest_phrase, _REASONS)])
+    return any(phrase in text for phrase in _ALL_PHRASES)
 
 
 def warnings(result: Result) -> list[str]:

@@ -60,10 +60,6 @@ def no_release(result: Result) -> str:
     return "No release holds the culprit." if broke and unreleased else ""
 
 
-def place(hunk: HunkInfo) -> str:
-    return f"{hunk.path}:{hunk.line}" if hunk.line else hunk.path
-
-
 def address(result: Result, hunk: HunkInfo) -> str | None:
     """Of the hunk's first line on GitHub, unless its path would mean more in an address."""
     url = result.commits[str(result.culprit)].url
@@ -97,7 +93,7 @@ def hunks_text(result: Result) -> str:
             f"With any one of them left out, it no longer {does} so, or does not build."
         )
     for other in hunks.others:
-        sentences.append(f"It also {does} with just {', '.join(map(place, other))}.")
+        sentences.append(f"It also {does} with just {', '.join(hunk.place for hunk in other)}.")
     return " ".join(sentences)
 
 
@@ -121,6 +117,6 @@ def sections(result: Result) -> list[Section]:
     """A run's own, with its hunks, as plain text."""
     before, after = around_hunks(result)
     if result.hunks:
-        code = "\n".join(f"{place(hunk)}\n{hunk.diff}" for hunk in result.hunks.needed)
+        code = "\n".join(f"{hunk.place}\n{hunk.diff}" for hunk in result.hunks.needed)
         before.append(Section(title=hunks_title(result), text=hunks_text(result), code=code))
     return before + after

@@ -124,9 +124,9 @@ class _MarkdownWriter:
         yield self._prose(findings.hunks_text(self.result))
         shown = hunks.needed[: max(self.room // 400, 1)]
         for hunk in shown:
-            yield _link(self._value(findings.place(hunk)), findings.address(self.result, hunk))
+            yield _link(self._value(hunk.place), findings.address(self.result, hunk))
             yield _fence(wording.abridge(hunk.diff, 2 * self.room // len(shown)), "diff")
-        yield self._list([self._value(findings.place(h)) for h in hunks.needed[len(shown) :]])
+        yield self._list([self._value(h.place) for h in hunks.needed[len(shown) :]])
 
     def _reduced(self) -> Iterator[str]:
         if reduced := self.result.reduced:

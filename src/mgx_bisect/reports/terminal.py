@@ -15,7 +15,7 @@ from mgx_bisect.reports.privacy import Censor
 from mgx_bisect.reports.screen import LABEL_WIDTH, Entry, cut, fitted, folded
 from mgx_bisect.reports.screen import text as text
 from mgx_bisect.reports.wrapping import print_words
-from mgx_bisect.store.result import Evidence, Result, Section
+from mgx_bisect.store.result import PROVISIONAL, Evidence, Result, Section
 from mgx_bisect.text import count, short
 
 _ANSWER_ROWS = 22  # of 24, which leaves one for the prompt and one for a caller's last word
@@ -79,7 +79,7 @@ def _findings(result: Result) -> Iterator[Entry]:
     if result.culprit and not (result.hunks or result.sections):
         yield Entry("Next", f"mgx-bisect explain {result.run} --hunks", rank=_FINDING + 1)
     if hunks := result.hunks:
-        places = ", ".join(map(findings.place, hunks.needed))
+        places = ", ".join(hunk.place for hunk in hunks.needed)
         yield Entry("Lines" if hunks.complete else "Lines among", places, rank=_FINDING - 1)
     for section in findings.own_sections(result):
         if not (findings.has_stopped(section) or doubts.casts_doubt(section.text)):
@@ -103,7 +103,7 @@ def _remarks(result: Result) -> Iterator[Entry]:
 
 
 def _summary(result: Result) -> Text:
-    summary = result.summary.removeprefix(wording.PROVISIONAL)
+    summary = result.summary.removeprefix(PROVISIONAL)
     style = "bold green" if result.culprit and not result.provisional else "bold yellow"
     return text(wording.qualified(result, summary), style)
 

@@ -7,10 +7,9 @@ from datetime import UTC, datetime
 
 from mgx_bisect.bisect.answers import Direction, Sought, Status
 from mgx_bisect.bisect.observations import Verdict
-from mgx_bisect.store.result import Evidence, Probe, Result
+from mgx_bisect.store.result import PROVISIONAL, Evidence, Probe, Result
 from mgx_bisect.text import count, duration, short, short_paths
 
-PROVISIONAL = "Provisional: "
 VERDICTS = {
     Verdict.GOOD: "passes",
     Verdict.BAD: "fails",

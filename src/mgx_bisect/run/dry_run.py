@@ -79,7 +79,7 @@ def plan_search(
         obstacle=obstacle,
         answer=next(iter(culprit), status),
         commits=commit_details(experiment.repository, [*top, *first, *culprit]),
-        notes=Setup(settings, experiment.case, experiment.toolchain).notes(experiment.store.home),
+        notes=Setup(settings, experiment.case, experiment.toolchain).notes(experiment.home),
     )
 
 

@@ -137,14 +137,14 @@ class Estimator:
 
     @cached_property
     def _checkout_bytes(self) -> int:
-        trees = self._experiment.store.home.cache.glob("slots/*/source")
+        trees = self._experiment.home.cache.glob("slots/*/source")
         latest = max(trees, key=lambda tree: tree.parent.stat().st_mtime, default=None)
         return folder_size(latest) if latest else 0
 
     def _size_of(self, probed: Collection[Observation], expected: Workload) -> float:
         """The bytes that one probe's build takes."""
         commits = {each.commit for each in probed}
-        manifests = (each.manifest for each in BuildCache(self._experiment.store.home).entries())
+        manifests = (each.manifest for each in BuildCache(self._experiment.home).entries())
         sizes = [each["bytes"] for each in manifests if each.get("commit") in commits]
         return float(min(sizes, default=expected.kept_bytes))
 

@@ -69,10 +69,9 @@ class GuideSource:
 
     @cached_property
     def _changes(self) -> Mapping[str, Sequence[FileChange]]:
-        graph = self._question.graph
-        inside = graph.ancestors(self._question.bad) ^ graph.ancestors(self._question.far_end)
+        inside = self._question.graph.differing(self._question.bad, self._question.far_end)
         # In any other order, git spends most of its time unpacking the same trees again.
-        return self._experiment.repository.changes(c for c in graph.parents if c in inside)
+        return self._experiment.repository.changes(reversed(inside))
 
     def changed_files(self, commits: Iterable[str]) -> frozenset[str]:
         return frozenset(each.path for commit in commits for each in self._changes.get(commit, ()))

@@ -20,7 +20,7 @@ Lines = Mapping[str, Sequence[int]]  # by the file's base name
 
 
 def _path(experiment: Experiment, commit: str) -> Path:
-    return experiment.store.home.cache / "coverage" / f"{digest(experiment.subject, commit)}.json"
+    return experiment.home.cache / "coverage" / f"{digest(experiment.subject, commit)}.json"
 
 
 def stored_lines(experiment: Experiment, commit: str) -> Lines:

@@ -155,7 +155,7 @@ def of_history(conclusion: Conclusion, repository: Repository, first_parent: boo
 def unapplied_patches(experiment: Experiment, commits: Iterable[str]) -> list[str]:
     """The names of the patches that none of these commits accepts."""
     left = [patch.name for patch in experiment.patches]
-    with experiment.store.home.scratch() as scratch:
+    with experiment.home.scratch() as scratch:
         for commit in commits:
             if left:
                 _, applied = Checkout(experiment.repository, scratch).patched(

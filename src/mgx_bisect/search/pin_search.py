@@ -95,8 +95,7 @@ class _PinCheck:
         resolver = Resolver(repository)
         old, new = (resolver.resolve(pin.revision)[0] for pin in (self.move.old, self.move.new))
         graph = repository.graph(old, new)
-        differing = graph.ancestors(old) ^ graph.ancestors(new)
-        listing = _listing(repository, [commit for commit in graph.parents if commit in differing])
+        listing = _listing(repository, list(reversed(graph.differing(old, new))))
         yield section.model_copy(update={"code": listing})
         if descend and fixed and graph.merge_base(old, new):
             broke = self.outcome.verdict(self.found.culprit) is Verdict.BAD

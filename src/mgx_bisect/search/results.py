@@ -20,7 +20,14 @@ from mgx_bisect.search.evidence import evidence_of, write_logs
 from mgx_bisect.search.journal import CommitLog
 from mgx_bisect.search.notes import notes_of, summary_of
 from mgx_bisect.search.outcome import SearchOutcome
-from mgx_bisect.store.result import CommitInfo, Probe, Result, Revision, WordingChangeInfo
+from mgx_bisect.store.result import (
+    PROVISIONAL,
+    CommitInfo,
+    Probe,
+    Result,
+    Revision,
+    WordingChangeInfo,
+)
 
 _MOST_DESCRIBED = 1000
 
@@ -57,7 +64,7 @@ def make_result(
         confidence=conclusion.confidence,
         failure_rate=fails / (fails + passes) if fails else None,
         provisional=provisional,
-        summary=("Provisional: " if provisional else "") + summary_of(conclusion),
+        summary=(PROVISIONAL if provisional else "") + summary_of(conclusion),
         case=experiment.case.name,
         target=experiment.case.target,
         virtual_gpu=device_for(experiment.toolchain).virtual_arch,
@@ -77,7 +84,7 @@ def make_result(
         environment={name: fact for each in shown if each for name, fact in each.facts.items()},
         started=started,
         seconds=time.time() - started,
-        logs=str(experiment.store.home.data / "runs" / str(run)),
+        logs=str(experiment.home.data / "runs" / str(run)),
         repeat=repeat_command(settings, revisions),
         settings=settings,
     )
@@ -97,7 +104,7 @@ def _from_anywhere(settings: Settings, experiment: Experiment) -> Settings:
 
     case, files = settings.case, (each.partition("=") for each in settings.file)
     device = device_for(experiment.toolchain)
-    by_path = case and case not in library.stored(experiment.store.home) and Path(case).exists()
+    by_path = case and case not in library.stored(experiment.home) and Path(case).exists()
     values = {
         "case": absolute(case) if case and by_path else case,
         "repo": experiment.repository.location if settings.repo or settings.command else None,
@@ -121,8 +128,8 @@ def _untracked(settings: Settings, repository: Repository, ends: dict[str, Revis
 def _probes(outcome: SearchOutcome) -> list[Probe]:
     """Those of earlier runs that bear on this one, and then this run's own in their order."""
     graph, conclusion, tallies = outcome.question.graph, outcome.conclusion, outcome.tallies
-    in_range = graph.ancestors(outcome.question.bad) ^ graph.ancestors(outcome.question.far_end)
-    in_range |= {*outcome.line.commits, *conclusion.rests_on}
+    between = graph.differing(outcome.question.bad, outcome.question.far_end)
+    in_range = {*between, *outcome.line.commits, *conclusion.rests_on}
     earlier = [c for c in tallies if c in in_range and c not in outcome.logs]
     probes = []
     for commit in [*earlier, *(commit for commit in outcome.logs if commit in tallies)]:

@@ -39,7 +39,7 @@ def weigh_changes(conclusion: Conclusion, planner: Planner, repository: Reposito
     graph, suspects = planner.question.graph, set(conclusion.candidates)
     # If an older bug hid this one, it can have come at any commit that the older bug failed.
     for change in (each for each in changes if not each.reworded):
-        suspects |= graph.ancestors(change.after) ^ graph.ancestors(conclusion.rests_on[0])
+        suspects.update(graph.differing(change.after, conclusion.rests_on[0]))
     return Ambiguous(
         rests_on=conclusion.rests_on,
         direction=conclusion.direction,

@@ -21,6 +21,8 @@ FIX_SEARCH_STOPPED = "Looking for a fix stopped"
 EXPLAINING_STOPPED = "Explaining the culprit stopped"
 REDUCING_STOPPED = "Reducing the case stopped"
 
+PROVISIONAL = "Provisional: "  # starts the summary of an answer that is not confirmed
+
 
 class Revision(BaseModel):
     given: str
@@ -92,6 +94,10 @@ class HunkInfo(BaseModel):
     path: str
     line: int | None = None  # of its first change, at the culprit; None if it has no lines
     diff: str  # without the file's heading
+
+    @property
+    def place(self) -> str:
+        return f"{self.path}:{self.line}" if self.line else self.path
 
 
 class Hunks(BaseModel):

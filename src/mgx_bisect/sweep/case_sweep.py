@@ -67,7 +67,7 @@ class CaseSweep:
         for run in self.record.to_follow_up:
             result = steps(store.result(run))
             needed = result.hunks.needed if result.hunks else []
-            places = [f"{each.path}:{each.line}" if each.line else each.path for each in needed]
+            places = [hunk.place for hunk in needed]
             store.add_findings(run, places, result.reduced.case if result.reduced else None)
             self.save(self.record.model_copy(update={"to_follow_up": self.record.to_follow_up[1:]}))
 

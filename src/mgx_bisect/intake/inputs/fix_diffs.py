@@ -10,7 +10,7 @@ from pathlib import PurePosixPath
 
 from mgx_bisect.errors import BadInputError
 from mgx_bisect.git import Repository
-from mgx_bisect.git.command import GitError, as_text, run_git
+from mgx_bisect.git.command import GitError, as_text
 from mgx_bisect.home import Home
 from mgx_bisect.intake.draft import Report
 from mgx_bisect.intake.inputs.cpp_source import (
@@ -54,14 +54,12 @@ class NearbyFiles:
         names = [f"{commit}:{path}" for commit in self.commits.values()]
         for name in [blob, *names] if blob else names:
             with suppress(GitError):
-                yield run_git("--git-dir", self.repository.git_dir, "cat-file", "blob", name)
+                yield self.repository.run("cat-file", "blob", name)
 
     def grep(self, *options: str, within: str) -> str:
-        git_dir, commit = self.repository.git_dir, self.likeliest
+        repository, commit = self.repository, self.likeliest
         with suppress(GitError):  # which it is if nothing matches
-            return as_text(
-                run_git("--git-dir", git_dir, "grep", "--no-color", *options, commit, "--", within)
-            )
+            return as_text(repository.run("grep", "--no-color", *options, commit, "--", within))
         return ""
 
     def naming(self, word: str) -> set[str]:

@@ -33,9 +33,7 @@ class IrFormat:
                 captured = tuple(dict.fromkeys(name for name in read if name in values))
                 source = _Producer(each.operator, each.modules, modules)
                 nodes.append(Node(each.operator.name, each.inputs, (each.name,), source, captured))
-        last = program.main.instructions[-1]
-        outputs = last.inputs if last.operator.name == ir.RETURN else (last.name,)
-        self.graph = ModelGraph(tuple(nodes), outputs, values)
+        self.graph = ModelGraph(tuple(nodes), program.main.results, values)
 
     def inferred(self, graph: ModelGraph, before: ModelGraph) -> ModelGraph | None:
         """Only MIGraphX knows most operators' shapes, so their inputs must keep theirs."""
