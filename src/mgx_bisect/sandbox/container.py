@@ -115,15 +115,19 @@ def _read_progress(events: Iterator[dict[str, Any]], context: Context, doing: st
     """Read a pull's or a build's progress, in which the engine also reports errors."""
     last: deque[str] = deque(maxlen=15)
     first_error: list[str] = []
+    unfinished = ""
     for event in events:
         if context.cancel.is_set():
             raise CancelledError
-        if line := event.get("stream", "").strip():
+        # The engine passes output on as it was written, so an event may hold part of a line.
+        piece = "\n" if "error" in event else event.get("stream", "")
+        *lines, unfinished = re.split(r"[\r\n]", unfinished + piece)
+        for line in filter(None, (plain(each).strip() for each in lines)):
             last.append(line)
             if line.startswith("Step"):
                 context.progress(f"building the image, {line.partition(' :')[0].lower()}")
                 first_error = []
-            elif not first_error and (found := _COMPLAINT.search(plain(line))):
+            elif not first_error and (found := _COMPLAINT.search(line)):
                 first_error = [f"First error: {found[0]}"]
         if "error" in event:
             raise BrokenEnvironmentError(
