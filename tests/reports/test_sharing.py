@@ -16,7 +16,8 @@ from mgx_bisect import BadInputError, find_culprit, make_report
 from mgx_bisect.options import Settings
 from mgx_bisect.reports import model_graph, sharing
 from mgx_bisect.store.database import Store
-from mgx_bisect.store.result import HunkInfo, Hunks, ReducedNode
+from mgx_bisect.store.explanation import HunkInfo, Hunks
+from mgx_bisect.store.result import ReducedNode
 
 GITHUB_LIMIT = 65_536
 

@@ -8,7 +8,7 @@ from support import spaced
 from mgx_bisect import find_culprit, make_report
 from mgx_bisect.git import Repository
 from mgx_bisect.git.copies import copies_of
-from mgx_bisect.reports import findings
+from mgx_bisect.reports import affected
 from mgx_bisect.run import after_culprit
 
 FINE, BROKEN, FIXED = (spaced(f"a={n}", "test $a != 2") for n in (1, 2, 3))
@@ -54,7 +54,7 @@ def test_backports_and_reverts_are_known_by_their_lines(home, repo):
         "2.1": (True, False, "culprit"),
         "2.2": (True, False, "backport"),
     }
-    rows = {(row.status, row.why): row.names for row in findings.affected(result)}
+    rows = {(row.status, row.why): row.names for row in affected.rows(result)}
     assert rows["affected", f"inferred: holds its backport {bundle[:10]}"] == ["1.1", "release/1.1"]
     assert rows["not affected", f"inferred: reverted by {revert[:10]}"] == ["develop"]
 

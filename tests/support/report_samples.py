@@ -5,18 +5,15 @@ import hashlib
 from mgx_bisect.bisect.observations import Observation, Stage
 from mgx_bisect.bisect.reasons import Reason
 from mgx_bisect.options import Settings
+from mgx_bisect.store.affected import Fix, Ref
+from mgx_bisect.store.explanation import HunkInfo, Hunks, Revert
 from mgx_bisect.store.result import (
     CommitInfo,
     Evidence,
-    Fix,
-    HunkInfo,
-    Hunks,
     Probe,
     Reduced,
     ReducedNode,
-    Ref,
     Result,
-    Revert,
     Revision,
     Section,
 )

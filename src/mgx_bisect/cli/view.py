@@ -13,7 +13,7 @@ from mgx_bisect.lab.watcher import Estimate, Progress, Watcher
 from mgx_bisect.reports.screen import text
 from mgx_bisect.reports.terminal import verdict_text
 from mgx_bisect.reports.wrapping import print_words, wrapped
-from mgx_bisect.search.build_words import build_words
+from mgx_bisect.search.evidence import build_words
 from mgx_bisect.text import count, duration, short, short_paths
 
 _WIDEST_BAR = 40

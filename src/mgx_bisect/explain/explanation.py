@@ -13,7 +13,8 @@ from mgx_bisect.gpu.choice import device_for
 from mgx_bisect.lab.observer import Observer
 from mgx_bisect.search.affected import list_affected
 from mgx_bisect.search.reopening import Rerun
-from mgx_bisect.store.result import EXPLAINING_STOPPED, Hunks, Result, Section
+from mgx_bisect.store.explanation import Hunks
+from mgx_bisect.store.result import EXPLAINING_STOPPED, Result, Section
 from mgx_bisect.text import clip_lines, plain
 
 _TRACE_TITLE, _HUNKS_TITLE = "What the culprit changed", "The hunks"

@@ -11,7 +11,7 @@ from mgx_bisect.search.reopening import Rerun, end_of
 from mgx_bisect.search.results import commit_details
 from mgx_bisect.search.searcher import Searcher
 from mgx_bisect.setup.questions import make_question
-from mgx_bisect.store.result import Basis, Fix, FixStatus, Ref
+from mgx_bisect.store.affected import Basis, Fix, FixStatus, Ref
 from mgx_bisect.text import count, short
 
 _MOST_CANDIDATES = 50

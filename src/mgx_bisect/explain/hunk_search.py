@@ -18,7 +18,7 @@ from mgx_bisect.git.hunks import Hunk, as_patch, hunks_between
 from mgx_bisect.migraphx import suspects
 from mgx_bisect.search.affected import is_aside
 from mgx_bisect.search.reopening import Rerun
-from mgx_bisect.store.result import HunkInfo, Hunks
+from mgx_bisect.store.explanation import HunkInfo, Hunks
 from mgx_bisect.text import count, short
 
 MOST_TRIES = 200

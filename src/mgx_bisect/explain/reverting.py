@@ -10,7 +10,7 @@ from mgx_bisect.explain.hunk_search import Causes
 from mgx_bisect.git import Checkout, Patch
 from mgx_bisect.git.hunks import Hunk, as_patch
 from mgx_bisect.search.reopening import Rerun, end_of
-from mgx_bisect.store.result import Revert
+from mgx_bisect.store.explanation import Revert
 from mgx_bisect.text import short
 
 _DECISIVE = ("cures", "breaks-again")

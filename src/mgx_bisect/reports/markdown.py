@@ -8,9 +8,9 @@ import re
 from collections.abc import Iterable, Iterator, Sequence
 from dataclasses import dataclass
 
-from mgx_bisect.reports import findings, wording
+from mgx_bisect.reports import affected, findings, wording
 from mgx_bisect.reports.sharing import Instructions, SharedResult, share
-from mgx_bisect.search.build_words import build_words
+from mgx_bisect.search.evidence import build_words
 from mgx_bisect.store.result import Result, Section
 from mgx_bisect.text import duration, short
 
@@ -88,7 +88,7 @@ class _MarkdownWriter:
         yield f"## {wording.qualified(result, wording.headline(result))} {self._value(result.case)}"
         yield self._culprit(result.culprit) if result.culprit else self._prose(wording.lead(result))
         if result.fix:
-            yield f"**{findings.FIX_TITLE}** {self._prose(result.fix.summary)}"
+            yield f"**{affected.FIX_TITLE}** {self._prose(result.fix.summary)}"
         yield self._list([f"**Note:** {self._prose(note)}" for note in result.notes])
         yield from self._candidates()
         before, after = findings.around_hunks(result)
@@ -137,12 +137,12 @@ class _MarkdownWriter:
 
     def _affected(self) -> Iterator[str]:
         rows = []
-        for row in findings.affected(self.result):
+        for row in affected.rows(self.result):
             names = self._values(row.names, max(self.room // 200, 3))
             rows.append(f"**{row.status.capitalize()}** ({self._prose(row.why)}): {names}")
         if rows:
-            yield f"### {findings.AFFECTED_TITLE}"
-            yield from [findings.no_release(self.result), self._list(rows)]
+            yield f"### {affected.TITLE}"
+            yield from [affected.no_release(self.result), self._list(rows)]
 
     def _repeat(self) -> Iterator[str]:
         def written(each: Instructions) -> str:

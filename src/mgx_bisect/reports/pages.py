@@ -8,7 +8,7 @@ from jinja2 import Environment, PackageLoader, StrictUndefined
 from markupsafe import Markup
 
 from mgx_bisect.reports import wording
-from mgx_bisect.search.build_words import build_words
+from mgx_bisect.search.evidence import build_words
 from mgx_bisect.text import count, duration, short, short_paths
 
 _LOADER = PackageLoader(__package__)

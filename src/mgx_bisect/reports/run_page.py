@@ -3,7 +3,7 @@
 from pathlib import Path
 
 from mgx_bisect.home import write_atomically
-from mgx_bisect.reports import doubts, findings, model_graph, pages, pictures, wording
+from mgx_bisect.reports import affected, doubts, findings, model_graph, pages, pictures, wording
 from mgx_bisect.reports.privacy import Censor
 from mgx_bisect.reports.sharing import share
 from mgx_bisect.store.database import Store
@@ -28,6 +28,7 @@ def render(result: Result, store: Store, dashboard: str | None = None) -> str:
         time_spent=pictures.time_spent(result),
         logs=_logs(shared.result, store, shared.censor),
         shared=shared,
+        affected=affected,
         findings=findings,
         doubts=doubts,
         graph=model_graph.draw(result.reduced.nodes) if result.reduced else None,

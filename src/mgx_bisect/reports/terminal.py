@@ -10,7 +10,7 @@ from rich.table import Table
 from rich.text import Text
 
 from mgx_bisect.bisect.observations import Verdict
-from mgx_bisect.reports import doubts, findings, wording
+from mgx_bisect.reports import affected, doubts, findings, wording
 from mgx_bisect.reports.privacy import Censor
 from mgx_bisect.reports.screen import LABEL_WIDTH, Entry, cut, fitted, folded
 from mgx_bisect.reports.screen import text as text
@@ -86,8 +86,8 @@ def _findings(result: Result) -> Iterator[Entry]:
             yield Entry("Finding", f"{section.title}: {section.text}", rank=_FINDING)
     if result.reduced:
         yield Entry("Reduced", f"{result.reduced.case}: {result.reduced.summary}", rank=_FINDING)
-    if names := [release.name for release in result.releases if release.affected]:
-        yield Entry("Affected", ", ".join(names), rank=_FINDING + 1, most_rows=1)
+    if names := affected.short_list(result):
+        yield Entry("Affected", names, rank=_FINDING + 1, most_rows=1)
     if result.fix:
         yield Entry("Fixed?", result.fix.summary, rank=_FINDING - 1)
 
@@ -184,12 +184,12 @@ def _further(result: Result) -> Iterator[Section]:
     if reduced := result.reduced:
         listing = wording.abridge(reduced.listing.strip("\n"), _MOST_LISTED)
         yield Section(title=findings.REDUCED_TITLE, text=reduced.summary, code=listing)
-    if rows := findings.affected(result):
+    if rows := affected.rows(result):
         lines = (f"{row.status:<13} {_some(row.names)} ({row.why})" for row in rows)
-        about = findings.no_release(result)
-        yield Section(title=findings.AFFECTED_TITLE, text=about, code="\n".join(lines))
+        about = affected.no_release(result)
+        yield Section(title=affected.TITLE, text=about, code="\n".join(lines))
     if result.fix:
-        yield Section(title=findings.FIX_TITLE, text=result.fix.summary)
+        yield Section(title=affected.FIX_TITLE, text=result.fix.summary)
 
 
 def _some(names: list[str]) -> str:

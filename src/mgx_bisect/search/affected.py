@@ -14,7 +14,8 @@ from mgx_bisect.git.copies import copies_of
 from mgx_bisect.lab.experiment import Experiment
 from mgx_bisect.migraphx.releases import find_releases
 from mgx_bisect.search.reopening import standard_of
-from mgx_bisect.store.result import Basis, Ref, Result
+from mgx_bisect.store.affected import Basis, Ref
+from mgx_bisect.store.result import Result
 
 _FEW_BRANCHES = 30
 # Such as release/rocm-rel-7.1, gpuep-releases/gpuep-rel-2608 and 2.x, but not release_notes.

@@ -5,12 +5,13 @@ from pathlib import Path
 
 from mgx_bisect.bisect.answers import Conclusion, Found
 from mgx_bisect.bisect.observations import (
+    KERNELS,
+    BuildKind,
     Observation,
     Tallies,
     Tally,
     Verdict,
 )
-from mgx_bisect.search.build_words import build_words
 from mgx_bisect.search.outcome import SearchOutcome
 from mgx_bisect.store.result import Evidence, Probe
 from mgx_bisect.text import count, plain, short
@@ -83,3 +84,19 @@ def _write_run_log(folder: Path, outcome: SearchOutcome) -> None:
         words = [f"{short(each.commit)} {each.stage}: {each.ending}", spent, *build_words(each)]
         lines.append(", ".join(words) + "\n")
     (folder / "probes.log").write_text("".join(lines), encoding="utf-8")
+
+
+def build_words(probe: Observation | Probe) -> list[str]:
+    """Phrases, to be joined by commas."""
+    words = []
+    if KERNELS in probe.facts.items():
+        words.append("kernels skipped")
+    if probe.build:
+        words.append("slice" if probe.build == BuildKind.SLICE else f"{probe.build} build")
+    elif not (probe.exact or words):
+        words.append("partial build")
+    if probe.fallback:
+        words[-1] += f" since {probe.fallback.rstrip('.')}"
+    if probe.compiled is not None:
+        words.append(f"{count(probe.compiled, 'source')} compiled")
+    return words

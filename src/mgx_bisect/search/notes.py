@@ -6,17 +6,14 @@ from collections.abc import Iterable, Iterator
 
 from mgx_bisect.bisect.answers import Conclusion, Direction, Found, NoGood, NotReproduced, Status
 from mgx_bisect.bisect.observations import (
-    ISOLATED,
-    LEFT_IN,
-    STALE_FILES,
     Verdict,
 )
-from mgx_bisect.bisect.reasons import Reason
 from mgx_bisect.git import Repository
 from mgx_bisect.git.checkout import Checkout
 from mgx_bisect.gpu.choice import device_for
 from mgx_bisect.lab.experiment import Experiment
 from mgx_bisect.migraphx.build import light
+from mgx_bisect.search.command_notes import of_command
 from mgx_bisect.search.outcome import SearchOutcome
 from mgx_bisect.store.result import Probe
 from mgx_bisect.text import count, short
@@ -98,14 +95,7 @@ def _of_builds(outcome: SearchOutcome) -> Iterator[str]:
     shown = [tally.shown for tally in tallies if tally and tally.shown]
     if len({each.facts.get("patches") for each in shown}) > 1:
         yield "A patch applies on only one side of the change, and may be what differs."
-    for each in shown:
-        if STALE_FILES in each.facts:
-            yield Reason.STALE_FILES(commit=each.commit, paths=each.facts[STALE_FILES])
-    if outcome.latest and LEFT_IN in outcome.latest.facts:
-        yield Reason.LEFT_IN(paths=outcome.latest.facts[LEFT_IN])
-    isolated = [each.facts[ISOLATED] for each in shown if ISOLATED in each.facts]
-    if isolated and not isinstance(outcome.conclusion, Found):
-        yield Reason.ISOLATED(paths=isolated[0])
+    yield from of_command(outcome)
     for name in unapplied_patches(outcome.experiment, outcome.tallies):
         yield f"The patch {name} applies to none of the commits that were tested."
 

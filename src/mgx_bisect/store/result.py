@@ -3,13 +3,13 @@
 Programs read this, and old results must keep opening: add fields, with defaults, and remove none.
 """
 
-from enum import StrEnum
-
 from pydantic import BaseModel, Field
 
 from mgx_bisect.bisect.answers import Direction, Sought, Status
 from mgx_bisect.bisect.observations import Verdict
 from mgx_bisect.options import Settings
+from mgx_bisect.store.affected import Fix, Ref
+from mgx_bisect.store.explanation import Hunks, Revert
 
 # The first stored results say only in these words what their search sought, and what a probe did.
 BUILD_FAILS = "the build fails"
@@ -86,83 +86,6 @@ class Section(BaseModel):
     title: str
     text: str
     code: str = ""  # to show verbatim, such as a diff
-
-
-class HunkInfo(BaseModel):
-    """One part of the culprit's diff."""
-
-    path: str
-    line: int | None = None  # of its first change, at the culprit; None if it has no lines
-    diff: str  # without the file's heading
-
-    @property
-    def place(self) -> str:
-        return f"{self.path}:{self.line}" if self.line else self.path
-
-
-class Hunks(BaseModel):
-    """The fewest of the culprit's hunks that were seen to give its parent the culprit's verdict."""
-
-    needed: list[HunkInfo]
-    total: int  # how many the culprit has
-    tries: int = 0
-    complete: bool = True  # False if the search stopped at its limit
-    others: list[list[HunkInfo]] = []  # further sets, each of which is enough too
-
-
-class Revert(BaseModel):
-    """A patch with which the bad end was seen to pass."""
-
-    commit: str  # to which it applies
-    only_hunks: bool = False  # whether it leaves the rest of the culprit in place
-    patch: str
-    file: str
-
-
-class Basis(StrEnum):
-    """Why a release or a branch is taken to have the bug, or not to have it."""
-
-    TESTED = "tested"
-    CULPRIT = "culprit"
-    BACKPORT = "backport"  # a copy of the culprit, away from the development branch
-    SAME_CHANGE = "same-change"  # a copy on that branch
-    REVERT = "revert"
-    FIX = "fix"
-    FIX_BACKPORT = "fix-backport"
-    FIX_REVERT = "fix-revert"
-    EARLIER_TEST = "earlier-test"  # it descends from a commit that was tested
-
-
-class Ref(BaseModel):
-    """A release or a branch."""
-
-    name: str
-    commit: str
-    affected: bool
-    tested: bool  # False if `affected` is inferred from the history
-    basis: Basis
-    by: str  # the commit that the basis names
-    holds_culprit: bool  # itself or a backport, and no revert of them
-
-
-class FixStatus(StrEnum):
-    FIXED = "fixed"
-    STILL_FAILS = "still-fails"
-    OTHER_BRANCH = "other-branch"  # the development branch passes, and was not seen to have the bug
-    UNKNOWN = "unknown"
-
-
-class Fix(BaseModel):
-    """What `--find-fix` saw."""
-
-    status: FixStatus
-    branch: str
-    head: str
-    summary: str
-    commit: str | None = None
-    candidates: list[str] = []  # where no one commit could be named
-    first_release: str | None = None
-    tested: dict[str, bool] = {}  # whether the head, the fix and its parent fail
 
 
 class ReducedNode(BaseModel):
