@@ -4,6 +4,8 @@ import random
 from collections import Counter
 
 import pytest
+from mgx_bisect.oracles.rewording import is_reworded
+from mgx_bisect.search.wording_changes import weigh_changes
 from support.made_up_search import search, straight
 
 from mgx_bisect import find_culprit
@@ -14,10 +16,8 @@ from mgx_bisect.bisect.planner import Planner
 from mgx_bisect.git import Repository, import_history
 from mgx_bisect.oracles.checks import HeadlineJudge
 from mgx_bisect.oracles.judge import Judge, Rules
-from mgx_bisect.oracles.rewording import is_reworded
 from mgx_bisect.oracles.signature import learn
 from mgx_bisect.search.notes import of_history
-from mgx_bisect.search.wording_changes import weigh_changes
 
 # Failures that differ in one detail each.
 FAMILIES = [

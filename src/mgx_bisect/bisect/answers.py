@@ -5,7 +5,7 @@ from dataclasses import dataclass
 from enum import StrEnum
 from typing import ClassVar
 
-from mgx_bisect.bisect.graph import Graph
+from mgx_bisect.bisect.graph import Graph, Line
 from mgx_bisect.bisect.reasons import Purpose
 
 
@@ -47,13 +47,26 @@ class Status(StrEnum):
 
 
 @dataclass(frozen=True)
-class WordingChange:
-    """Two commits that both fail, but not in quite the same way."""
+class OutcomeChange:
+    """Two commits of which one fails, and the other passes or fails in another way."""
 
-    before: str
+    before: str  # the nearer to the good end
     after: str
-    located: bool = True  # False if there may be more commits between them
-    reworded: bool = False  # whether the diff shows that only the words changed
+    direction: Direction
+    # Those that may make the change: one, unless untestable ones hide it. None were looked for
+    # if it is empty.
+    commits: tuple[str, ...]
+
+    @classmethod
+    def across(cls, line: Line, low: int, high: int) -> "OutcomeChange":
+        before, after = line.commits[low], line.commits[high]
+        commits = (line.child(high),) if high - low == 1 else line.graph.differing(before, after)
+        return cls(before, after, Direction.BREAK if line.forward(high) else Direction.FIX, commits)
+
+    @property
+    def commit(self) -> str:
+        """The newer of the two."""
+        return self.after if self.direction is Direction.BREAK else self.before
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -64,7 +77,7 @@ class Conclusion:
     candidates: tuple[str, ...] = ()
     confidence: float | None = None
     notes: tuple[str, ...] = ()
-    changes: tuple[WordingChange, ...] = ()  # between the answer and the bad end, in that order
+    changes: tuple[OutcomeChange, ...] = ()  # of the failure, from the answer to the bad end
 
 
 @dataclass(frozen=True, kw_only=True)

@@ -26,6 +26,7 @@ class Guide:
     overhead: float = 1.0  # seconds that a probe takes with nothing to compile
     built: Collection[str] = ()  # commits whose objects are in the compiler cache
     rerun_share: float = 0.5  # what a rerun costs, as a share of a new probe
+    spare_reruns: float = 0  # how many of them add little to the time of the search
 
     def compile_seconds(self, objects: int) -> float:
         return sum(seconds for i, seconds in enumerate(self.seconds) if objects >> i & 1)

@@ -44,4 +44,4 @@ def contradicts(now: Tally, then: Tally, earlier: Tallies, confidence: float) ->
         return now.verdict is Verdict.GOOD and not needs_run(
             now, _standard(earlier.values(), confidence)
         )
-    return (now.verdict, now.wording) != (then.verdict, then.wording)
+    return (now.verdict, bool(now.wording)) != (then.verdict, bool(then.wording))

@@ -10,6 +10,7 @@ from mgx_bisect.bisect.answers import (
     Need,
     NoGood,
     NotReproduced,
+    OutcomeChange,
     Question,
 )
 from mgx_bisect.bisect.observations import Tallies, Verdict
@@ -97,13 +98,23 @@ class Ends:
             raise Concluded(NotReproduced(why=why, rests_on=(outward, failing)))
         self.notes.append(why)
         fix = self.question.graph.merge_base(end, failing) == failing
+        changes = self._change_before(failing, end)
+        nearest = changes[0].before if changes else end
         raise Concluded(
             Ambiguous(
-                rests_on=(failing, end),
-                candidates=self.question.graph.differing(end, failing),
+                rests_on=(failing, nearest),
+                candidates=self.question.graph.differing(nearest, failing),
                 direction=Direction.FIX if fix else Direction.BREAK,
+                changes=changes,
             )
         )
+
+    def _change_before(self, failing: str, end: str) -> tuple[OutcomeChange, ...]:
+        """Where today's failure takes over from another, on the way from an end."""
+        line = self.question.graph.line(end, failing)
+        tested = ((i, self.tallies.get(commit)) for i, commit in enumerate(line.commits[:-1]))
+        others = [i for i, tally in tested if tally and tally.wording]
+        return tuple(OutcomeChange.across(line, i, len(line.commits) - 1) for i in others[-1:])
 
     def _why_untestable(self, commit: str) -> str:
         verdict = self.verdict(commit, Purpose.REPEAT)
@@ -186,7 +197,8 @@ class Ends:
             if passing := [c for c in beyond if self._passed(c)]:
                 return passing[-1]
             self.notes.append(Reason.OLDER_UNTESTABLE(oldest=oldest))
-        raise Concluded(NoGood(oldest_failing=oldest, rests_on=(oldest,)))
+        changes = self._change_before(oldest, chain[-1])
+        raise Concluded(NoGood(oldest_failing=oldest, rests_on=(oldest,), changes=changes))
 
     def _passed(self, commit: str) -> bool:
         tally = self.tallies.get(commit)

@@ -27,6 +27,7 @@ _AUTHORS_SHARE, _SUSPECTS_SHARE_BESIDE_AUTHORS = 0.6, 0.1
 _EVEN = 0.25
 # How much more a line counts for each unit of its file's suspicion.
 _PER_SUSPICION = 3.0
+_UNNOTICED_SECONDS = 2.0
 _BUILD_FILE = re.compile(
     r"CMakeLists\.txt$|\.cmake$|\.in$|^(dev-)?requirements\.txt$|^rbuild\.ini$"
 )
@@ -142,6 +143,13 @@ def timings(seen: Observations) -> tuple[float, float]:
     return max(min(firsts), 1e-3), median(reruns) / max(median(firsts), 1e-3)
 
 
+def spare_reruns(seen: Observations) -> float:
+    """How many reruns take a tenth of the search so far, or else no time that anyone notices."""
+    reruns = [run.seconds for runs in seen.values() for run in runs[1:] if run.stage is Stage.RUN]
+    spent = sum(run.seconds for runs in seen.values() for run in runs)
+    return max(spent / 10, _UNNOTICED_SECONDS) / max(median(reruns), 1e-3) if reruns else 0
+
+
 @dataclass(frozen=True)
 class Priors:
     """What is known of a range's commits before they are probed."""
@@ -158,4 +166,4 @@ class Priors:
         built = {commit for commit, each in seen.items() if each[0].stage is Stage.RUN}
         seconds = [unit.seconds for unit in self.clues.units]
         weights, dirties = self._by_commit
-        return Guide(weights, dirties, seconds, overhead, built, rerun_share)
+        return Guide(weights, dirties, seconds, overhead, built, rerun_share, spare_reruns(seen))

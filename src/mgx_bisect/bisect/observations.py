@@ -98,7 +98,8 @@ class Tally:
     reason: str = ""
     shown: Observation | None = None  # the observation that best shows the verdict
     value: float | None = None  # the measured number, for a case that measures one
-    wording: str = ""  # of a failure that is near the bad end's but not the same, how it differs
+    wording: str = ""  # of a failure that is not the bad end's; the same for those that are alike
+    one_bug: str = ""  # of such a failure, the rule by which its text shows the same bug, if any
 
 
 Tallies = Mapping[str, Tally]

@@ -48,13 +48,13 @@ class Oracle(Protocol):
     def describe(self) -> str:
         """What counts as failing, in words."""
 
-    def locations(self, failure: Observation) -> set[tuple[str, int]]:
-        """The files and lines that it names, if a failure must be the bad end's to count."""
-        return set()
+    def locations(self, failure: Observation) -> Mapping[str, str]:
+        """The line that it names in each file, if a failure must be the bad end's to count."""
+        return {}
 
-    def failure_text(self, failure: Observation) -> str:
-        """The part of its output that is the failure."""
-        return failure.output
+    def mind_lines_of(self, files: Collection[str]) -> None:
+        """From now on, a failure at another line of these files is another failure."""
+        return None
 
     def remarks(self, conclusion: Conclusion, tallies: Tallies) -> Sequence[str]:
         """What else the reader of this conclusion should know."""

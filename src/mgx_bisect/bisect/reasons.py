@@ -58,7 +58,9 @@ class Reason(Enum):
         "The merge base, {base:.10}, is untestable, so its neighbour {neighbour:.10} was tested "
         "instead."
     )
-    OLDER_UNTESTABLE = "The commits tried before {oldest:.10} are untestable."
+    OLDER_UNTESTABLE = (
+        "The commits tried before {oldest:.10} are untestable, or fail in another way."
+    )
     UNRELATED_HISTORY = "{merge:.10} merges an unrelated history."
     BRANCH_NOT_BISECTED = (
         "The branch that {merge:.10} merges was not bisected: it already gave the merge's verdict "
@@ -87,17 +89,27 @@ class Reason(Enum):
         "The failures that the pattern matched differ from each other: {commit:.10} prints "
         '"{theirs}" where the bad end prints "{ours}". If they are two bugs, narrow --expect.'
     )
-    REWORDED = (
-        "{commit:.10} only rewords the failure: it edits the message and not the code around it."
+    UNDOING_CURES = "It is one bug in several forms: {at:.10} passes with {commit:.10} undone."
+    LATER_ONLY_REWORD = (
+        "It is one bug in several forms: with the later changes applied, {commit:.10} alone turns "
+        "a pass into today's failure."
+    )
+    ONE_BUG_BY_TEXT = (
+        "The failures since {commit:.10} count as one bug, since {rules}. Undoing it did not show "
+        "whether they are."
+    )
+    OLDER_UNDONE = (
+        "An older failure comes first, and is not the cause of today's: with {undone} undone, "
+        "{before:.10} passes and {after:.10} fails as the bad end does."
     )
     MAY_BE_ANOTHER_BUG = (
-        'At {commit:.10} the failure changes from "{old}" to "{new}". Its diff does not show '
-        "whether that is the same bug in other words. --expect says which failures count."
+        "Neither the text of the failures nor undoing these commits shows whether this is one bug "
+        "or several. An older failure can also hide the commit that brought a newer one. If they "
+        "are one bug, give an --expect that matches them all, or --any-failure."
     )
-    ANOTHER_LINE = (
-        "{commit:.10} fails at {file}:{theirs} and the bad end at {file}:{ours}, though that "
-        "file is the same in both. They may be two bugs. --expect '{file}:{ours}' looks for the "
-        "second."
+    EXIT_CODE_COUNTS = (
+        "The bad end's command cannot be run ({ending}), though an older commit's can. That counts "
+        "as the failure."
     )
     STALE_FILES = (
         "{commit:.10} could not be kept apart from what other commits' builds left in {paths}, "

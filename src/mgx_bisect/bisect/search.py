@@ -10,7 +10,7 @@ from functools import partial
 from itertools import pairwise
 
 from mgx_bisect.bisect import belief
-from mgx_bisect.bisect.answers import Ambiguous, Conclusion, Direction, Found, Need, WordingChange
+from mgx_bisect.bisect.answers import Ambiguous, Conclusion, Direction, Found, Need, OutcomeChange
 from mgx_bisect.bisect.choice import Bracket, Guide
 from mgx_bisect.bisect.ends import Ends, strides
 from mgx_bisect.bisect.graph import Line
@@ -24,8 +24,10 @@ _DOUBT_PER_RERUN_SHARE = 3.0
 # Real runs are less independent than the model's, and a few more reruns cost far less than a
 # wrong culprit, so the last pass is rerun until the doubt is this many times below what was asked.
 _MARGIN = 3
-# A failure that changes more often than this is not followed further.
-_MOST_WORDINGS = 4
+# Each change of the failure costs a bisection, so only this many are pinned, the newest first.
+MOST_CHANGES = 4
+# Reruns that add little time go on until the doubt is this small, if at least so much was asked.
+_SURE, _ASKED_TO_BE_SURE = 0.9999, 0.99
 # After so many failures and no pass, the good end may fail too, so it is put off no longer.
 _FAILURES_BEFORE_GOOD_END = 3
 
@@ -49,7 +51,12 @@ class Search:
         self._ends = ends
         self._question = ends.question
         self._graph = ends.question.graph
-        self._tallies = {c: t for c, t in ends.tallies.items() if c not in ends.question.skipped}
+        self._seen = {c: t for c, t in ends.tallies.items() if c not in ends.question.skipped}
+        # A different failure is a failure too. Its wording tells it from the bad end's.
+        self._tallies = {
+            commit: replace(tally, verdict=Verdict.BAD) if tally.wording else tally
+            for commit, tally in self._seen.items()
+        }
         self._guide = guide
         self._jobs = jobs
         self._running = running
@@ -108,7 +115,7 @@ class Search:
         nearby = [(i, at + i) for i in strides(last - at)] + [(i, at - i) for i in strides(at)]
         for _, position in [(0, at), *sorted(nearby)]:
             commit = line.commits[position]
-            verdict = self._ends.verdict(commit, Purpose.MERGE_BASE)
+            verdict = self._verdict(commit, Purpose.MERGE_BASE)
             if verdict.testable:
                 if commit != base:
                     self._ends.notes.append(Reason.BASE_REPLACED(base=base, neighbour=commit))
@@ -116,27 +123,52 @@ class Search:
                 return position if same else last
         return last
 
+    def _verdict(self, commit: str, purpose: Purpose) -> Verdict:
+        verdict = self._ends.verdict(commit, purpose)
+        return self._tallies[commit].verdict if commit in self._tallies else verdict
+
     def _tested(self, line: Line, end: int) -> list[tuple[int, Tally]]:
         on_line = ((line.index[c], tally) for c, tally in self._tallies.items() if c in line.index)
         return sorted((pair for pair in on_line if pair[0] <= end), key=lambda pair: pair[0])
 
     def _follow(self, line: Line, end: int, cleared: tuple[str, ...] = ()) -> Conclusion:
         """Find where a line that starts with a pass last turns to failing, up to `end`."""
-        changes = self._wording_changes(line, end)
+        gaps = self._failure_changes(line, end)
+        for low, high in reversed(gaps[-MOST_CHANGES:]):
+            self._split(line, low, high, Purpose.WORDING)
+            if branch := self._branch_that_changes(line, low, high):
+                detour = Line(self._graph, [*branch, *line.commits[high : end + 1]])
+                return self._follow(detour, len(detour.commits) - 1, cleared)
+        changes = [OutcomeChange.across(line, *gap) for gap in gaps[-MOST_CHANGES:]]
+        if older := gaps[:-MOST_CHANGES]:
+            rest = OutcomeChange.across(line, older[0][0], older[-1][1])
+            changes.insert(0, replace(rest, commits=()))
         return _with_changes(self._answer(line, end, cleared), changes)
 
-    def _wording_changes(self, line: Line, end: int) -> list[WordingChange]:
+    def _failure_changes(self, line: Line, end: int) -> list[tuple[int, int]]:
         """Where the failure changes above the last pass. A pass may yet be found between two."""
         tested = self._tested(line, end)
         low = max(i for i, tally in tested if tally.verdict is Verdict.GOOD)
         failing = [(i, tally) for i, tally in tested if i > low and tally.verdict is Verdict.BAD]
-        gaps = [
-            (i, j) for (i, one), (j, other) in pairwise(failing) if one.wording != other.wording
-        ]
-        for i, j in reversed(gaps[-_MOST_WORDINGS:]):
-            self._split(line, i, j, Purpose.WORDING)
-        sides = (((i, j) if line.forward(j) else (j, i)) for i, j in gaps)
-        return [WordingChange(line.commits[a], line.commits[b], abs(a - b) == 1) for a, b in sides]
+        pairs = pairwise(failing)
+        return [(i, j) for (i, one), (j, other) in pairs if one.wording != other.wording]
+
+    def _branch_that_changes(self, line: Line, low: int, high: int) -> Sequence[str]:
+        """If the failure changes at a merge, the way from a pass to the tip that it comes from."""
+        merge = line.commits[high]
+        if high - low > 1 or not line.forward(high):
+            return ()
+        for tip in self._graph.parents[merge]:
+            base = self._graph.merge_base(line.commits[0], tip)
+            if tip in line.index or not base:
+                continue
+            if (
+                self._verdict(tip, Purpose.MERGED_BRANCH) is Verdict.BAD
+                and self._tallies[tip].wording == self._tallies[merge].wording
+                and self._verdict(base, Purpose.MERGE_BASE) is Verdict.GOOD
+            ):
+                return self._graph.line(base, tip).commits
+        return ()
 
     def _answer(self, line: Line, end: int, cleared: tuple[str, ...]) -> Conclusion:
         low, high, confidence = self._narrow(line, end)
@@ -167,7 +199,7 @@ class Search:
         low = max(i for i, tally in tested if tally.verdict is Verdict.GOOD)
         high = min(i for i, tally in tested if i > low and tally.verdict is Verdict.BAD)
         pair = (line.commits[low], line.commits[high])
-        behind = [(i, tally) for i, tally in tested if i <= low and tally.verdict.testable]
+        behind = [(i, tally) for i, tally in tested if i <= low and (tally.passes or tally.fails)]
         fails, passes = belief.runs_at_failing_commits(self._tallies)
         doubt = belief.doubt(behind, high - low, fails, passes)
 
@@ -191,6 +223,9 @@ class Search:
                 if cheap := [commit for commit in later if commit in self._failing_slices]:
                     raise Need(cheap[-1:], Purpose.RERUN, useful=pair, bracket=pair)
             rerun_unless_within(allowed)
+            spare = self._guide().spare_reruns
+            if self._question.confidence >= _ASKED_TO_BE_SURE and behind[-1][1].passes < spare:
+                rerun_unless_within(1 - _SURE)
         return low, high, 1 - doubt
 
     def _split(self, line: Line, low: int, high: int, purpose: Purpose) -> None:
@@ -232,10 +267,10 @@ class Search:
                 continue
             unrelated = base is None
             base = base or self._graph.first_parents(tip)[-1]
-            if unrelated and not self._ends.verdict(tip, Purpose.MERGED_BRANCH).testable:
+            if unrelated and not self._verdict(tip, Purpose.MERGED_BRANCH).testable:
                 self._ends.notes.append(Reason.UNRELATED_HISTORY(merge=found.culprit))
                 continue
-            if self._ends.verdict(tip, Purpose.MERGED_BRANCH) is before:
+            if self._verdict(tip, Purpose.MERGED_BRANCH) is before:
                 if before is Verdict.GOOD:
                     commits = self._graph.line(base, tip).commits
                     branch = commits if unrelated else commits[1:]
@@ -243,8 +278,10 @@ class Search:
                 found = replace(found, rests_on=(*found.rests_on, tip))
             elif deeper := self._follow_branch(found, base, tip):
                 ours, theirs = self._tallies[found.culprit], self._tallies.get(tip)
-                differs = theirs and theirs.fails and ours.wording != theirs.wording
-                return _with_changes(deeper, [WordingChange(tip, found.culprit)] if differs else [])
+                if theirs and theirs.verdict is Verdict.BAD and ours.wording != theirs.wording:
+                    merging = OutcomeChange.across(Line(self._graph, [tip, found.culprit]), 0, 1)
+                    return _with_changes(deeper, [merging])
+                return deeper
             elif unrelated:
                 self._ends.notes.append(Reason.ROOT_FAILS(merge=found.culprit, root=base))
                 rests_on = (*found.rests_on, base)
@@ -269,18 +306,19 @@ class Search:
                 if related
                 else [merge.parent, *commits]
             )
-        if not self._ends.verdict(tip, Purpose.MERGED_BRANCH).testable:
+        if not self._verdict(tip, Purpose.MERGED_BRANCH).testable:
             commits.append(merge.culprit)
         line = Line(self._graph, commits if before is Verdict.GOOD else commits[::-1])
         deeper = self._follow(line, len(commits) - 1, cleared=(merge.parent,))
         if isinstance(deeper, Found):
-            return deeper if deeper.direction is merge.direction else None
+            # Where the branch forked, another failure may have hidden this one.
+            hidden = at_base is Verdict.DIFFERENT_FAILURE
+            return deeper if deeper.direction is merge.direction or hidden else None
         return replace(deeper, direction=merge.direction) if deeper.candidates else None
 
     def _note_other_transitions(self, line: Line, conclusion: Conclusion) -> None:
-        tested = [
-            pair for pair in self._tested(line, len(line.commits)) if pair[1].verdict.testable
-        ]
+        on_line = self._tested(line, len(line.commits))
+        tested = [(i, t) for i, t in on_line if self._seen[line.commits[i]].verdict.testable]
         changes = [(a, b) for a, b in pairwise(tested) if a[1].verdict is not b[1].verdict]
         if len(changes) <= 1:
             return
@@ -292,9 +330,7 @@ class Search:
                 )
 
 
-def _with_changes(conclusion: Conclusion, changes: Sequence[WordingChange]) -> Conclusion:
-    sides = (
-        commit for change in changes[-_MOST_WORDINGS:] for commit in (change.before, change.after)
-    )
+def _with_changes(conclusion: Conclusion, changes: Sequence[OutcomeChange]) -> Conclusion:
+    sides = (side for each in changes if each.commits for side in (each.before, each.after))
     rests_on = tuple(dict.fromkeys([*conclusion.rests_on, *sides]))
     return replace(conclusion, changes=(*conclusion.changes, *changes), rests_on=rests_on)

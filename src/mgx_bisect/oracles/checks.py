@@ -5,7 +5,7 @@ stays the same. So what must recur is its headline and its cause, and the detail
 """
 
 import re
-from collections.abc import Callable, Sequence
+from collections.abc import Callable, Collection, Mapping, Sequence
 from dataclasses import dataclass, replace
 
 from mgx_bisect.bisect.answers import Conclusion, Question
@@ -14,6 +14,7 @@ from mgx_bisect.bisect.observations import Observation, Observations, Tallies, T
 from mgx_bisect.bisect.planner import Oracle
 from mgx_bisect.bisect.reasons import Purpose, Reason, reason_of
 from mgx_bisect.errors import BadInputError
+from mgx_bisect.oracles.failure import Likeness
 from mgx_bisect.oracles.failure_text import masked, normal_lines
 from mgx_bisect.oracles.judge import Judge, Rules
 from mgx_bisect.text import clip, plain
@@ -76,7 +77,8 @@ class HeadlineJudge(Oracle):
             return tally
         if self._causes & self._causes_among(observations):
             return tally
-        return replace(tally, wording=self.failure_text(tally.shown))
+        wording = "\n".join(sorted(_causes(tally.shown)))
+        return replace(tally, wording=wording, one_bug=Likeness.SAME_TESTS.value)
 
     def describe(self) -> str:
         shown = " or ".join(f'"{each}"' for each in self._wanted[:_MOST_HEADLINES])
@@ -87,13 +89,11 @@ class HeadlineJudge(Oracle):
         # The details beside a headline are expected to differ.
         return [r for r in remarks if not (self._wanted and reason_of(r) is Reason.MATCHES_DIFFER)]
 
-    def failure_text(self, failure: Observation) -> str:
-        if self._causes:
-            return "\n".join(sorted(_causes(failure)))
-        return self._judge.failure_text(failure)
-
-    def locations(self, failure: Observation) -> set[tuple[str, int]]:
+    def locations(self, failure: Observation) -> Mapping[str, str]:
         return self._judge.locations(failure)
+
+    def mind_lines_of(self, files: Collection[str]) -> None:
+        self._judge.mind_lines_of(files)
 
 
 @dataclass(frozen=True)
@@ -184,9 +184,6 @@ class CheckJudge(Oracle):
 
     def describe(self) -> str:
         return self._inner.describe()
-
-    def failure_text(self, failure: Observation) -> str:
-        return self._inner.failure_text(failure)
 
     def remarks(self, conclusion: Conclusion, tallies: Tallies) -> Sequence[str]:
         shown = [tallies[commit].shown for commit in conclusion.rests_on[:2] if commit in tallies]

@@ -1,8 +1,8 @@
 """Derives verdicts from stored output."""
 
 import re
-from collections.abc import Sequence
-from dataclasses import dataclass
+from collections.abc import Callable, Collection, Mapping, Sequence
+from dataclasses import dataclass, replace
 
 from mgx_bisect.bisect.answers import Concluded, Conclusion, NotReproduced, Question
 from mgx_bisect.bisect.ends import Ends
@@ -19,13 +19,15 @@ from mgx_bisect.bisect.observations import (
 from mgx_bisect.bisect.planner import Oracle
 from mgx_bisect.bisect.reasons import Purpose, Reason
 from mgx_bisect.bisect.sampling import FAILURES_TO_BE_SURE, FAILURES_TO_LEARN, Standard, needs_run
-from mgx_bisect.oracles.failure_text import locations
-from mgx_bisect.oracles.signature import Signature, learn, readable
+from mgx_bisect.oracles.failure import Likeness, last_exception
+from mgx_bisect.oracles.signature import Signature, learn, locations
 from mgx_bisect.text import first_error, plain
 
 # What MIGraphX prints when a program's results are not the reference's.
 _VERIFY_FAILED = re.compile(r"\bFAILED:")
 _WRONG_RESULTS = {"wrong output shapes": r"Shape mismatch.*", "wrong values": r"RMS Error.*"}
+_FAILING = (Verdict.BAD, Verdict.DIFFERENT_FAILURE)
+_CANNOT_RUN = (126, 127)  # a shell's exit codes for what is not executable, and not found
 
 
 @dataclass(frozen=True)
@@ -53,7 +55,11 @@ def _line_with(pattern: str | None, output: str) -> str | None:
 
 
 def _complaint(output: str) -> str:
-    return (_line_with(r"what\(\):|Assertion .* failed", output) or first_error(output))[:300]
+    """A kernel that does not compile ends in an exception that says nothing of why."""
+    if thrown := _line_with(r"what\(\):|Assertion .* failed", output):
+        diagnostic = re.search(r":\d+: (?:fatal )?(error: .*)", output)
+        return (diagnostic[1] if diagnostic else thrown)[:300]
+    return (last_exception(output) or first_error(output))[:300]
 
 
 def _wrong_results(line: str, output: str) -> str | None:
@@ -70,22 +76,37 @@ class Judge(Oracle):
         self.rules = rules
         self._any_failure = any_failure
         self._trust_exit = rules.trust_exit
-        self._signature: Signature | None = None
+        self._cannot_run: Observation | None = None  # the bad end's run, if that is the failure
+        self._exact_files: frozenset[str] = frozenset()
         self._learned: Signature | None = None  # from the bad end alone
-        self._wordings: dict[tuple[int, Signature], tuple[Observation, str]] = {}
-        self._learned_from: tuple[Observation, ...] = ()
-        self._judged: dict[
-            tuple[int, Signature | None, bool], tuple[Observation, Verdict, str]
-        ] = {}
+        self._signature: Signature | None = None
+        self._evidence: tuple[object, ...] = ()  # what the two were learned from
+        self._by_rules_of: dict[int, tuple[Observation, Verdict, str]] = {}
+        self._likeness_of: dict[int, tuple[Observation, Likeness]] = {}
+
+    def _ends(self, question: Question, seen: Observations) -> Ends:
+        """As they are before anything is learned."""
+        return Ends(question, {c: _add_up(runs, self._by_rules) for c, runs in seen.items()})
+
+    def _bad_end(self, question: Question, seen: Observations) -> str:
+        runs = seen.get(question.bad, ())
+        quiet = (run.output for run in runs if run.exit_code == 0)
+        if self._trust_exit and any(_line_with(self.rules.expect, each) for each in quiet):
+            self._trust_exit, self._by_rules_of = False, {}
+        try:
+            return self._ends(question, seen).bad()
+        except Concluded as early:
+            # As under git, a command that a commit has deleted or made unusable is a failure.
+            hidden = early.conclusion.candidates and self.rules.trust_exit
+            if self._cannot_run or not (hidden and runs and runs[0].exit_code in _CANNOT_RUN):
+                raise
+            self._cannot_run, self._by_rules_of = runs[0], {}
+            return self._ends(question, seen).bad()
 
     def calibrate(self, question: Question, seen: Observations) -> None:
-        if self._trust_exit and self.rules.expect:
-            quiet = [each for each in seen.get(question.bad, ()) if each.exit_code == 0]
-            self._trust_exit = not any(_line_with(self.rules.expect, o.output) for o in quiet)
-        self._signature = None
-        ends = Ends(question, {commit: self.tally(each) for commit, each in seen.items()})
-        bad = ends.bad()
-        failures = [each for each in seen[bad] if self.judge(each)[0] is Verdict.BAD]
+        bad = self._bad_end(question, seen)
+        ends = self._ends(question, seen)
+        failures = [each for each in seen[bad] if self._by_rules(each)[0] is Verdict.BAD]
         runs = Tally(Verdict.BAD, len(seen[bad]) - len(failures), len(failures))
         if needs_run(runs, Standard(failures=FAILURES_TO_LEARN)):
             raise ends.need(bad, Purpose.BAD_END_AGAIN)
@@ -94,107 +115,101 @@ class Judge(Oracle):
             raise Concluded(NotReproduced(why=why, rests_on=(bad,)))
         if self._any_failure:
             return
-        passes = [t.shown for t in ends.tallies.values() if t.verdict is Verdict.GOOD and t.shown]
-        first_failures, first_passes = failures[:FAILURES_TO_BE_SURE], passes[:FAILURES_TO_BE_SURE]
-        evidence = (*first_failures, *first_passes)
-        if self._learned is None or evidence != self._learned_from:
-            self._learned = learn(first_failures, first_passes, self.rules.ignored)
-            self._learned_from = evidence
-        if self.rules.expect:
+        signature = self._learn(failures[:FAILURES_TO_BE_SURE], ends.tallies)
+        if self.rules.expect or not signature.failure.lines:
             return
-        others = [t.shown for t in ends.tallies.values() if t.verdict is Verdict.BAD and t.shown]
-        self._signature = self._learned.across_commits(others)
         # If some runs are alike and some are not, it may be another failure and not a varying part.
-        kinds = len({tuple(self._learned.lines(failure)) for failure in failures})
-        differing = 1 < kinds < len(failures) or any(map(self._wording, [*failures, *others]))
-        if (
-            differing
-            and self._learned.templates
-            and needs_run(runs, Standard(failures=FAILURES_TO_BE_SURE))
-        ):
+        unlearned = replace(signature, varying={}, steady=None)
+        kinds = len({frozenset(unlearned.read(each).lines) for each in failures})
+        others = [*failures, *_shown(ends.tallies, Verdict.BAD)]
+        differing = 1 < kinds < len(failures) or not all(self._likeness(o).is_same for o in others)
+        if differing and needs_run(runs, Standard(failures=FAILURES_TO_BE_SURE)):
             raise ends.need(bad, Purpose.WHAT_VARIES)
 
-    def _wording(self, failure: Observation) -> str:
-        if not self._signature:
-            return ""
-        key = (id(failure), self._signature)
-        if key not in self._wordings:
-            self._wordings[key] = failure, self._signature.wording(failure)
-        return self._wordings[key][1]
+    def _learn(self, failures: Sequence[Observation], tallies: Tallies) -> Signature:
+        passes = _shown(tallies, Verdict.GOOD)[:FAILURES_TO_BE_SURE]
+        others = _shown(tallies, Verdict.BAD)
+        if not self._learned or self._evidence[:2] != (failures, passes):
+            self._learned = learn(failures, passes, self.rules.ignored)
+        evidence = (failures, passes, others, self._exact_files)
+        if not self._signature or evidence != self._evidence:
+            signature = self._learned.across_commits(others)
+            self._signature = replace(signature, exact_files=self._exact_files)
+            self._evidence, self._likeness_of = evidence, {}
+        return self._signature
 
-    def locations(self, failure: Observation) -> set[tuple[str, int]]:
-        return locations(failure.output) if self._signature else set()
-
-    def failure_text(self, failure: Observation) -> str:
-        """With its varying parts as the bad end's signature has them."""
+    def _likeness(self, failure: Observation) -> Likeness:
         if not self._signature:
-            return failure.output
-        lacks, _ = self._signature.difference(failure)
-        shared = [line for line in self._signature.templates if line not in lacks]
-        return "\n".join([*shared, *self._signature.own_lines(failure), failure.ending])
+            return Likeness.SAME_OUTPUT
+        if id(failure) not in self._likeness_of:
+            self._likeness_of[id(failure)] = failure, self._signature.likeness(failure)
+        return self._likeness_of[id(failure)][1]
+
+    def locations(self, failure: Observation) -> Mapping[str, str]:
+        return locations(failure) if self._signature and not self.rules.expect else {}
+
+    def mind_lines_of(self, files: Collection[str]) -> None:
+        self._exact_files = self._exact_files.union(files)
 
     def describe(self) -> str:
-        if self._any_failure:
-            return "any failure"
-        if self.rules.expect:
+        if self.rules.expect and not self._any_failure:
             return f"output that matches /{self.rules.expect}/"
         return f"{self._signature} (learned from the bad end)" if self._signature else "any failure"
 
     def remarks(self, conclusion: Conclusion, tallies: Tallies) -> Sequence[str]:
-        inside = (tallies[commit].verdict for commit in conclusion.candidates if commit in tallies)
-        if Verdict.DIFFERENT_FAILURE in inside:
-            return ["Some candidates fail differently. If it is one bug, match both with --expect."]
-        if self._signature and self._signature != self._learned:
-            return [Reason.NUMBER_VARIES()]
-        if not (self.rules.expect and self._learned):
+        if self._cannot_run:
+            return [Reason.EXIT_CODE_COUNTS(ending=self._cannot_run.ending)]
+        if not (self._signature and self._learned):
             return []
-        failures = [t.shown for t in tallies.values() if t.verdict is Verdict.BAD and t.shown]
-        signature = self._learned.across_commits(failures)
-        for failure in sorted(failures, key=lambda each: each.commit not in conclusion.rests_on):
-            if not signature.matches(failure):
-                lacks, extra = signature.difference(failure)
-                ours = readable(lacks[0], signature.output) if lacks else "nothing"
-                theirs = readable(extra[0], failure.output) if extra else "nothing"
+        if not self.rules.expect:
+            return (
+                [Reason.NUMBER_VARIES()] if self._signature.varying != self._learned.varying else []
+            )
+        matched = _shown(tallies, Verdict.BAD)
+        for failure in sorted(matched, key=lambda each: each.commit not in conclusion.rests_on):
+            if not self._likeness(failure).is_same:
+                one, other = self._signature.failure, self._signature.read(failure)
+                ours, theirs = one.unlike(other), other.unlike(one)
                 return [Reason.MATCHES_DIFFER(commit=failure.commit, theirs=theirs, ours=ours)]
         return []
 
     def tally(self, observations: Sequence[Observation]) -> Tally:
-        # One time-out may be the machine's doing. It counts once there is a second.
-        if sum(each.timed_out for each in observations) == 1:
-            if len(observations) == 1:
-                return Tally(Verdict.UNSETTLED, reason="timed out once", shown=observations[0])
-            observations = [each for each in observations if not each.timed_out]
-        judged = [(each, *self.judge(each)) for each in observations]
-        failed = [entry for entry in judged if entry[1] is Verdict.BAD]
-        passed = [entry for entry in judged if entry[1] is Verdict.GOOD]
-        failed.sort(key=lambda entry: bool(self._wording(entry[0])))
-        shown, verdict, reason = (failed or passed or judged)[0]
-        if verdict is Verdict.GOOD and _crowded_out(len(passed), len(judged)):
-            shown, verdict, reason = next(e for e in judged if e[1] is not Verdict.GOOD)
-        wording = self._wording(shown) if failed else ""
-        return Tally(verdict, len(passed), len(failed), reason, shown, wording=wording)
+        # Of several failures, one that is just the bad end's is shown.
+        tally = _add_up(observations, self.judge, lambda run: not self._likeness(run).is_same)
+        failure, signature = tally.shown, self._signature
+        if not (signature and failure and tally.verdict in _FAILING):
+            return tally
+        if tally.verdict is Verdict.BAD and (self.rules.expect or self._likeness(failure).is_same):
+            return tally
+        rule = self._likeness(failure)
+        # Failures that only the user's pattern tells apart are two, whatever else they share.
+        one_bug = rule.value if rule.is_one_bug and not rule.is_same else ""
+        return replace(tally, wording=signature.read(failure).gist, one_bug=one_bug)
 
     def judge(self, observation: Observation) -> tuple[Verdict, str]:
         """The verdict of one run, and the reason for it."""
-        key = (id(observation), self._signature, self._trust_exit)
-        if key not in self._judged:
-            self._judged[key] = (observation, *self._judge(observation))
-        return self._judged[key][1:]
-
-    def _judge(self, observation: Observation) -> tuple[Verdict, str]:
         verdict, reason = self._by_rules(observation)
-        silent = verdict is Verdict.UNTESTABLE and not (observation.exit_code or observation.void)
-        failed = silent or verdict in (Verdict.BAD, Verdict.DIFFERENT_FAILURE)
-        if failed and RESULTS in observation.facts.items() and not self._failed_inside(observation):
-            return Verdict.UNTESTABLE, Reason.UNCOMPUTED(how=reason)
+        learned = verdict is Verdict.BAD and not self.rules.expect
+        if learned and self._likeness(observation) is Likeness.NONE:
+            return Verdict.DIFFERENT_FAILURE, reason
         return verdict, reason
+
+    def _by_rules(self, run: Observation) -> tuple[Verdict, str]:
+        if id(run) not in self._by_rules_of:
+            verdict, reason = self._by_output(run)
+            silent = verdict is Verdict.UNTESTABLE and not (run.exit_code or run.void)
+            uncomputed = (silent or verdict in _FAILING) and RESULTS in run.facts.items()
+            if uncomputed and not self._failed_inside(run):
+                verdict, reason = Verdict.UNTESTABLE, Reason.UNCOMPUTED(how=reason)
+            self._by_rules_of[id(run)] = run, verdict, reason
+        return self._by_rules_of[id(run)][1:]
 
     def _failed_inside(self, observation: Observation) -> bool:
         """A time-out does not count: a decoder's loop may wait for a token that never comes."""
         crashed = observation.ending == "SIGSEGV"
         return crashed or bool(_line_with(self.rules.internal, plain(observation.output)))
 
-    def _by_rules(self, observation: Observation) -> tuple[Verdict, str]:
+    def _by_output(self, observation: Observation) -> tuple[Verdict, str]:
         output = plain(observation.output)
         if observation.stage is not Stage.RUN:
             build = observation.stage is Stage.BUILD
@@ -202,7 +217,8 @@ class Judge(Oracle):
             return Verdict.BUILD_FAILED if build else Verdict.DOES_NOT_COMPILE, reason
         if excuse := observation.void or _line_with(self.rules.untestable, output):
             return Verdict.UNTESTABLE, excuse
-        if observation.exit_code in CANNOT_TEST:
+        counts = self._cannot_run and self._cannot_run.exit_code == observation.exit_code
+        if observation.exit_code in CANNOT_TEST and not counts:
             return Verdict.UNTESTABLE, f"{observation.ending}: {_complaint(output)}".rstrip(": ")
         failed = observation.exit_code != 0 or _line_with(self.rules.failure, output)
         if (failed or not self._trust_exit) and (expected := _line_with(self.rules.expect, output)):
@@ -211,17 +227,32 @@ class Judge(Oracle):
             if self.rules.success and not _line_with(self.rules.success, output):
                 return Verdict.UNTESTABLE, f"exit 0, but nothing matches /{self.rules.success}/"
             return Verdict.GOOD, ""
-        same = not self.rules.expect and (
-            not self._signature
-            or not self._wording(observation)
-            or self._signature.is_near(observation)
-        )
-        verdict = Verdict.BAD if same or self._any_failure else Verdict.DIFFERENT_FAILURE
+        other = self.rules.expect and not self._any_failure
+        verdict = Verdict.DIFFERENT_FAILURE if other else Verdict.BAD
         complaint = _line_with(self.rules.failure, output) or _complaint(output)
         reason = f"{observation.ending}: {complaint}".rstrip(": ")
         return verdict, _wrong_results(complaint, output) or reason
 
 
-def _crowded_out(passes: int, runs: int) -> bool:
-    """Whether a commit passes so seldom, amid other failures, that rerunning it would never end."""
-    return runs - passes > 5 + passes
+def _add_up(
+    runs: Sequence[Observation],
+    judge: Callable[[Observation], tuple[Verdict, str]],
+    order: Callable[[Observation], bool] = lambda _: False,
+) -> Tally:
+    # One time-out may be the machine's doing. It counts once there is a second.
+    if sum(run.timed_out for run in runs) == 1:
+        if len(runs) == 1:
+            return Tally(Verdict.UNSETTLED, reason="timed out once", shown=runs[0])
+        runs = [run for run in runs if not run.timed_out]
+    failed = sorted((run for run in runs if judge(run)[0] is Verdict.BAD), key=order)
+    passed = [run for run in runs if judge(run)[0] is Verdict.GOOD]
+    shown = (failed or passed or runs)[0]
+    # A commit may pass so seldom, amid other failures, that rerunning it would never end.
+    if not failed and len(runs) - len(passed) > 5 + len(passed):
+        shown = next(run for run in runs if judge(run)[0] is not Verdict.GOOD)
+    verdict, reason = judge(shown)
+    return Tally(verdict, len(passed), len(failed), reason, shown)
+
+
+def _shown(tallies: Tallies, verdict: Verdict) -> list[Observation]:
+    return [tally.shown for tally in tallies.values() if tally.verdict is verdict and tally.shown]

@@ -12,7 +12,7 @@ from math import prod
 from mgx_bisect.bisect.observations import Observation, Stage, Tally, Verdict
 from mgx_bisect.bisect.planner import Oracle
 from mgx_bisect.oracles.checks import CheckJudge
-from mgx_bisect.oracles.failure_text import normal_lines
+from mgx_bisect.oracles.failure_text import normal, tokens
 from mgx_bisect.reduce.formats.graph import ModelGraph
 from mgx_bisect.text import plain
 
@@ -39,9 +39,9 @@ class OriginalFailure:
         self._free = {*graph.values, *map(str, _sizes(graph)), _ANY}
         lines = dict.fromkeys(shown.output.splitlines()[-_LAST_LINES:])
         self._lines = {
-            line: tokens
+            line: found
             for line in lines
-            if not _ENTRY.match(line) and (tokens := _tokens(line, graph.values))
+            if not _ENTRY.match(line) and (found := _tokens(line, graph.values))
         }
 
     def tally(
@@ -84,10 +84,10 @@ class OriginalFailure:
         return replace(run, output="".join(f"{line}\n" for line in (*lines[:-_LAST_LINES], *last)))
 
     def _original(self, line: str, names: Collection[str]) -> str:
-        tokens = _tokens(line, names)
+        found = _tokens(line, names)
         for original, wanted in self._lines.items():
-            pairs = zip(wanted, tokens, strict=False)
-            if len(wanted) == len(tokens) and all(self._agree(*pair) for pair in pairs):
+            pairs = zip(wanted, found, strict=False)
+            if len(wanted) == len(found) and all(self._agree(*pair) for pair in pairs):
                 return original
         return line
 
@@ -106,7 +106,7 @@ def _tokens(line: str, names: Collection[str]) -> list[str]:
     line = _MODEL_FILE.sub("model", line) + " "
     # A name of letters alone may be a word of the message, and is told only by its place.
     line = _NAME.sub(lambda found: _ANY if found[0] in names else found[0], line)
-    return " ".join(normal_lines(line)).split()
+    return tokens(normal(plain(line)))
 
 
 def _sizes(graph: ModelGraph) -> set[int]:

@@ -10,7 +10,6 @@ from mgx_bisect.store.result import Result
 
 _REASONS = (
     Reason.ALSO_GOOD_FAILS,
-    Reason.ANOTHER_LINE,
     Reason.BRANCH_NOT_BISECTED,
     Reason.ENDS_SWAPPED,
     Reason.MATCHES_DIFFER,
@@ -30,7 +29,6 @@ PHRASES = (
     "A patch applies on only one side",
     "applies to none of the commits",
     "may be the cause",
-    "Some candidates fail differently",
     "The change is spread over several commits",
     "the revert does not cure it",
 )

@@ -90,6 +90,9 @@ class _MarkdownWriter:
         if result.fix:
             yield f"**{affected.FIX_TITLE}** {self._prose(result.fix.summary)}"
         yield self._list([f"**Note:** {self._prose(note)}" for note in result.notes])
+        if history := wording.history(result):
+            yield "### How the failure changed"
+            yield self._list([f"{when}: {self._value(what)}" for when, what in history])
         yield from self._candidates()
         before, after = findings.around_hunks(result)
         yield from self._sections(before)

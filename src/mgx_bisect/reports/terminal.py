@@ -73,6 +73,8 @@ def _facts(result: Result) -> Iterator[Entry]:
                 yield Entry(label, value, rank=_FINDING if error else 0)
         elif label != "Compiled":
             yield Entry(label, value, rank=_FINDING if label in ("Probed", "Patched") else 0)
+    for number, (when, what) in enumerate(wording.history(result)):
+        yield Entry("" if number else "History", f"{when}: {what}", most_rows=1)
 
 
 def _findings(result: Result) -> Iterator[Entry]:
@@ -146,6 +148,8 @@ def show(result: Result, console: Console) -> None:
     print_words(_summary(result), console)
     for label, value in wording.basis(result):
         print_words(_fact(label, value), console, LABEL_WIDTH)
+    for number, (when, what) in enumerate(wording.history(result)):
+        print_words(_fact("" if number else "History", f"{when}: {what}"), console, LABEL_WIDTH)
     for number, path in enumerate(wording.first_few(result.changed_files, _MOST_FILES)):
         console.print(_fact("" if number else "Changed", path), soft_wrap=True)
     if result.why_candidate:

@@ -49,6 +49,8 @@ def for_display(result: Result) -> Result:
     for probe in result.probes:
         probe.reason = short_paths(probe.reason)
         probe.fallback = short_paths(probe.fallback)
+    for period in result.history:
+        period.failure = short_paths(period.failure)
     for evidence in result.evidence:
         evidence.output = short_paths(evidence.output)
     for section in result.sections:
@@ -125,13 +127,35 @@ def role(result: Result, evidence: Evidence) -> str:
     return "fix" if fix else evidence.label
 
 
+def history(result: Result) -> list[tuple[str, str]]:
+    """When each period begins, and what the case does in it. Empty if it only ever broke once."""
+    if (
+        sum(not period.passes for period in result.history) < 2
+        or result.sought is not Sought.FAILURE
+    ):
+        return []
+    rows = []
+    for period in result.history:
+        when = (
+            f"{'from' if period.pinned else 'by'} {short(period.since)}"
+            if period.since
+            else "at first"
+        )
+        rows.append((when, "passes" if period.passes else " ".join(period.failure.split())))
+    return rows
+
+
 def is_flaky(result: Result) -> bool:
     return result.failure_rate is not None and result.failure_rate < 1
 
 
 def confidence(share: float) -> str:
     """Rounded down, so that it never claims certainty that it lacks."""
-    return f"{int(share * 1000) / 10}%"
+    return (
+        f"{min(int(share * 10_000), 9999) / 100}%"
+        if share >= 0.999
+        else f"{int(share * 1000) / 10}%"
+    )
 
 
 def basis(result: Result) -> list[tuple[str, str]]:

@@ -16,12 +16,13 @@ from mgx_bisect.options import Settings
 from mgx_bisect.search.early_build import EarlyBuild
 from mgx_bisect.search.estimator import Estimator
 from mgx_bisect.search.guide_source import GuideSource
+from mgx_bisect.search.history.periods import changes_of, periods_of
+from mgx_bisect.search.history.settling import files_with_other_lines, settle
 from mgx_bisect.search.journal import Journal
 from mgx_bisect.search.kernels import Kernels
 from mgx_bisect.search.outcome import SearchOutcome
 from mgx_bisect.search.prober import Prober
 from mgx_bisect.search.standing import Standing, positions
-from mgx_bisect.search.wording_changes import weigh_changes
 from mgx_bisect.text import count, short
 from mgx_bisect.toolchains.toolchain import SandboxKind
 
@@ -88,6 +89,15 @@ class Bisection:
             say("What failed to build or start before does so now. Trying those again.")
             planner.forget(self._earlier_failures())
             conclusion = self._conclude(inside)
+        if files := list(files_with_other_lines(self._outcome(conclusion))):
+            planner.oracle.mind_lines_of(files)
+            conclusion = self._conclude(inside)
+        return settle(self._outcome(conclusion), exact=not self._settings.quick)
+
+    def _outcome(self, conclusion: Conclusion) -> SearchOutcome:
+        planner = self.planner
+        tallies = planner.tallies()
+        changes = changes_of(conclusion, tallies)
         return SearchOutcome(
             question=planner.question,
             line=self._line,
@@ -96,10 +106,12 @@ class Bisection:
             of_pair=self._experiment,
             oracle=planner.oracle,
             seen=planner.seen,
-            tallies=planner.tallies(),
+            tallies=tallies,
             logs=self._journal.logs,
             latest=next(reversed(planner.observations()), None),
             skipped_kernels=self._kernels.skipped,
+            changes=changes,
+            periods=periods_of(changes, tallies),
         )
 
     def _conclude(self, inside: bool) -> Conclusion:
@@ -118,7 +130,7 @@ class Bisection:
         if self._kernels.skipped and not self._kernels.uphold(conclusion):
             return self._conclude(inside)
         self._journal.tell(self.planner, self._bracket)
-        return weigh_changes(conclusion, self.planner, self._experiment.repository)
+        return conclusion
 
     def _probe(self, request: ProbeRequest) -> Observation:
         changing: frozenset[str] = frozenset()
@@ -189,7 +201,9 @@ class Bisection:
         if self._settings.quick:
             return
         answer = f"result: {conclusion.status}"
-        if isinstance(conclusion, Found):
+        if conclusion.changes:
+            answer = f"result: the failure changes at {count(len(conclusion.changes), 'commit')}"
+        elif isinstance(conclusion, Found):
             commit = self._experiment.repository.commits([conclusion.culprit])[conclusion.culprit]
             answer = f"culprit: {short(commit.sha)} {commit.subject}"
         how = "with kernels compiled"

@@ -14,6 +14,7 @@ from mgx_bisect.gpu.choice import device_for
 from mgx_bisect.lab.experiment import Experiment
 from mgx_bisect.migraphx.build import light
 from mgx_bisect.search.command_notes import of_command
+from mgx_bisect.search.history.settling import is_open
 from mgx_bisect.search.outcome import SearchOutcome
 from mgx_bisect.store.result import Probe
 from mgx_bisect.text import count, short
@@ -24,12 +25,13 @@ _MOVED_SUBMODULE = re.compile(
 )
 
 
-def summary_of(conclusion: Conclusion) -> str:
+def summary_of(outcome: SearchOutcome) -> str:
+    conclusion, changes = outcome.conclusion, outcome.changes
     change = "fixed" if conclusion.direction is Direction.FIX else "broke"
     if isinstance(conclusion, Found):
         summary = f"{short(conclusion.culprit)} is the commit that {change} it."
-        if conclusion.changes and conclusion.direction is Direction.BREAK:
-            since = short(conclusion.changes[-1].after)
+        if outcome.one_bug and conclusion.direction is Direction.BREAK:
+            since = short(changes[-1].after)
             summary += f" It has failed since then, and in today's words since {since}."
         return summary
     if isinstance(conclusion, NoGood):
@@ -38,12 +40,14 @@ def summary_of(conclusion: Conclusion) -> str:
     if isinstance(conclusion, NotReproduced):
         return f"Not reproduced. {conclusion.why}"
     candidates = count(len(conclusion.candidates), "commit")
-    if unsure := [short(each.after) for each in conclusion.changes if not each.reworded]:
-        first = conclusion.rests_on[1 if conclusion.direction is Direction.BREAK else 0]
+    if conclusion.changes and len(changes) == 1:
         return (
-            f"One of {candidates} {change} it. The verdict changes at {short(first)}, "
-            f"and the failure by {', '.join(unsure[-3:])}, which may be a rewording or another bug."
+            f"No commit was seen to pass. Today's failure begins by {short(changes[0].commit)}, "
+            "and another one comes before it."
         )
+    if is_open(outcome):
+        likeliest = short(conclusion.candidates[0])
+        return f"One of {candidates} {change} it. The likeliest is {likeliest}."
     return f"One of {candidates} {change} it. No probe could say which."
 
 
@@ -71,11 +75,11 @@ def _of_search(outcome: SearchOutcome) -> Iterator[str]:
     if not outcome.is_exact(conclusion.rests_on):
         yield "This rests on partial builds. Run it again without --quick to confirm it."
     untried = set(conclusion.candidates) - set(outcome.tallies) - question.skipped
-    is_open = conclusion.status is Status.AMBIGUOUS and not conclusion.changes
-    if is_open and untried and not question.exhaustive:
+    hidden = conclusion.status is Status.AMBIGUOUS
+    if hidden and untried and not question.exhaustive:
         yield f"--exhaustive would try the {count(len(untried), 'candidate')} not probed."
     verdicts = {outcome.tallies[c].verdict for c in conclusion.candidates if c in outcome.tallies}
-    if is_open and Verdict.BUILD_FAILED in verdicts:
+    if hidden and Verdict.BUILD_FAILED in verdicts:
         yield "Some candidates do not build. --patch FILE can repair them, so that they are tested."
 
 

@@ -1,15 +1,15 @@
 """What a search concluded, with all that it saw. Nothing in it changes afterwards."""
 
-from collections.abc import Iterable, Mapping
+from collections.abc import Iterable, Mapping, Sequence
 from dataclasses import dataclass, replace
 
-from mgx_bisect.bisect.answers import Conclusion, Question
+from mgx_bisect.bisect.answers import Conclusion, OutcomeChange, Question
 from mgx_bisect.bisect.graph import Line
 from mgx_bisect.bisect.observations import Observation, Observations, Tallies, Verdict
 from mgx_bisect.bisect.planner import Oracle
 from mgx_bisect.lab.experiment import Experiment
 from mgx_bisect.search.journal import CommitLog
-from mgx_bisect.store.result import Section
+from mgx_bisect.store.result import Period, Section
 
 
 @dataclass(frozen=True)
@@ -25,6 +25,9 @@ class SearchOutcome:
     logs: Mapping[str, CommitLog]
     latest: Observation | None
     skipped_kernels: bool
+    changes: tuple[OutcomeChange, ...] = ()  # the case's history, from the last pass to the bad end
+    periods: Sequence[Period] = ()  # what it did between those changes
+    one_bug: bool = False  # whether all its failures are forms of one bug
     sections: tuple[Section, ...] = ()
 
     def noting(self, note: str) -> "SearchOutcome":

@@ -17,6 +17,7 @@ from mgx_bisect.lab.experiment import Experiment
 from mgx_bisect.options import FIELDS, FLAGS, Settings
 from mgx_bisect.search.affected import list_affected
 from mgx_bisect.search.evidence import evidence_of, write_logs
+from mgx_bisect.search.history.settling import is_open, what_changes
 from mgx_bisect.search.journal import CommitLog
 from mgx_bisect.search.notes import notes_of, summary_of
 from mgx_bisect.search.outcome import SearchOutcome
@@ -48,6 +49,8 @@ def make_result(
     fails, passes = belief.runs_at_failing_commits({p.commit: tallies[p.commit] for p in probes})
     named = [probe.commit for probe in probes] + list(conclusion.candidates[:_MOST_DESCRIBED])
     shown = [tallies[commit].shown for commit in conclusion.rests_on if commit in tallies]
+    passed = len(outcome.changes) > len(conclusion.changes)
+    between_failures = outcome.changes[1:] if passed else outcome.changes
     result = Result(
         run=run,
         status=conclusion.status,
@@ -58,13 +61,14 @@ def make_result(
         candidates=list(conclusion.candidates),
         probes=probes,
         wording_changes=[
-            WordingChangeInfo(commit=c.after, parent=c.before, reworded=c.reworded)
-            for c in conclusion.changes
+            WordingChangeInfo(commit=each.after, parent=each.before, reworded=outcome.one_bug)
+            for each in between_failures
         ],
+        history=list(outcome.periods),
         confidence=conclusion.confidence,
         failure_rate=fails / (fails + passes) if fails else None,
         provisional=provisional,
-        summary=(PROVISIONAL if provisional else "") + summary_of(conclusion),
+        summary=(PROVISIONAL if provisional else "") + summary_of(outcome),
         case=experiment.case.name,
         target=experiment.case.target,
         virtual_gpu=device_for(experiment.toolchain).virtual_arch,
@@ -164,19 +168,18 @@ def _probes(outcome: SearchOutcome) -> list[Probe]:
 def _why_candidates(outcome: SearchOutcome) -> dict[str, str]:
     conclusion, tallies = outcome.conclusion, outcome.tallies
 
+    shown = outcome.changes if is_open(outcome) else conclusion.changes
+    changes = {change.commit: change for change in shown}
+
     def why(commit: str) -> str:
         if commit in outcome.question.skipped:
             return "skipped by hand"
         if commit not in tallies:
             return "not probed"
         tally = tallies[commit]
-        if any(commit == each.after for each in conclusion.changes):
-            return "the failure changes here"
-        if conclusion.changes and commit in conclusion.rests_on[:2]:
-            return "the verdict changes here"
+        if change := changes.get(commit):
+            return what_changes(outcome, change)
         if tally.verdict.testable:
-            if conclusion.changes:
-                return "it fails, perhaps with another bug"
             return f"{tally.verdict}, but no parent was seen to differ"
         return f"{tally.verdict}: {tally.reason}"
 

@@ -80,6 +80,15 @@ class WordingChangeInfo(BaseModel):
     reworded: bool  # False if it may be another bug
 
 
+class Period(BaseModel):
+    """A stretch of commits that all pass, or all fail in one way."""
+
+    since: str | None  # the first commit that was seen to; None for the first period
+    pinned: bool = True  # False if the period may begin at an untested commit before that
+    passes: bool
+    failure: str = ""  # how the run ended, and its most telling line
+
+
 class Section(BaseModel):
     """A further finding, such as what `explain` saw."""
 
@@ -119,6 +128,7 @@ class Result(BaseModel):
     candidates: list[str] = []
     probes: list[Probe] = []
     wording_changes: list[WordingChangeInfo] = []  # from the culprit towards the bad end
+    history: list[Period] = []  # between the last pass and the bad end, the oldest first
     confidence: float | None = None
     failure_rate: float | None = None
     provisional: bool = False

@@ -16,8 +16,6 @@ from mgx_bisect.store.sweep_status import Outcome
 from mgx_bisect.sweep.lab import FAILED_BUILDS_TO_BELIEVE
 from mgx_bisect.text import plain
 
-_NUMBER = re.compile(r"(?:- )?\b\d\w*(?: [-+.] \d\w*)*")
-
 
 def any_failure(form: Form) -> Oracle:
     """With no bad end to learn from, what the case expects is a failure whatever the exit code.
@@ -58,16 +56,13 @@ class SweptFailure:
     ) -> "SweptFailure":
         if any(map(cls(expect, None).matches, failures)):
             return cls(expect, None)
-        learned = learn(failures, passes)
-        # Counts and measured errors drift from commit to commit while the bug stays the same.
-        templates = tuple(_NUMBER.sub("…", template) for template in learned.templates)
-        return cls(expect, replace(learned, templates=templates))
+        return cls(expect, learn(failures, passes))
 
     def matches(self, observation: Observation) -> bool:
         expected = bool(self.expect and re.search(self.expect, plain(observation.output), re.M))
         if self.signature is None:
             return expected
-        return not expected and self.signature.matches(observation)
+        return not expected and not self.signature.likeness(observation).is_news
 
     def __str__(self) -> str:
         return str(self.signature or f"output that matches /{self.expect}/")

@@ -136,7 +136,7 @@ class Sampler:
     def surer(self, sample: Sample) -> Sample:
         """With more failures, if its signature rests on text that may yet vary."""
         signature = self.failure(sample).signature
-        if not (signature and signature.templates):
+        if not (signature and signature.failure.lines):
             return sample
         return self.read(sample.commit, failures=FAILURES_TO_BE_SURE, after=sample.seen[0].id - 1)
 

@@ -52,6 +52,7 @@ _INCIDENTAL = {
     r"\s{2,}|\t": r"\s+",
 }
 _ANY_INCIDENTAL = re.compile("|".join(f"({pattern})" for pattern in _INCIDENTAL))
+_DIAGNOSTIC = re.compile(r":\d+: (?:fatal )?error: ")
 
 
 class FailureKind(IntEnum):
@@ -189,6 +190,9 @@ def _unwrapped(lines: Sequence[PostLine]) -> Iterator[PostLine]:
 
 def telling(found: Sequence[ReportedFailure]) -> list[ReportedFailure]:
     """The distinct failures of the most telling kind. A title often repeats a part of one."""
+    # A kernel that does not compile ends in this exception, which says nothing of why.
+    if compiling := [each for each in found if _DIAGNOSTIC.search(each.line.text)]:
+        found = [compiling[0] if "bad_alloc" in each.line.text else each for each in found]
     kind = min((each.kind for each in found), default=None)
     distinct: dict[str, ReportedFailure] = {}
     for each in sorted(found, key=lambda each: not each.line.fenced):

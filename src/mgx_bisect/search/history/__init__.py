@@ -1,0 +1,1 @@
+"""How the outcome of a case changed over time, and which of those changes is to blame."""
