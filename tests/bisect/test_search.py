@@ -27,13 +27,15 @@ def test_every_small_history_gets_the_narrowest_true_answer(late):
     for inner in itertools.product("GBDU", repeat=4 if late else 5):
         states = "G" + "".join(inner) + "B"
         conclusion = along(states, late=late).conclusion
-        if isinstance(conclusion, Found):
-            assert states[int(conclusion.parent)] + states[int(conclusion.culprit)] == "GB"
-            assert int(conclusion.culprit) - int(conclusion.parent) == 1
-        else:
-            first, *_, last = map(int, conclusion.candidates)
-            assert states[first - 1] + states[last] == "GB"
-            assert set(states[first:last]) <= {"D", "U"}
+        first, last = (int(conclusion.candidates[i]) for i in (0, -1))
+        assert states[first - 1] + states[last] in ("GB", "GD")
+        assert set(states[first:last]) <= {"U"} and (first == last) == isinstance(conclusion, Found)
+        for change in conclusion.changes:
+            low, high = int(change.before), int(change.after)
+            assert {states[low], states[high]} == {"B", "D"} and set(states[low + 1 : high]) <= {
+                "U"
+            }
+        assert states[int(conclusion.changes[-1].after) if conclusion.changes else last] == "B"
 
 
 @st.composite
@@ -75,7 +77,10 @@ def test_the_answer_is_never_wrong(history, fix, how):
         return spoiled.get(commit) or "GB"[(commit in changed) != fix]
 
     conclusion = search(graph, state, good, bad, jobs=jobs, late=late).conclusion
-    if isinstance(conclusion, Found):
+    if conclusion.changes:  # runs with these undone decide, and another failure may hide the bug
+        for change in conclusion.changes:
+            assert {state(change.before), state(change.after)} <= {"B", "D"}
+    elif isinstance(conclusion, Found):
         assert conclusion.culprit == culprit
         assert conclusion.parent in graph.parents[culprit]
         assert {state(conclusion.parent), state(culprit)} == {"G", "B"}
@@ -244,6 +249,20 @@ def test_flaky_failures_are_found(rate):
         assert found.conclusion.confidence >= 0.99
     assert wrong <= 1
     assert mean(builds) < 11.5
+
+
+@pytest.mark.parametrize(
+    ("spare", "asked", "reached"), [(0, 0.99, False), (99, 0.99, True), (99, 0.9, False)]
+)
+def test_reruns_that_add_little_time_go_on_to_more_confidence(spare, asked, reached):
+    rng = random.Random(1)
+
+    def state(commit):
+        return "GB"[int(commit) >= 40 and rng.random() < 0.5]
+
+    guide = Guide(rerun_share=0.02, spare_reruns=spare)
+    found = search(straight(65), state, "0", "64", guide=guide, confidence=asked).conclusion
+    assert (found.culprit, found.confidence >= 0.9999) == ("40", reached)
 
 
 def test_a_short_cut_is_confirmed_at_the_final_pair_only():

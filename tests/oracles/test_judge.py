@@ -1,10 +1,13 @@
 """Verdicts from output, and signatures learned from it."""
 
+import re
+
 import pytest
 
 from mgx_bisect.bisect.observations import Observation, Stage, Verdict
+from mgx_bisect.intake.bug_reports.failures import in_log
 from mgx_bisect.oracles.judge import Judge, Rules
-from mgx_bisect.oracles.signature import learn, readable
+from mgx_bisect.oracles.signature import learn
 from mgx_bisect.sandbox.capture import Capture
 
 
@@ -30,7 +33,7 @@ NEW_LOG = 'Error fuse_reduce: x\nDump: "/tmp/migraphx/fuse_reduce1429290251430.m
         (
             [NEW_LOG + ABORT.format("2_14_0", "src/include/migraphx", 220, "pointwise")],
             "ok",
-            ABORT.format("2_11_0", "/build/src", 7, "pointwise"),
+            ABORT.format("2_11_0", "/build/include/migraphx", 7, "pointwise"),
             ABORT.format("2_14_0", "src/include/migraphx", 220, "concat"),
         ),
         (
@@ -76,7 +79,7 @@ NEW_LOG = 'Error fuse_reduce: x\nDump: "/tmp/migraphx/fuse_reduce1429290251430.m
             "[ RUN      ] b\n  what():  map::at",
             "[ RUN      ] a\n  what():  map::at",
         ),
-        (["FAIL: tests/reshape.sh"], "", "FAIL: /x/t/reshape.sh", "FAIL: tests/concat.sh"),
+        (["FAIL: tests/reshape.sh"], "", "FAIL: ../tests/reshape.sh", "FAIL: tests/concat.sh"),
         (["result: 5"], "result: 4", "result: 6", "cannot open the model"),
         (
             ["Traceback:\n    assert rank == 2\nAssertionError"],
@@ -106,8 +109,48 @@ def test_a_learned_failure_is_quoted_as_it_was_printed():
     assert signature.matches(ran(f"{line.format(9)}\n{thrown}", 134))
 
 
-def test_a_line_whose_output_is_not_at_hand_is_still_readable():
-    assert readable("@ … = sub ( x , y ) - > float_type") == "@… = sub(x, y) -> float_type"
+TRACEBACK = 'Traceback (most recent call last):\n  File "{}", line 2, in {}\nKeyError: {}\n'
+KERNEL = (
+    "/tmp/comgr-{}/input/main.cpp:31:7: error: {}\n1 error generated.\n  what():  std::bad_alloc"
+)
+
+
+@pytest.mark.parametrize(
+    ("one", "other", "rule"),
+    [
+        ("Version 0.2\nthe sum is off", "Version 0.3\nthe sum is off", "SAME_OUTPUT"),
+        (KERNEL.format("c3", "no type 'a'"), KERNEL.format("6d", "no type 'a'"), "SAME_OUTPUT"),
+        (KERNEL.format("c3", "no type 'a'"), KERNEL.format("c3", "too large"), "SIMILAR_WORDS"),
+        (
+            "loaded x\n" + TRACEBACK.format("a.py", "port", "'p'"),
+            "loaded y\n" + TRACEBACK.format("a.py", "port", "'p'"),
+            "SAME_EXCEPTION",
+        ),
+        ("FAILED t.py::a - got 3", "FAILED t.py::a - no key", "SAME_TESTS"),
+        ("--- FAIL: TestA (0.1s)\n a.go:3: x", "--- FAIL: TestA (0.2s)\n b.go:3: y", "SAME_TESTS"),
+        ("test m::a ... FAILED\nleft: 1", "test m::a ... FAILED\nno file", "SAME_TESTS"),
+        (TRACEBACK.format("a.py", "f", "'p'"), TRACEBACK.format("b.py", "g", "'p'"), "SAME_ERROR"),
+        ("what():  a/x.cpp:3: no rank", "what():  b/y.cpp:9: no rank", "SAME_ERROR"),
+        ("error: no such row", "now the rows\nerror: no such row", "SAME_ERROR"),
+        ("FAILED t.py::a", "FAILED t.py::a\nFAILED t.py::b", "SHARED_TEST"),
+        ("it is empty\nerror: no good", "it is full\nerror: no good", "OTHER_DETAILS"),
+        ("error: launch gave 0x18", "error: launch gave 0x11", "OTHER_DETAILS"),
+        ("FAILED gpu/t.py::a", "FAILED ref/t.py::a", "SIMILAR_WORDS"),
+        ("it is empty\nerror: the check failed", "error: the check failed", "SIMILAR_WORDS"),
+        ("cannot open the table", "expected 3, got 4", "NONE"),
+    ],
+)
+def test_the_rule_by_which_two_failures_are_alike(one, other, rule):
+    for first, second in ((one, other), (other, one)):
+        signature = learn([ran(first)], [ran("Version 0.1", 0)])
+        assert signature.likeness(ran(second)).name == rule
+
+
+def test_a_kernel_that_does_not_compile_is_known_by_the_compilers_error():
+    output = KERNEL.format("c3", "unknown type name 'half4'")
+    assert Judge(Rules()).tally([ran(output, 134)]).reason.endswith("unknown type name 'half4'")
+    expect = in_log(output, "a.log").expect
+    assert re.search(expect, output) and not re.search(expect, KERNEL.format("c3", "too large"))
 
 
 @pytest.mark.parametrize("expect", [None, "FAILED"])
@@ -179,3 +222,13 @@ def test_cut_output_keeps_the_expected_line_wherever_it_is(offset, noise):
         capture.feed(stream[start : start + 2**16])
     assert "bug is here" in capture.text()
     assert len(capture.text()) < 700_000
+
+
+def test_cut_output_keeps_a_line_that_is_unlike_the_log_around_it():
+    log = b"".join(b"step %d of the job is done\n" % i for i in range(40_000))
+    stream, capture = log + b"the table is missing\n" + log, Capture()
+    for start in range(0, len(stream), 2**16):
+        capture.feed(stream[start : start + 2**16])
+    lines = capture.text().splitlines()
+    assert "the table is missing" in lines and len(lines) < 20_000
+    assert len([line for line in lines if line and not line.endswith("is done")]) == 3

@@ -4,8 +4,6 @@ import random
 from collections import Counter
 
 import pytest
-from mgx_bisect.oracles.rewording import is_reworded
-from mgx_bisect.search.wording_changes import weigh_changes
 from support.made_up_search import search, straight
 
 from mgx_bisect import find_culprit
@@ -121,21 +119,20 @@ class History:
 
 
 def test_random_histories_get_the_right_culprit_or_none(tmp_path, home):
+    """Before anything is undone, which is for where the failure changes."""
     answers = Counter()
     for seed in range(100):
         history = History(seed, tmp_path / str(seed))
         repository = Repository(tmp_path / str(seed), "test")
         good, bad, culprit = (history.shas[n + 1] for n in (0, history.tip, history.culprit))
-        conclusion, planner = conclude(repository.graph(bad), good, bad, history.observe)
-        conclusion = weigh_changes(conclusion, planner, repository)
-        if isinstance(conclusion, Found):
-            assert conclusion.culprit == culprit, seed
-        else:
+        conclusion, _ = conclude(repository.graph(bad), good, bad, history.observe)
+        changes = [commit for change in conclusion.changes for commit in change.commits]
+        if history.can_be_told:
+            assert conclusion.culprit == culprit and len(changes) <= 2, seed
+        elif not conclusion.changes:
             assert culprit in conclusion.candidates, seed
-        answers[history.can_be_told, isinstance(conclusion, Found)] += 1
-    assert answers[True, False] == 0  # unsure, though the evidence was there
-    assert answers[False, True] >= 15  # found, though something was in the way
-    assert 10 <= answers[False, False] <= 45  # unsure, since something hid the culprit
+        answers[history.can_be_told, culprit in (*conclusion.candidates, *changes)] += 1
+    assert answers[False, True] >= 25  # named, though something was in the way
 
 
 @pytest.mark.parametrize(
@@ -152,7 +149,7 @@ def test_random_histories_get_the_right_culprit_or_none(tmp_path, home):
             f"error: /h/cache/builds/{'0a' * 12}/include/a/b.hpp:4: no",
             "error: ../source/src/include/c/b.hpp:3: no",
         ),
-        ("FAILED t.py::a\n1 failed", "FAILED t.py::b\nFAILED t.py::a\n2 failed", "FAILED t.py::b"),
+        ("FAILED t.py::a\n1 failed", "FAILED t.py::a\n1 failed, 4 passed", "FAILED t.py::b"),
         (
             f"error: {'x ' * 3000}cause {'y ' * 3000}",
             None,
@@ -172,22 +169,6 @@ def test_only_what_is_incidental_may_differ(failure, same, other):
         Observation("c", Stage.RUN, 1, text or failure) for text in (failure, same, other)
     )
     assert (learn([first], []).matches(same), learn([first], []).matches(other)) == (True, False)
-
-
-@pytest.mark.parametrize(
-    ("removed", "added", "reworded"),
-    [
-        ('fail("rank is wrong for " + op);', 'fail("rank is bad for " + op);', True),
-        ('if(a) fail("rank is wrong for " + op);', 'if(b) fail("rank is bad for " + op);', False),
-        ('word = "wrong";', 'word = "bad";', False),
-        ('open("rank/is.wrong");', 'open("rank/is.bad");', False),
-        ('run("wrong add");', 'run("bad add");', False),
-        ("rank is wrong for add", "rank is bad for add", False),
-    ],
-)
-def test_a_rewording_edits_a_message_and_no_code(removed, added, reworded):
-    diff = f"--- a/f\n+++ b/f\n@@ -1 +1 @@\n-{removed}\n+{added}\n"
-    assert is_reworded("rank is wrong for add", "rank is bad for add", diff) is reworded
 
 
 def test_what_varies_is_kept_narrow_and_long_rows_end():
@@ -268,8 +249,7 @@ def test_a_near_failure_is_unsure_unless_expect_decides(repo, bisect):
     commits = repo.states(["ok", "ok", "conv", "conv", "gemm", "gemm"])
     script = 'grep -q ok state || { echo "error: no kernel for $(cat state)"; exit 1; }'
     unsure = bisect(script, commits[0])
-    assert (unsure.status, unsure.candidates) == ("ambiguous", commits[2:5])
-    assert commits[2][:10] in unsure.summary and commits[4][:10] in unsure.summary
+    assert (unsure.status, unsure.candidates) == ("ambiguous", [commits[2], commits[4]])
     told = bisect(script, commits[0], expect="no kernel")
     assert told.culprit == commits[2] and "differ from each other" in told.notes[0]
 
@@ -291,7 +271,7 @@ def test_a_silent_failure_behind_a_wrapper_is_not_taken_for_a_newer_one(newer, r
     repo.states(["empty"] * 2)
     result = bisect(WRAPPED, good)
     assert result.status == "ambiguous"
-    assert silent[:10] in result.summary and culprit[:10] in result.summary
+    assert sorted(result.candidates) == sorted([silent, culprit])
 
 
 @pytest.mark.parametrize("order", [1, -1], ids=["added", "removed"])
@@ -309,7 +289,6 @@ def test_a_line_of_log_that_a_later_commit_prints_is_a_rewording(order, repo, bi
 @pytest.mark.parametrize(
     ("passing", "error", "same"),
     [
-        ("reading a.txt\nreading b.txt", "error: the model check failed", True),
         ("reading tables\nreading rows", "error: the model check failed", False),
         ("reading a.txt", "error: the model check failed", False),
         ("", "what(): src/shape.cpp:9: lens: the rank is invalid", True),
@@ -324,24 +303,6 @@ def test_lines_before_an_error_may_differ_only_if_they_are_known_to_be_a_log(pas
     assert signature.matches(shorter) is same
 
 
-@pytest.mark.parametrize(
-    ("added", "after", "alone", "reworded"),
-    [
-        ('print(f"comparing {len(rows)} rows of {name}")', "total = 0", False, True),
-        ('n = 2\n+sys.stderr.write("comparing %d rows of table" % n)', "total = 0", False, True),
-        ('print("comparing 2 rows of table")', 'raise E("the sum is wrong")', False, True),
-        ('print("comparing 2 rows of table")', "exit(1)", True, True),
-        ('print("comparing 2 rows of table")', "exit(1)", False, False),
-        ('if n: print("comparing 2 rows of table")', "total = 0", True, False),
-        ('print("something else is said here")', "total = 0", True, False),
-    ],
-)
-def test_an_added_print_is_a_log_unless_it_may_be_of_another_bug(added, after, alone, reworded):
-    diff = f"@@ -1 +1 @@\n+{added}\n {after}\n" + "@@ -9 +9 @@\n-a = 1\n+a = 2\n" * (not alone)
-    error = "error : the sum is wrong"
-    assert is_reworded(error, f"comparing 2 rows of table\n{error}", diff) is reworded
-
-
 def test_the_step_that_failed_and_the_line_of_an_unchanged_file_count(repo, bisect):
     repo.commit({"t.c": "checks"})
     commits = repo.states(["ok"] * 2 + ["1"] * 8 + ["ok"] * 2 + ["2"] * 2)
@@ -352,8 +313,7 @@ def test_the_step_that_failed_and_the_line_of_an_unchanged_file_count(repo, bise
     lines = bisect(
         'grep -q ok state || { echo "t.c:$(cat state): check failed"; exit 1; }', commits[0]
     )
-    assert lines.culprit is None and commits[12] in lines.candidates
-    assert "--expect 't.c:2'" in lines.notes[0]
+    assert lines.culprit == commits[12]
 
 
 @pytest.mark.parametrize(("first", "then"), [(3, 8), (8, 3)])

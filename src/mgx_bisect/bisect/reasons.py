@@ -100,7 +100,7 @@ class Reason(Enum):
     )
     OLDER_UNDONE = (
         "An older failure comes first, and is not the cause of today's: with {undone} undone, "
-        "{before:.10} passes and {after:.10} fails as the bad end does."
+        "{before:.10} passes and {after:.10} fails."
     )
     MAY_BE_ANOTHER_BUG = (
         "Neither the text of the failures nor undoing these commits shows whether this is one bug "

@@ -127,6 +127,9 @@ class Search:
         verdict = self._ends.verdict(commit, purpose)
         return self._tallies[commit].verdict if commit in self._tallies else verdict
 
+    def _alike(self, one: str, other: str) -> bool:
+        return self._tallies[one].wording == self._tallies[other].wording
+
     def _tested(self, line: Line, end: int) -> list[tuple[int, Tally]]:
         on_line = ((line.index[c], tally) for c, tally in self._tallies.items() if c in line.index)
         return sorted((pair for pair in on_line if pair[0] <= end), key=lambda pair: pair[0])
@@ -164,7 +167,7 @@ class Search:
                 continue
             if (
                 self._verdict(tip, Purpose.MERGED_BRANCH) is Verdict.BAD
-                and self._tallies[tip].wording == self._tallies[merge].wording
+                and self._alike(tip, merge)
                 and self._verdict(base, Purpose.MERGE_BASE) is Verdict.GOOD
             ):
                 return self._graph.line(base, tip).commits
@@ -191,7 +194,7 @@ class Search:
             candidates=(line.child(high),),
             confidence=confidence,
         )
-        return self._look_into_merge(found)
+        return self._look_into_merge(found, cleared)
 
     def _narrow(self, line: Line, end: int) -> tuple[int, int, float]:
         """The closest pass and failure that can be had, and how sure the pass is."""
@@ -258,27 +261,31 @@ class Search:
         inside = self._graph.differing(line.commits[low], line.commits[high])
         return tuple(commit for commit in inside if commit not in innocent)
 
-    def _look_into_merge(self, found: Found) -> Conclusion:
+    def _look_into_merge(self, found: Found, cleared: tuple[str, ...]) -> Conclusion:
         """A merge is the culprit only if none of the branches that it brings in is."""
         before = self._tallies[found.parent].verdict
         for tip in self._graph.parents[found.culprit]:
             base = self._graph.merge_base(found.parent, tip)
-            if base == tip:
+            if base == tip or tip in cleared:
                 continue
             unrelated = base is None
             base = base or self._graph.first_parents(tip)[-1]
             if unrelated and not self._verdict(tip, Purpose.MERGED_BRANCH).testable:
                 self._ends.notes.append(Reason.UNRELATED_HISTORY(merge=found.culprit))
                 continue
-            if self._verdict(tip, Purpose.MERGED_BRANCH) is before:
+            at_tip = self._verdict(tip, Purpose.MERGED_BRANCH)
+            if at_tip is before and self._alike(tip, found.parent):
                 if before is Verdict.GOOD:
                     commits = self._graph.line(base, tip).commits
                     branch = commits if unrelated else commits[1:]
                     self._narrow(Line(self._graph, [*branch, found.culprit]), len(branch))
                 found = replace(found, rests_on=(*found.rests_on, tip))
-            elif deeper := self._follow_branch(found, base, tip):
-                ours, theirs = self._tallies[found.culprit], self._tallies.get(tip)
-                if theirs and theirs.verdict is Verdict.BAD and ours.wording != theirs.wording:
+            elif deeper := self._follow_branch(found, base, tip, cleared):
+                if (
+                    before is Verdict.GOOD
+                    and at_tip.testable
+                    and not self._alike(tip, found.culprit)
+                ):
                     merging = OutcomeChange.across(Line(self._graph, [tip, found.culprit]), 0, 1)
                     return _with_changes(deeper, [merging])
                 return deeper
@@ -293,7 +300,9 @@ class Search:
                 found = replace(found, rests_on=(*found.rests_on, base))
         return found
 
-    def _follow_branch(self, merge: Found, base: str, tip: str) -> Conclusion | None:
+    def _follow_branch(
+        self, merge: Found, base: str, tip: str, cleared: tuple[str, ...]
+    ) -> Conclusion | None:
         before = self._tallies[merge.parent].verdict
         at_base = self._ends.verdict(base, Purpose.MERGE_BASE)
         if at_base.testable and at_base is not before:
@@ -306,10 +315,11 @@ class Search:
                 if related
                 else [merge.parent, *commits]
             )
-        if not self._verdict(tip, Purpose.MERGED_BRANCH).testable:
+        at_tip = self._verdict(tip, Purpose.MERGED_BRANCH)
+        if at_tip is before or not at_tip.testable:
             commits.append(merge.culprit)
         line = Line(self._graph, commits if before is Verdict.GOOD else commits[::-1])
-        deeper = self._follow(line, len(commits) - 1, cleared=(merge.parent,))
+        deeper = self._follow(line, len(commits) - 1, cleared=(*cleared, merge.parent))
         if isinstance(deeper, Found):
             # Where the branch forked, another failure may have hidden this one.
             hidden = at_base is Verdict.DIFFERENT_FAILURE

@@ -5,7 +5,7 @@ second bug. Runs decide where they can: the changes are undone or carried to oth
 one of them alone makes the difference. Only then does the text of the failures count.
 """
 
-from collections.abc import Iterator, Sequence
+from collections.abc import Iterable, Iterator, Sequence
 from dataclasses import replace
 
 from mgx_bisect.bisect.answers import Ambiguous, Conclusion, Direction, Found, OutcomeChange
@@ -42,19 +42,16 @@ def _by_running(outcome: SearchOutcome, trials: Trials) -> SearchOutcome | None:
     changes = outcome.changes
     first, last = changes[0], changes[-1]
     for commit in dict.fromkeys([outcome.question.bad, last.after]):
-        if trials.undoing_cures(first, commit):
+        if trials.undoing_cures([first], commit):
             return _one_bug(outcome, Reason.UNDOING_CURES(commit=first.commit, at=commit))
     if not all(change.commits for change in changes):
         return None
     for change in _likeliest_first(outcome):
-        at = changes.index(change)
-        if shown := trials.alone(change, changes[:at], changes[at + 1 :]):
-            if change is first:
-                return _one_bug(outcome, Reason.LATER_ONLY_REWORD(commit=change.commit))
-            return _blaming(shown, change, changes[:at])
-    older = changes[:-1]
-    if (hidden := trials.hidden(older, last.before)) and (shown := trials.alone(hidden, older, [])):
-        return _blaming(shown, hidden, older)
+        older = changes[: changes.index(change)]
+        if not older and trials.is_only_reworded(first, changes[1:]):
+            return _one_bug(outcome, Reason.LATER_ONLY_REWORD(commit=first.commit))
+        if older and (found := trials.second_bug(change, older)):
+            return _blaming(*found, older)
     return None
 
 
@@ -71,13 +68,17 @@ def _older_failures(outcome: SearchOutcome) -> dict[str, Tally]:
 
 
 def _one_bug(outcome: SearchOutcome, why: str) -> SearchOutcome:
-    """The first change stands, and so the failures that follow it count as the bug."""
-    counted = {
-        commit: replace(tally, verdict=Verdict.BAD, fails=len(outcome.seen[commit]) - tally.passes)
-        for commit, tally in _older_failures(outcome).items()
-    }
-    outcome = replace(outcome, tallies={**outcome.tallies, **counted}, one_bug=True)
-    return outcome.noting(why)
+    """The first change stands."""
+    return replace(_counting(outcome, _older_failures(outcome)), one_bug=True).noting(why)
+
+
+def _counting(outcome: SearchOutcome, commits: Iterable[str]) -> SearchOutcome:
+    """With the failures of these commits taken for the bug, whatever their words."""
+    tallies = dict(outcome.tallies)
+    for commit in commits:
+        fails = len(outcome.seen[commit]) - tallies[commit].passes
+        tallies[commit] = replace(tallies[commit], verdict=Verdict.BAD, fails=fails)
+    return replace(outcome, tallies=tallies)
 
 
 def _likeliest_first(outcome: SearchOutcome) -> list[OutcomeChange]:
@@ -102,7 +103,7 @@ def _left_open(outcome: SearchOutcome) -> SearchOutcome:
 
 
 def _blaming(
-    outcome: SearchOutcome, change: OutcomeChange, older: Sequence[OutcomeChange]
+    change: OutcomeChange, outcome: SearchOutcome, older: Sequence[OutcomeChange]
 ) -> SearchOutcome:
     undone = ", ".join(short(each.commit) for each in older)
     why = Reason.OLDER_UNDONE(undone=undone, before=change.before, after=change.after)
@@ -120,7 +121,7 @@ def _blaming(
         conclusion = Ambiguous(
             rests_on=pair, direction=change.direction, candidates=change.commits, notes=old.notes
         )
-    return replace(outcome, conclusion=conclusion).noting(why)
+    return _counting(replace(outcome, conclusion=conclusion), [change.after]).noting(why)
 
 
 def what_changes(outcome: SearchOutcome, change: OutcomeChange) -> str:

@@ -1,6 +1,6 @@
 """Runs the case with some of the changes in its history undone, or applied ahead of their time."""
 
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
 from dataclasses import dataclass, replace
 
 from mgx_bisect.bisect import belief
@@ -16,6 +16,15 @@ from mgx_bisect.text import short
 
 _PURPOSE = "telling the failures apart"
 Changes = Sequence[OutcomeChange]
+_Test = Callable[[Tally], bool]
+
+
+def _passes(tally: Tally) -> bool:
+    return tally.verdict is Verdict.GOOD
+
+
+def _fails_as_today(tally: Tally) -> bool:
+    return tally.verdict is Verdict.BAD and not tally.wording
 
 
 @dataclass(frozen=True)
@@ -32,34 +41,51 @@ class Trials:
     carrier: Carrier
     exact: bool  # whether the runs that decide are confirmed without short cuts
 
-    def undoing_cures(self, change: OutcomeChange, commit: str) -> bool:
-        return self._confirmed({self._without([change], commit): Verdict.GOOD})
+    def undoing_cures(self, changes: Changes, commit: str) -> bool:
+        return self._confirmed({self._without(changes, commit): _passes})
 
-    def alone(self, change: OutcomeChange, older: Changes, newer: Changes) -> SearchOutcome | None:
-        """The outcome with the runs that show it, if this change turns a pass into today's
-        failure once the older ones are undone and the newer ones applied."""
-        before = self._with(newer, self._without(older, change.before))
+    def is_only_reworded(self, first: OutcomeChange, newer: Changes) -> bool:
+        """Whether the first change turns a pass into today's failure, given the newer ones."""
+        before = self._with(newer, self._without([], first.before))
+        after = self._with([first], _Variant(first.after, before.tree))
+        # A newer change that rewrites the first may replace its bug, so a part of it will not do.
+        whole = after == self._with(newer, self._without([], first.after))
+        return whole and self._confirmed({before: _passes, after: _fails_as_today})
+
+    def second_bug(
+        self, change: OutcomeChange, older: Changes
+    ) -> tuple[OutcomeChange, SearchOutcome] | None:
+        """The change that turns a pass into today's failure once the older ones are undone, and
+        the outcome with those runs. It is this one, or one that the older failures hid."""
+        wording = self.outcome.tallies[change.after].wording
+
+        def fails(tally: Tally) -> bool:
+            alike = tally.wording and (tally.wording == wording or tally.one_bug)
+            return _fails_as_today(tally) or bool(alike)
+
+        change = self._hidden(older, change.before, fails) or change
+        before = self._without(older, change.before)
         after = self._with([change], _Variant(change.after, before.tree))
-        # A newer change that rewrites this one may replace its bug, so a part of it will not do.
-        if newer and after != self._with(newer, self._without(older, change.after)):
+        if not self._confirmed({before: _passes, after: fails}):
             return None
-        if not self._confirmed({before: Verdict.GOOD, after: Verdict.BAD}):
+        bad = self.outcome.question.bad
+        if not (self._is(after, _fails_as_today) or self.undoing_cures([*older, change], bad)):
             return None
         runs = {each.commit: self._runs(each, self.exact)[1] for each in (before, after)}
-        return replace(self.outcome.resting_on(runs), of_pair=self._experiment(before))
+        return change, replace(self.outcome.resting_on(runs), of_pair=self._experiment(before))
 
-    def hidden(self, older: Changes, end: str) -> OutcomeChange | None:
-        """Where today's failure begins, if it is at `end` already, behind the older ones."""
-        if not self._has(self._without(older, end), Verdict.BAD):
+    def _hidden(self, older: Changes, end: str, fails: _Test) -> OutcomeChange | None:
+        """Where a failure begins, if it is at `end` already, behind the older ones."""
+        if not self._is(self._without(older, end), fails):
             return None
         line = self.outcome.question.graph.line(older[0].after, end)
         low, high = 0, len(line.commits) - 1
         while high - low > 1:
             middle = (low + high) // 2
             variant = self._without(older, line.commits[middle])
-            if self._has(variant, Verdict.GOOD):
+            if self._is(variant, _passes):
                 low = middle
-            elif self._has(variant, Verdict.BAD):
+            elif self._is(variant, fails):
                 high = middle
             else:
                 return None
@@ -77,18 +103,16 @@ class Trials:
             tree = self.carrier.carry_what_fits(change.before, change.after, tree)
         return _Variant(variant.commit, tree)
 
-    def _confirmed(self, verdicts: dict[_Variant, Verdict]) -> bool:
+    def _confirmed(self, tests: dict[_Variant, _Test]) -> bool:
         """The cheap builds come first, since one of them may settle it."""
         return all(
-            self._has(variant, verdict, exact)
+            self._is(variant, test, exact)
             for exact in dict.fromkeys([False, self.exact])
-            for variant, verdict in verdicts.items()
+            for variant, test in tests.items()
         )
 
-    def _has(self, variant: _Variant, verdict: Verdict, exact: bool = False) -> bool:
-        """Whether it passes, or fails just as the bad end does."""
-        tally, _ = self._runs(variant, exact)
-        return tally.verdict is verdict and not tally.wording
+    def _is(self, variant: _Variant, test: _Test, exact: bool = False) -> bool:
+        return test(self._runs(variant, exact)[0])
 
     def _experiment(self, variant: _Variant) -> Experiment:
         """What an earlier command saw may rest on something that has changed since."""
