@@ -148,7 +148,7 @@ class Settings:
         Group.SEARCH,
         "CHANCE",
         "A flaky case can pass by luck, so passing commits are run again until the answer is this "
-        "likely to be right. [default: 0.99]",
+        "likely to be right. [default: 0.99, and 0.9999 where that adds little time]",
         default=0.99,
     )
     jobs: int = _one(

@@ -661,3 +661,20 @@ def test_a_new_regression_is_explained_even_if_the_budget_ends_first(passing, tm
     passing.sweep(explain=True, on_change=f'echo "$MGX_MESSAGE" > {tmp_path}/told')
     assert "--expect ''" in Store(passing.home).result().repeat
     assert "Caused by state:1\n" in (tmp_path / "told").read_text()
+
+
+@pytest.mark.parametrize("failure", ["echo 'FAILED: the sum is off'", "echo boom", ":"])
+def test_a_new_version_or_line_of_log_is_no_news_but_another_error_is(failure, nights, repo):
+    check = f"cat log; grep -q pass built || {{ cat other; {failure}; exit 1; }}"
+    write_case(
+        nights.cases / "conv",
+        "[host]\n" + table(kind="shell", build="cp state built", command=check),
+    )
+    repo.commit({"state": "pass", "log": "Version: v0.1.0\n", "other": ""})
+    nights.sweep()
+    broke = repo.commit({"state": "bug"})
+    assert told(nights.sweep()) == [("broke", broke)]
+    repo.commit({"log": "Version: v0.2.0\nLoading the plugins\n"})
+    assert told(nights.sweep()) == []
+    worse = repo.commit({"other": "error: no such table\n"})
+    assert told(nights.sweep()) == [("fails-differently", worse)]

@@ -160,7 +160,7 @@ def _only_details_differ(one: Failure, other: Failure) -> bool:
     if one.errors or other.errors:
         return _masked(one.errors) == _masked(other.errors)
     ours, theirs = (_masked(x for x in f.lines if not is_wrapper(x)) for f in (one, other))
-    return bool(ours and theirs) and _nested(ours, theirs)
+    return _nested(ours, theirs)
 
 
 def _similar_words(one: Failure, other: Failure) -> bool:

@@ -162,9 +162,8 @@ class Judge(Oracle):
         if not (self._signature and self._learned):
             return []
         if not self.rules.expect:
-            return (
-                [Reason.NUMBER_VARIES()] if self._signature.varying != self._learned.varying else []
-            )
+            drifts = self._signature.varying != self._learned.varying
+            return [Reason.NUMBER_VARIES()] if drifts else []
         matched = _shown(tallies, Verdict.BAD)
         for failure in sorted(matched, key=lambda each: each.commit not in conclusion.rests_on):
             if not self._likeness(failure).is_same:
@@ -182,8 +181,8 @@ class Judge(Oracle):
         if tally.verdict is Verdict.BAD and (self.rules.expect or self._likeness(failure).is_same):
             return tally
         rule = self._likeness(failure)
-        # Failures that only the user's pattern tells apart are two, whatever else they share.
-        one_bug = rule.value if rule.is_one_bug and not rule.is_same else ""
+        # A pattern has said which failures count, whatever else their text shares.
+        one_bug = rule.value if rule.is_one_bug and not self.rules.expect else ""
         return replace(tally, wording=signature.read(failure).gist, one_bug=one_bug)
 
     def judge(self, observation: Observation) -> tuple[Verdict, str]:
