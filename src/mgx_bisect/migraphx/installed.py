@@ -2,14 +2,17 @@
 
 import re
 from collections.abc import Sequence
+from contextlib import suppress
 from dataclasses import dataclass
 from pathlib import Path
+from stat import S_ISREG
 
 from mgx_bisect.builders.build import Install
 from mgx_bisect.errors import BadInputError
 from mgx_bisect.home import Home
 from mgx_bisect.migraphx.releases import series_of
 from mgx_bisect.sandbox.commands import Sandbox
+from mgx_bisect.text import digest
 from mgx_bisect.toolchains.rocm import LIST_ROCMS, Rocm, ask, read_rocms, release, rocm_in_use
 
 IMAGE_PREFIXES = (Path("/opt/rocm"), Path("/usr/local"), Path("/usr"))
@@ -109,6 +112,23 @@ def find_install(
         development_package=next(map(_development_package, report.values("package")), None),
     )
     return install, {"migraphx": version, "library": report.values("stamp")[0]}
+
+
+def stamp_of_files(install: FoundInstall) -> str:
+    """For one on this host. It changes with any of MIGraphX's libraries, programs, headers and
+    Python modules, and with the libraries beside them and in its ROCm."""
+    prefix, libraries = install.prefix, (*install.libraries, *install.runtime)
+    paths = {path for folder in libraries for path in folder.glob("*.so*")}
+    folders = [*libraries, *(prefix / name for name in ("bin", "libexec", "include"))]
+    folders += prefix.glob("lib*/python*/*-packages")
+    for own in (path for folder in folders for path in folder.glob("*migraphx*")):
+        paths.update([own, *own.rglob("*")])
+    stamps = []
+    for path in sorted(paths):
+        with suppress(OSError):  # a link may lead nowhere
+            if S_ISREG((found := path.stat()).st_mode) and path.suffix != ".pyc":
+                stamps.append((str(path), found.st_size, found.st_mtime_ns, found.st_ctime_ns))
+    return digest(stamps)
 
 
 def _version(report: _Survey) -> str:

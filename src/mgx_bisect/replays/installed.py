@@ -6,18 +6,18 @@ from dataclasses import dataclass, replace
 from functools import cached_property, partial
 from pathlib import Path
 
-from mgx_bisect.bisect.observations import VIRTUAL_GPU, Observation, Stage
+from mgx_bisect.bisect.observations import Observation, Stage
 from mgx_bisect.builders.build import BuildError, Install
 from mgx_bisect.errors import BadInputError, BrokenEnvironmentError
 from mgx_bisect.forms.selected import SelectedCase
 from mgx_bisect.gpu.device import Site
-from mgx_bisect.gpu.topology import local_architectures
+from mgx_bisect.gpu.topology import local_architectures, suitable
 from mgx_bisect.home import Home
 from mgx_bisect.lab.experiment import suggesting_host_form, would_end_alike
 from mgx_bisect.lab.workspace import Workspace
 from mgx_bisect.migraphx.build.program import compiled
 from mgx_bisect.migraphx.build.recipe import MigraphxRecipe
-from mgx_bisect.migraphx.installed import IMAGE_PREFIXES, FoundInstall, find_install
+from mgx_bisect.migraphx.installed import IMAGE_PREFIXES, FoundInstall, find_install, stamp_of_files
 from mgx_bisect.migraphx.replay import replay
 from mgx_bisect.options import Settings
 from mgx_bisect.sandbox.commands import Context, Sandbox
@@ -49,7 +49,9 @@ class Installed:
         self.install = install
         self.facts = facts
         self.image = sandbox if isinstance(sandbox, Image) else None
-        self.identity = digest(sandbox.identity, facts)
+        # An image's identity covers its files. Under a prefix, any of them may be replaced.
+        files = [] if self.image else [stamp_of_files(install)]
+        self.identity = digest(sandbox.identity, facts, *files)
         self._with_headers: Image | None = None
         home.tidy()
 
@@ -116,10 +118,20 @@ class InstalledCase:
     def _setup(self) -> Setup:
         return Setup.of(self.settings, self.case)
 
-    @property
+    @cached_property
     def _subject(self) -> str:
-        gpu = [self._setup.toolchain.arch, VIRTUAL_GPU] if self.case.virtual else []
-        return digest(self.installed.identity, self.case.fingerprint(self.workspace.home), *gpu)
+        """The store's key: the MIGraphX, the case, the host's Python packages and the device."""
+        installed, case = self.installed, self.case
+        parts = [installed.identity, case.fingerprint(self.workspace.home)]
+        with suggesting_host_form(case):
+            toolchain = self._setup.toolchain_for(local_architectures)
+            device, granted = self._setup.device, installed.sandbox.grants_groups
+            version = device.version(lambda: suitable(device.arch, device.index, granted)[0].driver)
+        if toolchain.requirements and not installed.image:
+            parts.append(installed.with_packages(toolchain, Context()).identity)
+        if case.target is Target.GPU:
+            parts += [toolchain.gpu_kind, str(toolchain.arch), *version]
+        return digest(*parts)
 
     def stored(self, commits: Sequence[str]) -> list[Observation]:
         return [
