@@ -70,7 +70,8 @@ def test_systemd_accepts_the_units_and_reads_their_words_as_meant(plan, tmp_path
 
 def test_actionlint_accepts_the_workflow(cli):
     need(shutil.which("actionlint"), "needs actionlint")
-    workflow = cli("schedule", "github", "--at", "23:05", "--", *AWKWARD, code=0).out
+    env = {"CXXFLAGS": "-DA='\"${{ x }}\"' #: \\"}
+    workflow = cli("schedule", "github", "--at", "23:05", "--", *AWKWARD, env=env, code=0).out
     lint = ["actionlint", "-shellcheck=", "-"]
     done = subprocess.run(lint, input=workflow, capture_output=True, text=True)
     assert (done.returncode, done.stdout) == (0, "")
@@ -100,6 +101,22 @@ def test_a_schedule_keeps_the_choice_of_gpus_and_says_that_it_drops_a_webhook(cl
     assert "s3cr3t" not in done.out + done.err
 
 
+@pytest.mark.parametrize("kind", ["systemd", "cron", "github"])
+def test_a_schedule_keeps_the_toolchain_and_no_secret(cli, monkeypatch, kind):
+    kept = {"CXX": "clang++-19", "CMAKE_PREFIX_PATH": "/opt/deps", "CMAKE_GENERATOR": "Ninja"}
+    kept |= {"MGX_BISECT_WITHOUT": "slices", "ROCR_VISIBLE_DEVICES": "", "MODELS": "/data"}
+    secrets = {"MIGRAPHX_TOKEN": "s3cr3t", "CCACHE_REMOTE_STORAGE": "redis://me:s3cr3t@cache"}
+    secrets |= {"CXXFLAGS": "-DAPI_KEY=s3cr3t"}
+    for name, value in (kept | secrets | {"UNRELATED": "s3cr3t", "PATH": os.defpath}).items():
+        monkeypatch.setenv(name, value)
+    done = cli("schedule", kind, "--keep", "MODELS", code=0)
+    for name, value in kept.items():
+        assert (f'{name}: "{value}"' if kind == "github" else f"{name}={value}") in done.out
+    assert (os.defpath in done.out) is (kind != "github")
+    assert all(name in done.err for name in secrets) and "s3cr3t" not in done.out + done.err
+    assert "may hold a secret" in cli("schedule", kind, "--keep", "MIGRAPHX_TOKEN", code=2).err
+
+
 def test_installing_a_timer(cli, stand_ins, tmp_path):
     (tmp_path / "sweep.toml").write_text("budget = '6h'")
     cli("schedule", "--install", "--config", "sweep.toml", env=stand_ins, cwd=tmp_path, code=0)
@@ -115,6 +132,8 @@ def test_installing_a_timer(cli, stand_ins, tmp_path):
     ("arguments", "message"),
     [
         (["--at", "25:00"], "24-hour clock"),
+        (["--keep", "NEVER_SET"], "a variable that is set"),
+        (["cron", "--", "--on-change", "post --token 0123456789"], "not a safe place"),
         (["--name", "../x"], "--name takes"),
         (["--config", "missing.toml"], "missing.toml is not there"),
         (["cron", "--", "--cases", "nowhere"], "neither a folder nor a stored case"),

@@ -13,15 +13,6 @@ from mgx_bisect.cli.output import say
 from mgx_bisect.errors import BadInputError
 from mgx_bisect.home import Home
 
-# What a timer would lack of the present environment. None of these holds a secret.
-_VARIABLES = (
-    *("PATH", "DOCKER_HOST", "DOCKER_CONTEXT", "XDG_DATA_HOME", "XDG_CACHE_HOME"),
-    *("MGX_BISECT_HOME", "MGX_BISECT_BASE_IMAGE", "MGX_BISECT_CACHE_GB", "MGX_BISECT_COMPILE_JOBS"),
-    *("MGX_BISECT_BUILD_TIMEOUT", "MGX_BISECT_NETWORK", "SSL_CERT_FILE", "ROCM_PATH"),
-    *("HSA_OVERRIDE_GFX_VERSION", "ROCR_VISIBLE_DEVICES", "HIP_VISIBLE_DEVICES"),
-    "CUDA_VISIBLE_DEVICES",
-)
-
 
 def schedule(
     context: typer.Context,
@@ -34,6 +25,10 @@ def schedule(
     config: Annotated[Path | None, Option(metavar="FILE", help="The sweep's settings.")] = None,
     at: Annotated[str, Option(metavar="HH:MM", help="The time of day. UTC on GitHub.")] = "02:00",
     name: Annotated[str, Option(help="Name this schedule.")] = "mgx-bisect-sweep",
+    keep: Annotated[
+        list[str] | None,
+        Option(metavar="NAME", help="Also give the sweep this variable of your environment."),
+    ] = None,
     install: Annotated[
         bool, Option("--install", help="Install the timer or cron line. Do not print it.")
     ] = False,
@@ -42,6 +37,7 @@ def schedule(
     import platformdirs
 
     from mgx_bisect.sweep import schedule as schedules
+    from mgx_bisect.sweep.schedule_variables import kept_variables
 
     if install and kind == "github":
         raise BadInputError("A workflow is not installed. Save it under .github/workflows/.")
@@ -53,7 +49,7 @@ def schedule(
         program=[sys.executable, "-m", "mgx_bisect"],
         arguments=arguments,
         folder=Path.cwd(),
-        env={each: os.environ[each] for each in _VARIABLES if os.environ.get(each)},
+        env=kept_variables(keep or (), runs_here=kind != "github", say=say),
         log=Home.find().data / f"{name}.log",
     )
     if kind == "github":

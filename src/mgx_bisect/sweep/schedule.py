@@ -9,8 +9,8 @@ from dataclasses import dataclass
 from pathlib import Path
 
 from mgx_bisect.errors import BadInputError, BrokenEnvironmentError
-from mgx_bisect.git import without_credentials
 from mgx_bisect.home import write_atomically
+from mgx_bisect.reports.privacy import Censor
 from mgx_bisect.sweep.settings import WEBHOOK_VARIABLE
 from mgx_bisect.text import plain
 
@@ -35,9 +35,9 @@ class Schedule:
         for word in (*self.command, str(self.folder), str(self.log), *self.env.values()):
             if "\n" in word or plain(word) != word:
                 raise BadInputError(f"A schedule cannot hold the control character in {word!r}.")
-            if without_credentials(word) != word:
+            if Censor().text(word) != word:
                 raise BadInputError(
-                    "A schedule is not a safe place for a password. Put it in the settings file."
+                    "A schedule is not a safe place for a secret. Put it in the settings file."
                 )
 
     @property
@@ -86,7 +86,7 @@ def cron_line(schedule: Schedule) -> str:
     if len(command.encode()) > _LONGEST_CRON_COMMAND:
         raise BadInputError(
             f"The command is longer than the {_LONGEST_CRON_COMMAND} bytes that cron takes. "
-            "Move its flags into a settings file, or shorten PATH."
+            "Move its flags into a settings file, shorten PATH, or use systemd."
         )
     return f"{schedule.minute} {schedule.hour} * * * {command}\n"
 
@@ -100,6 +100,11 @@ def workflow(schedule: Schedule) -> str:
     # Actions would evaluate ${{ }} before the shell sees any quotes.
     command = shlex.join(words).replace("${{", "$''{{")
     home = "$HOME/.local/share/mgx-bisect-" + schedule.name
+    values = {name: value.replace("${{", "${{ '${{' }}") for name, value in schedule.env.items()}
+    env = "".join(
+        f"          {name}: {json.dumps(value, ensure_ascii=False)}\n"
+        for name, value in values.items()
+    )
     return f"""\
 name: {json.dumps(schedule.name)}
 on:
@@ -123,7 +128,7 @@ jobs:
         run: echo "MGX_BISECT_HOME={home}" >> "$GITHUB_ENV"
       - name: Sweep
         env:
-          {WEBHOOK_VARIABLE}: ${{{{ secrets.{WEBHOOK_VARIABLE} }}}}
+{env}          {WEBHOOK_VARIABLE}: ${{{{ secrets.{WEBHOOK_VARIABLE} }}}}
         run: |
           {command}
       - uses: actions/upload-artifact@v4
