@@ -6,7 +6,7 @@ import threading
 import time
 import zlib
 from collections import defaultdict
-from collections.abc import Iterator, Sequence
+from collections.abc import Iterable, Iterator, Sequence
 from contextlib import contextmanager
 from dataclasses import dataclass, fields, replace
 from typing import Any
@@ -16,7 +16,15 @@ from mgx_bisect.errors import BadInputError, BrokenEnvironmentError
 from mgx_bisect.home import Home, lock
 from mgx_bisect.store.result import Result
 from mgx_bisect.store.sweep_records import CaseRecord, branch_of
-from mgx_bisect.store.sweep_status import Change, Head, Release, Sweep, SweepStatus, group_changes
+from mgx_bisect.store.sweep_status import (
+    Change,
+    Head,
+    Origin,
+    Release,
+    Sweep,
+    SweepStatus,
+    group_changes,
+)
 
 # The store's format version is the number of these that have been applied. Only ever append.
 _MIGRATIONS = [
@@ -241,6 +249,16 @@ class Store:
         numbers = json.dumps([change.id for change in changes])
         self._query(f"{sql} (SELECT value FROM json_each(?))", channel, numbers)
 
+    def _unfixed(self, sweep: int, origins: Iterable[Origin]) -> list[Change]:
+        """Earlier sweeps' regressions that led to these, each with the culprit that it has now."""
+        by_run = {origin.first_run or origin.run: origin for origin in origins}
+        changes = self._changes(
+            f"sweep < ? AND json_extract(change, '$.regression') AND {_RUN} IN "
+            "(SELECT value FROM json_each(?))",
+            *(sweep, json.dumps(list(by_run))),
+        )
+        return [change.blaming(by_run[change.cases[0].run]) for change in changes]
+
     def sweep_status(self) -> SweepStatus:
         """The state of every case, and what the latest sweep found."""
         if not (sweep := self.last_sweep()):
@@ -254,12 +272,8 @@ class Store:
             for (repo, name), records in sorted(by_branch.items())
         ]
         groups = group_changes(self._changes("sweep = ?", sweep.number))
-        runs = [record.origin.run for records in by_branch.values() for record in records]
-        unfixed = self._changes(
-            f"sweep < ? AND json_extract(change, '$.regression') AND {_RUN} IN "
-            "(SELECT value FROM json_each(?))",
-            *(sweep.number, json.dumps(runs)),
-        )
+        origins = (record.origin for records in by_branch.values() for record in records)
+        unfixed = self._unfixed(sweep.number, origins)
         return SweepStatus(
             sweep=sweep,
             changes=list(map(Change.of, groups)),

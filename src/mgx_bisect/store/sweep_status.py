@@ -96,6 +96,15 @@ class Change(BaseModel):
     def of(group: Sequence["Change"]) -> "Change":
         return group[0].model_copy(update={"cases": [c for each in group for c in each.cases]})
 
+    def blaming(self, origin: "Origin") -> "Change":
+        """As it stands today, when a force-push may have put another commit in its place."""
+        if not origin.first_run:
+            return self
+        now = {name: getattr(origin, name) for name in ("culprit", "commit", "candidates")}
+        now["why"] = "" if origin.culprit else "The branch was rewritten since."
+        now["cases"] = [c.model_copy(update={"run": origin.run, "hunks": []}) for c in self.cases]
+        return self.model_copy(update=now)
+
     @property
     def evidence(self) -> str:
         """The command that shows it, if it was bisected."""
@@ -153,7 +162,7 @@ class Head(BaseModel):
     """A commit that a branch was swept at, or that `--since` filled in."""
 
     commit: str
-    time: float  # when it was first swept; for a past one, when it was committed
+    time: float  # when it was first swept; for a past one, its date if that keeps the order
     date: str  # the commit's own, in ISO 8601
     subject: str
     url: str | None = None
@@ -184,6 +193,7 @@ class Origin(BaseModel):
     commit: CommitInfo | None = None
     candidates: list[str] = []
     run: int | None = None
+    first_run: int | None = None  # the one that reported it, if a force-push dropped its culprit
 
 
 class CaseStatus(SweptCase, Origin):

@@ -1,8 +1,10 @@
 """Fills in what came before a case's first sweep, and which releases have its bug."""
 
+import math
 from collections.abc import Iterator
 
 from mgx_bisect.bisect.answers import Direction
+from mgx_bisect.bisect.graph import Graph
 from mgx_bisect.bisect.observations import Verdict
 from mgx_bisect.git import Repository
 from mgx_bisect.lab.experiment import Experiment
@@ -18,6 +20,7 @@ from mgx_bisect.sweep.speed import SpeedComparison
 from mgx_bisect.sweep.transitions import Transition, change_of, origin_of, stretch_start
 
 INSTANT = 0.001  # seconds between two heads whose times would be equal
+_MOST_LEAD = 3600  # seconds by which a past commit with a misleading date precedes the next head
 
 
 def head_at(repository: Repository, commit: str, time: float | None = None) -> Head:
@@ -153,9 +156,23 @@ def _head_time(experiment: Experiment, record: CaseRecord, commit: str, before: 
     heads = experiment.store.heads(record.repository, record.branch)
     if known := [head.time for head in heads if head.commit == commit and head.time <= before]:
         return known[-1]
-    head, taken = head_at(experiment.repository, commit), {each.time for each in heads}
-    head.time = min(head.time, before - INSTANT)
-    while head.time in taken:
-        head.time -= INSTANT
+    head = head_at(experiment.repository, commit)
+    earliest, latest = _gap_for(commit, experiment.repository.graph(record.head), heads, before)
+    if not earliest < head.time < latest:
+        head.time = max((earliest + latest) / 2, latest - _MOST_LEAD)
     experiment.store.add_head(record.repository, record.branch, head)
     return head.time
+
+
+def _gap_for(commit: str, graph: Graph, heads: list[Head], before: float) -> tuple[float, float]:
+    """The times between which a past commit goes: just before the first head that has it.
+
+    Its date cannot say, since a head is swept some time after it was committed, and a commit may
+    be merged long after.
+    """
+    holders = {commit}
+    for each in reversed(list(graph.parents)):
+        if not holders.isdisjoint(graph.parents[each]):
+            holders.add(each)
+    latest = min([before, *(head.time for head in heads if head.commit in holders)])
+    return max((head.time for head in heads if head.time < latest), default=-math.inf), latest

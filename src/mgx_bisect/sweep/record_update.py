@@ -5,6 +5,7 @@ from dataclasses import dataclass, field, replace
 
 from mgx_bisect.store.sweep_records import CaseRecord, LastTested
 from mgx_bisect.store.sweep_status import ChangeKind, Head, Outcome, State
+from mgx_bisect.sweep.force_pushes import replace_dropped_culprits
 from mgx_bisect.sweep.questions import OverturnedError, TransitionSearch
 from mgx_bisect.sweep.samples import Sample, beyond_luck, streak_with
 from mgx_bisect.sweep.speed import SpeedComparison
@@ -68,6 +69,7 @@ class RecordUpdate:
             self._up_to(testability)
             self.transitions.append(testability)
         self._finish(head, now)
+        replace_dropped_culprits(self.search, self.record, now)
 
     def _up_to(self, testability: Transition) -> None:
         """What changed before the case became untestable need not wait until that is fixed."""
