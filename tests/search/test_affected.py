@@ -5,11 +5,11 @@ from dataclasses import replace
 import pytest
 from support import spaced
 
-from mgx_bisect import find_culprit, make_report
+from mgx_bisect import find_culprit, make_report, read_result
 from mgx_bisect.git import Repository
 from mgx_bisect.git.copies import copies_of
 from mgx_bisect.reports import affected
-from mgx_bisect.run import after_culprit
+from mgx_bisect.run import after_culprit, newest_code
 
 FINE, BROKEN, FIXED = (spaced(f"a={n}", "test $a != 2") for n in (1, 2, 3))
 ANOTHER_BUG = "echo another bug; exit 3"
@@ -18,6 +18,10 @@ ANOTHER_BUG = "echo another bug; exit 3"
 def search(repo, good, bad, **options):
     options |= {"command": ["sh", "main.sh"], "confidence": 0.5}
     return find_culprit(repo=repo, good=good, bad=bad, **options)
+
+
+def by_history(repo, good, bad):
+    return search(repo, good, bad, skip_newest=True)
 
 
 def release(repo, name, base, *changes):
@@ -30,7 +34,7 @@ def release(repo, name, base, *changes):
 
 
 def known(refs):
-    return {ref.name: (ref.affected, ref.tested, ref.basis) for ref in refs}
+    return {ref.name: (ref.status, ref.basis) for ref in refs}
 
 
 def test_backports_and_reverts_are_known_by_their_lines(home, repo):
@@ -45,18 +49,19 @@ def test_backports_and_reverts_are_known_by_their_lines(home, repo):
     release(repo, "2.1", bad)
     release(repo, "2.2", bad, ({"main.sh": FINE}, "Back out"), ({"main.sh": BROKEN}, "Again"))
     revert = repo.commit({"main.sh": FINE}, 'Revert "Speed up (#7)"')
-    result = search(repo, good, bad)
+    result = by_history(repo, good, bad)
     assert result.culprit == culprit
     assert known(result.releases) == {
-        "2.0": (True, True, "culprit"),
-        "1.1": (True, False, "backport"),
-        "1.2": (False, False, "revert"),
-        "2.1": (True, False, "culprit"),
-        "2.2": (True, False, "backport"),
+        "2.0": ("affected", "culprit"),
+        "1.1": ("contains-culprit", "backport"),
+        "1.2": ("likely-fixed", "revert"),
+        "2.1": ("contains-culprit", "culprit"),
+        "2.2": ("contains-culprit", "backport"),
     }
     rows = {(row.status, row.why): row.names for row in affected.rows(result)}
-    assert rows["affected", f"inferred: holds its backport {bundle[:10]}"] == ["1.1", "release/1.1"]
-    assert rows["not affected", f"inferred: reverted by {revert[:10]}"] == ["develop"]
+    backported = rows["contains the culprit", f"not tested: holds its backport {bundle[:10]}"]
+    assert backported == ["1.1", "release/1.1"]
+    assert rows["likely fixed", f"not tested: reverted by {revert[:10]}"] == ["develop"]
 
 
 def copies(home, repo, commit):
@@ -99,7 +104,9 @@ def test_code_that_moves_to_another_file_is_no_revert(home, repo):
     good = repo.commit({"main.sh": "true\n"})
     bad = repo.commit({"main.sh": "true\nexit 1\n"})
     repo.commit({"main.sh": "true\n. ./lib.sh\n", "lib.sh": "exit 1\n"})
-    assert known(search(repo, good, bad).branches) == {"develop": (True, False, "culprit")}
+    assert known(by_history(repo, good, bad).branches) == {
+        "develop": ("contains-culprit", "culprit")
+    }
 
 
 def test_a_test_overrules_the_history_for_the_commits_after_it(home, repo):
@@ -108,18 +115,18 @@ def test_a_test_overrules_the_history_for_the_commits_after_it(home, repo):
     repo.git("tag", "3.0")
     search(repo, "3.0", bad)
     repo.commit()
-    result = search(repo, good, bad)
-    assert known(result.releases) == {"3.0": (False, True, "tested")}
-    assert known(result.branches) == {"develop": (False, False, "earlier-test")}
+    result = by_history(repo, good, bad)
+    assert known(result.releases) == {"3.0": ("not-affected", "tested")}
+    assert known(result.branches) == {"develop": ("likely-fixed", "earlier-test")}
     assert result.releases[0].holds_culprit
 
 
 def test_a_result_with_no_culprit_lists_them_too(home, repo):
     repo.commit({"main.sh": BROKEN})
     repo.git("tag", "1.0", repo.commit())
-    result = search(repo, None, repo.commit())
+    result = by_history(repo, None, repo.commit())
     assert result.status == "no-good"
-    assert known(result.releases) == {"1.0": (True, False, "earlier-test")}
+    assert known(result.releases) == {"1.0": ("affected", "earlier-test")}
 
 
 def test_the_fix_is_found_with_the_first_release_that_has_it(home, repo):
@@ -148,14 +155,133 @@ def test_a_fix_among_untestable_commits_still_has_a_first_release(home, repo):
     assert (fix.commit, set(fix.candidates), fix.first_release) == (None, set(hidden), "1.9")
 
 
-def test_of_many_branches_only_those_of_releases_are_listed(home, repo):
+def test_only_branches_of_releases_are_listed(home, repo):
     good, bad = (repo.commit({"main.sh": each}) for each in (FINE, BROKEN))
-    kept = ["master", "release/rocm-rel-7.1", "gpuep-releases/gpuep-rel-2608", "2.x"]
-    others = ["release_notes", "stable_diffusion", "1234", *(f"topic{n}" for n in range(30))]
+    kept = ["master", "release/rocm-rel-7.1", "gpuep-releases/gpuep-rel-2608", "2.x", "release-1.2"]
+    others = ["release_notes", "stable_diffusion", "1234", "topic", "docs/7.1.0", "bump-release-7"]
+    others += ["docs/develop", "release/rocm-rel-7.1-fix", "pick/release/7.1", "docs/rocm-rel-7.1"]
     for name in kept + others:
-        (path := repo.path / ".git/refs/heads" / name).parent.mkdir(exist_ok=True)
-        path.write_text(f"{bad}\n")
-    assert set(known(search(repo, good, bad).branches)) == {"develop", *kept}
+        repo.git("update-ref", f"refs/remotes/origin/{name}", bad)
+    repo.git("branch", "mine")
+    listed = set(known(search(repo, good, "mine").branches))
+    assert listed == {"develop", "mine", *(f"origin/{name}" for name in kept)}
+
+
+def tagged(repo, *scripts):
+    """A commit for each, with the tags v0, v1 and so on."""
+    commits = []
+    for number, script in enumerate(scripts):
+        commits.append(repo.commit({"main.sh": script, "n": str(number)}))
+        repo.git("tag", f"v{number}")
+    return commits
+
+
+def statuses(result):
+    assert all(ref.affected == (ref.status == "affected") for ref in result.releases)
+    return [ref.status for ref in result.releases]
+
+
+def test_a_release_is_affected_only_between_commits_that_fail(home, repo):
+    tagged(repo, FINE, *[BROKEN] * 20, *[FIXED] * 3)
+    release(repo, "v5.1", "v5")
+    result = search(repo, "v0", "v18")
+    assert not all(ref.tested for ref in result.releases if ref.affected)
+    assert affected.short_list(result) == (
+        "affected: v1 to v5, v6 to v18; contains the culprit: v5.1, v19 to v22"
+    )
+    assert known(result.releases)["v23"] == ("not-affected", "tested")
+
+
+def test_a_failure_at_the_head_makes_the_releases_before_it_affected(home, repo):
+    tagged(repo, FINE, *[BROKEN] * 4)
+    repo.commit()
+    result = search(repo, "v0", "v1")
+    assert statuses(result) == ["not-affected", *["affected"] * 4]
+    assert len(result.probes) == 2 and result.fix.status == "still-fails"
+    assert result.fix.summary.startswith("It still fails at the head of develop (")
+    assert result.fix.summary.endswith(" and in the newest release (v4).")
+
+
+def test_a_pass_between_two_failures_parts_them(home, repo):
+    tagged(repo, FINE, BROKEN, FIXED, FIXED)
+    repo.commit({"main.sh": BROKEN + "# again\n"})
+    result = search(repo, "v0", "v1")
+    assert statuses(result) == ["not-affected", "affected", "contains-culprit", "not-affected"]
+    assert result.fix.summary.startswith("Already fixed in the newest release (v3). It still fails")
+
+
+@pytest.mark.parametrize("later", ["the product of two rows overflows", "no such file"])
+def test_another_failure_at_the_head_is_no_evidence(home, repo, later):
+    def failing(words):
+        return f"echo 'error: {words}'; exit 1\n"
+
+    first = failing("the sum of two rows overflows")
+    tagged(repo, "true\n", first, first, failing(later))
+    result = search(repo, "v0", "v1")
+    assert statuses(result) == ["not-affected", "affected", "contains-culprit", "other-failure"]
+    assert result.fix.summary.startswith("It fails differently at the head")
+
+
+def test_the_answer_says_at_once_that_the_bug_is_fixed(cli, repo):
+    commits = tagged(repo, FINE, BROKEN, FIXED, FIXED)
+    release(repo, "v1.1", "v1")  # the most recent, but of an older series
+    done = cli("run", "--repo", repo, "--good", "v0", "--bad", "v1", "--", "sh", "main.sh", code=0)
+    both = f"at the head of develop ({commits[3][:10]}) and in the newest release (v3)."
+    assert f"Fixed? Already fixed {both}" in " ".join(done.out.split())
+    assert done.err.index("This answer is stored") < done.err.index("Tried it at the head")
+    fix = cli("report", "--json", code=0).json["fix"]
+    assert (fix["status"], fix["commit"]) == ("gone", None)
+
+
+def test_a_pass_where_the_bug_never_was_is_no_fix(home, repo):
+    [good] = tagged(repo, FINE)
+    repo.git("checkout", "-qb", "topic")
+    bad = repo.commit({"main.sh": BROKEN})
+    repo.git("checkout", "-q", "develop")
+    repo.commit()
+    fix = search(repo, good, bad).fix
+    assert fix.status == "other-branch" and "where the bug was never seen." in fix.summary
+    assert fix.summary.endswith("The culprit is not yet in the newest release (v0).")
+
+
+def test_a_lucky_pass_at_the_head_is_no_fix(home, repo, tmp_path):
+    runs = tmp_path / "runs-$(cat n)"
+    flaky = f'echo >> "{runs}"; test $(($(wc -l < "{runs}") % 3)) != 0\n'
+    tagged(repo, "true\n", flaky, flaky)
+    command = ["sh", "main.sh"]
+    assert find_culprit(repo=repo, good="v0", bad="v1", command=command).fix.status == "still-fails"
+
+
+@pytest.mark.parametrize(
+    ("options", "why"),
+    [({"quick": True}, "--quick stops"), ({"skip": ["v2"]}, "--skip"), ({}, "a probe takes up to")],
+)
+def test_what_was_not_tried_is_said(home, repo, monkeypatch, options, why):
+    monkeypatch.setattr(newest_code, "_MOST_SECONDS", 0)
+    tagged(repo, FINE, BROKEN, FIXED)
+    result = search(repo, "v0", "v1", **options)
+    assert result.fix.summary.startswith("It was not tried at") and why in result.fix.summary
+    assert statuses(result)[-1] == "contains-culprit"
+
+
+def test_a_try_that_is_interrupted_leaves_the_answer(home, repo, monkeypatch):
+    def interrupt(*_):
+        raise KeyboardInterrupt
+
+    monkeypatch.setattr(newest_code._Trial, "_before_run", interrupt)
+    _, culprit, _ = tagged(repo, FINE, BROKEN, FIXED)
+    with pytest.raises(KeyboardInterrupt):
+        search(repo, "v0", "v1")
+    assert read_result().culprit == culprit
+
+
+def test_a_range_leaves_out_no_release_that_is_not_listed(home, repo):
+    good, bad = (repo.commit({"main.sh": each}) for each in (FINE, BROKEN))
+    repo.git("tag", "1.4", repo.git("commit-tree", "-p", good, "-m", "Old", f"{good}^{{tree}}"))
+    for name in ("1.1", "1.2", "1.3", "1.5", "1.9", "1.10", "1.10-rc1"):
+        repo.git("tag", name)
+    names = affected.short_list(by_history(repo, good, bad))
+    assert names == "affected: 1.1 to 1.3, 1.5 to 1.10, 1.10-rc1"
 
 
 @pytest.mark.parametrize(

@@ -153,7 +153,13 @@ def past_the_commit(text=None):
     nodes = [ReducedNode(name=name, operator="input", shape=text or "float[2]") for name in "xb"]
     nodes += [ReducedNode(name="y", operator=text or "Add", inputs=["x", "b"])]
     files = {"model.onnxtxt": model}
-    ref = {"commit": sha(1), "affected": True, "holds_culprit": True, "by": sha(2)}
+    ref = {
+        "commit": sha(1),
+        "status": "affected",
+        "affected": True,
+        "holds_culprit": True,
+        "by": sha(2),
+    }
     return {
         "hunks": Hunks(needed=[hunk], total=7, others=[[hunk]]),
         "revert": Revert(commit=sha(1000), patch=f"{diff}\n", file="/tmp/revert.patch"),

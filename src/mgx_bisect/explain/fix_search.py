@@ -11,7 +11,7 @@ from mgx_bisect.search.reopening import Rerun, end_of
 from mgx_bisect.search.results import commit_details
 from mgx_bisect.search.searcher import Searcher
 from mgx_bisect.setup.questions import make_question
-from mgx_bisect.store.affected import Basis, Fix, FixStatus, Ref
+from mgx_bisect.store.affected import Basis, Fix, FixStatus, Ref, RefStatus
 from mgx_bisect.text import count, short
 
 _MOST_CANDIDATES = 50
@@ -32,12 +32,14 @@ def find_fix(rerun: Rerun) -> None:
         # The head may need a newer ROCm than the run's.
         tally = on_any_rocm.tally(oracle, head, purpose, exact=exact)
     rerun.workspace.say(f"The head of {branch}, {short(head)}: {tally.verdict}")
+    of_release = result.fix.summary if result.fix else ""
     result.fix = fix = Fix(status=FixStatus.UNKNOWN, branch=branch, head=head, summary="")
     at_head = f"the head of {branch}, {short(head)}"
     if tally.verdict.testable:
         fix.tested[head] = tally.verdict is Verdict.BAD
     if tally.verdict is Verdict.BAD:
-        fix.status, fix.summary = FixStatus.STILL_FAILS, f"It still fails at {at_head}."
+        how = ", though not in quite the same way" if tally.wording else ""
+        fix.status, fix.summary = FixStatus.STILL_FAILS, f"It still fails at {at_head}{how}."
     else:
         list_affected(result, rerun.experiment, oracle)
         _search(on_any_rocm, fix)
@@ -55,12 +57,17 @@ def find_fix(rerun: Rerun) -> None:
         fix.first_release = next(names, None)
         first = f"The first release that has the fix is {fix.first_release}."
         fix.summary += f" {first if fix.first_release else 'No release has the fix yet.'}"
+    fix.summary = f"{fix.summary} {of_release}".rstrip()
     rerun.save()
 
 
 def _has_fix(ref: Ref, fix: Fix, repository: Repository) -> bool:
-    if ref.affected or ref.basis in (Basis.FIX, Basis.FIX_BACKPORT, Basis.REVERT):
-        return not ref.affected
+    if ref.basis in (Basis.FIX, Basis.FIX_BACKPORT, Basis.REVERT):
+        return True
+    if ref.status not in (RefStatus.LIKELY_FIXED, RefStatus.NOT_AFFECTED):
+        return False
+    if ref.holds_culprit:  # and yet passes, as with a backport that was rewritten
+        return True
     return any(repository.holds(ref.commit, c) for c, fails in fix.tested.items() if not fails)
 
 

@@ -1,6 +1,7 @@
 """MIGraphX's releases, and the ROCm that each commit asks for."""
 
 import re
+from collections.abc import Collection
 from contextlib import suppress
 
 from mgx_bisect.errors import BadInputError
@@ -33,6 +34,14 @@ SERIES = {
 }
 RELEASE_TAG = re.compile(r"(?:rocm|therock)-(\d+\.\d+(?:\.\d+)?)")
 _ANY_RELEASE = re.compile(r".*\d.*")
+# The whole name counts, since docs/7.1.0 and release/rocm-rel-7.1-fix-build are topic branches.
+_RELEASE_BRANCH = re.compile(
+    r"""develop | main | master | release | stable | maint
+      | v?\d+ (?:\.(?:\d+|x))+ (?:-stable)?
+      | (?: \w+-releases/ | (?:releases?|rel|stable|maint|maintenance|support) [/_-] )
+        (?:[a-z]+-)* v?\d+ (?:\.(?:\d+|x))*""",
+    re.VERBOSE,
+)
 # The first is how a Dockerfile names AMD's packages up to 7.2, and the second TheRock's.
 _NAMED = re.compile(r"""rocm/apt/(\d[\d.]*)|^ARG +ROCM_VERSION=["']?(\d[\d.]*)""", re.M)
 
@@ -71,6 +80,32 @@ def find_releases(repository: Repository) -> list[Release]:
 def _age(release: Release) -> tuple[float, list[int], str]:
     """Several releases may have one commit."""
     return timestamp(release.date), list(map(int, re.findall(r"\d+", release.tag))), release.tag
+
+
+def newest_release(repository: Repository, head: str) -> Release | None:
+    """The last to branch off the head's history. A patch of an older series may be more recent."""
+    if not (releases := find_releases(repository)):
+        return None
+    graph = repository.graph(head, *(each.commit for each in releases))
+    own = graph.ancestors(head)
+    branched: dict[str, int] = {}
+    for age, commit in enumerate(reversed(list(graph.parents))):
+        inherited = (branched[parent] for parent in graph.parents[commit])
+        branched[commit] = age if commit in own else max(inherited, default=-1)
+    return max(reversed(releases), key=lambda each: branched[each.commit])
+
+
+def release_branches(repository: Repository, also: Collection[str]) -> dict[str, str]:
+    """The commit of each, by name. A remote's branch is left out where yours is the same."""
+    refs, found = repository.refs(), {}
+    for ref, commit in refs.items():
+        kind, _, name = ref.removeprefix("refs/").partition("/")
+        own_name = name.partition("/")[2] if kind == "remotes" else name
+        is_copy = kind == "remotes" and refs.get(f"refs/heads/{own_name}") == commit
+        wanted = name in also or _RELEASE_BRANCH.fullmatch(own_name)
+        if kind in ("heads", "remotes") and wanted and not is_copy:
+            found[name] = commit
+    return found
 
 
 def rocm_of(repository: Repository, commit: str) -> str:

@@ -1,8 +1,10 @@
-"""Which releases and branches have the bug: by a test where there is one, and else by history."""
+"""Which releases and branches have the bug: what was seen, and what only the history says."""
 
 import re
-from collections.abc import Callable, Iterator, Mapping
+from collections import defaultdict
+from collections.abc import Callable, Collection, Iterable, Mapping
 from dataclasses import dataclass, replace
+from itertools import pairwise
 
 from mgx_bisect.bisect.answers import Direction
 from mgx_bisect.bisect.graph import Graph
@@ -12,17 +14,12 @@ from mgx_bisect.bisect.sampling import needs_run
 from mgx_bisect.git import Repository
 from mgx_bisect.git.copies import copies_of
 from mgx_bisect.lab.experiment import Experiment
-from mgx_bisect.migraphx.releases import find_releases
+from mgx_bisect.lab.observer import skipped_kernels
+from mgx_bisect.migraphx.releases import find_releases, release_branches
 from mgx_bisect.search.reopening import standard_of
-from mgx_bisect.store.affected import Basis, Ref
+from mgx_bisect.store.affected import Basis, Ref, RefStatus, place_in_series
 from mgx_bisect.store.result import Result
 
-_FEW_BRANCHES = 30
-# Such as release/rocm-rel-7.1, gpuep-releases/gpuep-rel-2608 and 2.x, but not release_notes.
-_LONG_LIVED = re.compile(
-    r"(?:^|[/-])(?:releases?|rel|stable|maint|maintenance)(?:/|[-_]v?\d)"
-    r"|(?:^|/)(?:develop|main|master|release|stable|maint|v?\d+\.[\d.x]+(?:-stable)?)$"
-)
 _ASIDE = re.compile(r"(?:^|/)(?:docs?|tests?|examples|\.github)/|\.(?:md|rst)$")
 
 
@@ -35,78 +32,132 @@ def is_aside(path: str) -> bool:
 class _BugState:
     """What is known of a commit, and of its descendants until something else is."""
 
-    affected: bool
+    has_bug: bool
     basis: Basis
     by: str
     holds_culprit: bool = False
     changes: int = 1  # how many states came before it, so that a merge takes the later
 
 
+def status_of(tally: Tally) -> RefStatus | None:
+    """What a commit's own runs show, if they show anything."""
+    if tally.verdict is Verdict.GOOD:
+        return RefStatus.NOT_AFFECTED
+    if tally.verdict is Verdict.BAD and not tally.wording:
+        return RefStatus.AFFECTED
+    fails = tally.verdict in (Verdict.BAD, Verdict.DIFFERENT_FAILURE)
+    return RefStatus.OTHER_FAILURE if fails else None
+
+
+def may_be_luck(tally: Tally, result: Result) -> bool:
+    """Whether the run's failure is flaky, and a commit has passed too few times to be clear."""
+    standard = standard_of(result)
+    return standard.rate[1] > 0 and needs_run(tally, standard)
+
+
 def list_affected(result: Result, experiment: Experiment, oracle: Oracle) -> None:
     """Fills in the result's releases and branches. It builds and runs nothing."""
     repository = experiment.repository
     releases = {release.tag: release.commit for release in find_releases(repository)}
-    branches = _branches(repository, result)
-    tips = {*releases.values(), *branches.values()}
-    tested = _tested(result, experiment, oracle, tips)
-    graph = repository.graph(*{*tips, *tested})
-    states = _states(graph, _events(result, repository, graph, tips), tested)
-
-    def refs(commits: Mapping[str, str]) -> Iterator[Ref]:
-        for name, commit in commits.items():
-            state = states.get(commit)
-            if commit in tested and not (state and state.basis is not Basis.EARLIER_TEST):
-                state = _BugState(
-                    tested[commit], Basis.TESTED, commit, bool(state and state.holds_culprit)
-                )
-            if state:
-                yield Ref(
-                    name=name,
-                    commit=commit,
-                    affected=state.affected,
-                    tested=commit in tested,
-                    basis=state.basis,
-                    by=state.by,
-                    holds_culprit=state.holds_culprit,
-                )
-
-    result.releases, result.branches = list(refs(releases)), list(refs(branches))
-
-
-def _branches(repository: Repository, result: Result) -> dict[str, str]:
-    """Of many, only those that live long. A remote's branch is left out where yours is the same."""
-    refs, found = repository.refs(), {}
-    for ref, commit in refs.items():
-        kind, _, name = ref.removeprefix("refs/").partition("/")
-        local = refs.get(f"refs/heads/{name.partition('/')[2]}")
-        if kind == "heads" or (kind == "remotes" and local != commit and name[-5:] != "/HEAD"):
-            found[name] = commit
-    if len(found) <= _FEW_BRANCHES:
-        return found
     named = {repository.development_branch, *(end.given for end in result.revisions.values())}
-    return {name: c for name, c in found.items() if name in named or _LONG_LIVED.search(name)}
+    branches = release_branches(repository, also=named)
+    tips = {*releases.values(), *branches.values()}
+    seen = _seen(result, experiment, oracle, tips)
+    graph = repository.graph(*{*tips, *seen})
+    events = _events(result, repository, graph, tips)
+    fails = {
+        c: s is RefStatus.AFFECTED for c, s in seen.items() if s is not RefStatus.OTHER_FAILURE
+    }
+    states = _states(graph, events, fails)
+    alike = {commit for commit, has_bug in fails.items() if has_bug}
+    cures = {commit for commit, event in events.items() if not event.has_bug}
+    between = _between(graph, alike, unlike={*seen, *cures} - alike)
+
+    def ref(name: str, commit: str, follows: str | None) -> Ref | None:
+        state = states.get(commit)
+        if commit in fails and not (state and state.basis is not Basis.EARLIER_TEST):
+            holds_culprit = bool(state and state.holds_culprit)
+            state = _BugState(fails[commit], Basis.TESTED, commit, holds_culprit)
+        if not state:
+            return None
+        status = seen.get(commit) or RefStatus.by_history(state.has_bug, state.holds_culprit)
+        if state.has_bug and commit in between:
+            status = RefStatus.AFFECTED
+        return Ref(
+            name=name,
+            commit=commit,
+            status=status,
+            affected=status is RefStatus.AFFECTED,
+            tested=commit in fails,
+            basis=state.basis,
+            by=state.by,
+            holds_culprit=state.holds_culprit,
+            follows=follows,
+        )
+
+    def refs(commits: Mapping[str, str]) -> list[Ref]:
+        before = _predecessors(commits)
+        return list(filter(None, (ref(name, c, before.get(name)) for name, c in commits.items())))
+
+    result.releases, result.branches = refs(releases), refs(branches)
 
 
-def _tested(
+def _predecessors(names: Iterable[str]) -> dict[str, str]:
+    pairs = pairwise(sorted(names, key=place_in_series))
+    return {new: old for old, new in pairs if place_in_series(old)[0] == place_in_series(new)[0]}
+
+
+def _seen(
     result: Result, experiment: Experiment, oracle: Oracle, tips: set[str]
-) -> dict[str, bool]:
-    """Whether each commit fails, for those of this run and for the tips that any run has seen."""
-    seen: dict[str, list[Observation]] = {}
-    for observation in experiment.stored(list(tips)):
-        seen.setdefault(observation.commit, []).append(observation)
+) -> dict[str, RefStatus]:
+    """Of this run's own commits, and of the tips that any run has tested."""
+    settled = {p.commit: Tally(p.verdict, p.runs - p.fails, p.fails) for p in result.probes}
+    stored: dict[str, list[Observation]] = defaultdict(list)
+    of_fix = result.fix.tested if result.fix else {}
+    for each in experiment.stored(list({*tips, *settled, *of_fix})):
+        if each.commit in settled or not skipped_kernels(each):
+            stored[each.commit].append(each)
     tallies = {
         commit: oracle.tally([each for each in runs if each.exact] or runs)
-        for commit, runs in seen.items()
+        for commit, runs in stored.items()
     }
-    tallies |= {p.commit: Tally(p.verdict, p.runs - p.fails, p.fails) for p in result.probes}
-    standard = standard_of(result)
-    flaky = standard.rate[1] > 0
-    tested = {
-        commit: tally.verdict is Verdict.BAD
-        for commit, tally in tallies.items()
-        if tally.verdict.testable and not (flaky and needs_run(tally, standard))
+    seen = {
+        commit: status_of(tally)
+        for commit, tally in (tallies | settled).items()
+        if not may_be_luck(tally, result)
     }
-    return tested | (result.fix.tested if result.fix else {})
+    for commit, fails in of_fix.items():
+        seen[commit] = RefStatus.AFFECTED if fails else RefStatus.NOT_AFFECTED
+    # A verdict alone does not say whether the failure is quite the same, or whether it is a pass.
+    unlike = [commit for commit, tally in tallies.items() if tally.wording]
+    unlike += [probe.commit for probe in result.probes if probe.another_failure]
+    seen |= dict.fromkeys(unlike, RefStatus.OTHER_FAILURE)
+    return {commit: status for commit, status in seen.items() if status}
+
+
+def _between(graph: Graph, alike: Collection[str], unlike: Collection[str]) -> set[str]:
+    """The commits that have one of `alike` on each side, with none of `unlike` on the way."""
+    children: dict[str, list[str]] = defaultdict(list)
+    for commit, parents in graph.parents.items():
+        for parent in parents:
+            children[parent].append(commit)
+    bits = {commit: 1 << number for number, commit in enumerate(alike)}
+
+    def reached(order: Iterable[str], sources: Mapping[str, Iterable[str]]) -> set[str]:
+        # For each commit, those of `alike` that lead to it, and those that do so through `unlike`.
+        leading: dict[str, int] = defaultdict(int)
+        cut_off: dict[str, int] = defaultdict(int)
+        for commit in order:
+            leading[commit] = bits.get(commit, 0)
+            for source in sources[commit]:
+                leading[commit] |= leading[source]
+                cut_off[commit] |= cut_off[source]
+            if commit in unlike:
+                cut_off[commit] = leading[commit]
+        return {commit for commit, each in leading.items() if each & ~cut_off[commit]}
+
+    newest_first = list(graph.parents)
+    return reached(reversed(newest_first), graph.parents) & reached(newest_first, children)
 
 
 def _events(
@@ -160,7 +211,7 @@ def _states(
         if (event := events.get(commit)) and _has_effect(event, before):
             holds = event.holds_culprit or (held and event.basis is not Basis.REVERT)
             state = replace(event, changes=changes, holds_culprit=holds)
-        if commit in tested and tested[commit] != bool(state and state.affected):
+        if commit in tested and tested[commit] != bool(state and state.has_bug):
             holds = bool(state and state.holds_culprit)
             state = _BugState(tested[commit], Basis.EARLIER_TEST, commit, holds, changes)
         if state:
@@ -171,8 +222,8 @@ def _states(
 def _has_effect(event: _BugState, before: _BugState | None) -> bool:
     """Lines may match by chance. A copy adds nothing to the culprit, and a revert needs it."""
     if event.basis in (Basis.BACKPORT, Basis.SAME_CHANGE):
-        return not (before and before.affected and before.holds_culprit)
-    return event.basis is not Basis.REVERT or bool(before and before.affected)
+        return not (before and before.has_bug and before.holds_culprit)
+    return event.basis is not Basis.REVERT or bool(before and before.has_bug)
 
 
 def _lateness(state: _BugState) -> tuple[int, bool]:
