@@ -73,12 +73,18 @@ def replay(
 
 @_checked
 def explain_culprit(
-    run: int | None = None, *, hunks: bool = False, revert: bool = False, gpu: str | None = None
+    run: int | None = None,
+    *,
+    hunks: bool = False,
+    revert: bool = False,
+    gpu: str | None = None,
+    budget: float | None = None,
 ) -> explanation.Explanation:
-    """As `mgx-bisect explain` does, by default for the latest run."""
+    """As `mgx-bisect explain` does, by default for the latest run. The budget is in seconds."""
     workspace = Workspace(Home.find())
     result = explanation.require_culprit(workspace.store.result(run))
-    return explanation.explain(Rerun.open(result, workspace, gpu), revert=revert, hunks=hunks)
+    rerun = Rerun.open(result, workspace, gpu)
+    return explanation.explain(rerun, revert=revert, hunks=hunks, budget=budget)
 
 
 @_checked

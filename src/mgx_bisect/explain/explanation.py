@@ -1,22 +1,33 @@
-"""Says what a culprit changed, which of its hunks matter, and what reverting it does."""
+"""Says where a culprit fails, what it changed, which hunks matter, and what a revert does."""
 
-from dataclasses import dataclass
+from collections.abc import Callable
+from dataclasses import dataclass, replace
+from functools import cached_property
 
 from pydantic import BaseModel
 
+from mgx_bisect.bisect.answers import Direction, Sought
 from mgx_bisect.bisect.observations import Stage
 from mgx_bisect.errors import BadInputError
-from mgx_bisect.explain import reverting
-from mgx_bisect.explain.hunk_search import Causes, HunkSearch
+from mgx_bisect.explain import changed_lines, frames, reverting
+from mgx_bisect.explain.failing_run import FailingRun, NotRecordedError
+from mgx_bisect.explain.hunk_search import Causes, HunkSearch, Leads
 from mgx_bisect.explain.traces import divergence, trace
+from mgx_bisect.explain.trials import OutOfTimeError, TimeBudget, ending_of_failure, needs_kernels
+from mgx_bisect.git.hunks import Hunk, hunks_between
 from mgx_bisect.gpu.choice import device_for
 from mgx_bisect.lab.observer import Observer
+from mgx_bisect.migraphx.build.backtrace import RecordedRun
+from mgx_bisect.reports import findings
 from mgx_bisect.search.affected import list_affected
 from mgx_bisect.search.reopening import Rerun
 from mgx_bisect.store.explanation import Hunks
 from mgx_bisect.store.result import EXPLAINING_STOPPED, Result, Section
-from mgx_bisect.text import clip_lines, plain
+from mgx_bisect.text import clip_lines, duration, plain
 
+DEFAULT_SECONDS = 180.0
+_BACKTRACE_TITLE, _LINES_TITLE = "The backtrace", "The changed lines that ran"
+_NEITHER_TITLE = "The backtrace and the lines that ran"
 _TRACE_TITLE, _HUNKS_TITLE = "What the culprit changed", "The hunks"
 _REVERT_TITLE, _HUNKS_REVERT_TITLE = "With the culprit reverted", "With only those hunks reverted"
 _TRACING_SLOWS_BY = 4
@@ -37,6 +48,9 @@ class Explanation(BaseModel):
     hunks: Hunks | None = None
     revert_of_hunks: str | None = None  # likewise, tried where the whole revert decides nothing
     patch: str | None = None  # the file of a revert that cures
+    backtrace: list[frames.MarkedFrame] = []  # the innermost first
+    lines_run: dict[str, list[int]] = {}  # the changed ones, by file
+    finished: bool = True  # False if the budget was spent first
 
 
 def require_culprit(result: Result) -> Result:
@@ -45,43 +59,137 @@ def require_culprit(result: Result) -> Result:
     return result
 
 
-def explain(rerun: Rerun, *, revert: bool, hunks: bool) -> Explanation:
-    """What is found is also added to the run's result, so that its reports have it."""
+def explain(
+    rerun: Rerun,
+    *,
+    revert: bool,
+    hunks: bool,
+    budget: float | None = None,
+    show: Callable[[Section], None] | None = None,
+) -> Explanation:
+    """Each finding is added to the run's result, and given to `show`, as soon as it is known."""
     result = rerun.result
     found = Explanation(run=result.run, culprit=str(result.culprit), parent=str(result.parent))
     found.virtual_gpu = device_for(rerun.experiment.toolchain).virtual_arch
-    explainer = _Explainer(rerun, found)
+    seconds = DEFAULT_SECONDS if budget is None else budget
+    explainer = _Explainer(rerun, found, TimeBudget(seconds), show)
     result.remove(EXPLAINING_STOPPED)
-    explainer.trace()
-    causes = explainer.find_hunks() if hunks else None
-    if revert or hunks:
-        explainer.revert(causes)
+    try:
+        leads = explainer.record()
+        explainer.trace()
+        leads = replace(leads, passes=[*found.differs_after, *found.throws_in])
+        causes = explainer.find_hunks(leads) if hunks else None
+        if revert or hunks:
+            explainer.revert(causes)
+    except OutOfTimeError:
+        found.finished = False
+        flag = " --hunks" if hunks else " --revert" if revert else ""
+        text = (
+            f"Its budget of {duration(seconds)} is spent. `mgx-bisect explain {result.run}{flag}` "
+            "goes on from here, and --budget gives it longer."
+        )
+        explainer.store(Section(title=EXPLAINING_STOPPED, text=text))
     return found
 
 
 @dataclass(frozen=True)
 class _Explainer:
-    """Stores each finding as it comes, since the next may be hours away."""
-
     rerun: Rerun
     found: Explanation
+    budget: TimeBudget
+    show: Callable[[Section], None] | None
+
+    @cached_property
+    def _hunks(self) -> list[Hunk]:
+        return hunks_between(
+            self.rerun.experiment.repository, self.found.parent, self.found.culprit
+        )
+
+    @property
+    def _failing_side(self) -> str:
+        """The mark, in the culprit's diff, of the lines of the commit that fails."""
+        return "+" if self.rerun.result.direction is Direction.BREAK else "-"
 
     def _titled(self, title: str) -> str:
         return f"{title}, on a virtual {arch}" if (arch := self.found.virtual_gpu) else title
 
     def _add(self, title: str, text: str, code: str = "") -> None:
-        section = Section(title=self._titled(title), text=text, code=code)
+        self.store(Section(title=self._titled(title), text=text, code=code))
+        if code and not self.show and title in (_BACKTRACE_TITLE, _LINES_TITLE):
+            # As a step of `run`, whose answer has no room for them.
+            self.rerun.workspace.say(f"{title}: {text}\n{code}")
+
+    def store(self, section: Section) -> None:
         self.found.sections.append(section)
         self.rerun.result.add(section)
         self.rerun.save()
+        if self.show:
+            self.show(section)
+
+    def record(self) -> Leads:
+        """First on the build as it is, since to give it line tables takes a compiler."""
+        if self.rerun.result.sought is not Sought.FAILURE:
+            return Leads()
+        failing, run = FailingRun(self.rerun, self.budget), None
+        files = frozenset(hunk.path_on(self._failing_side) for hunk in self._hunks)
+        hangs = ending_of_failure(self.rerun) == "timed out"
+        self.rerun.result.remove(self._titled(_NEITHER_TITLE))
+        try:
+            if not (failing.is_sliced and (hangs or failing.is_stored(files))):
+                self._tell_early(run := failing.record(), is_last=not failing.is_sliced)
+            if not failing.is_sliced:
+                raise NotRecordedError("only a slice has line tables, and this search had none")
+            run = failing.record(files)
+            if not run.lines:
+                raise NotRecordedError("no source that ran has line tables")
+        except NotRecordedError as error:
+            if run:
+                self._add_backtrace(run)
+            self._add(_LINES_TITLE if run else _NEITHER_TITLE, f"They were not recorded: {error}.")
+            return Leads(sliced_files=failing.compiled_files)
+        self._add_backtrace(run)
+        return self._add_lines(run, failing.compiled_files)
+
+    def _tell_early(self, run: RecordedRun, is_last: bool) -> None:
+        if run.backtrace and not is_last:
+            stack = self.found.backtrace = frames.marked(
+                run.backtrace, self._hunks, self._failing_side
+            )
+            text, code = frames.described(run.backtrace.event, stack)
+            self.rerun.result.add(
+                Section(title=self._titled(_BACKTRACE_TITLE), text=text, code=code)
+            )
+            self.rerun.save()
+            self.rerun.workspace.say(f"It fails in {frames.in_brief(stack)}.")
+
+    def _add_backtrace(self, run: RecordedRun) -> None:
+        if not run.backtrace:
+            why = "no process of the build crashed, or threw an exception that the case printed"
+            self._add(_BACKTRACE_TITLE, f"There is none: {why} ({run.ending}).")
+            return
+        self.found.backtrace = frames.marked(run.backtrace, self._hunks, self._failing_side)
+        self._add(_BACKTRACE_TITLE, *frames.described(run.backtrace.event, self.found.backtrace))
+
+    def _add_lines(self, run: RecordedRun, compiled: frozenset[str]) -> Leads:
+        hunks, side = self._hunks, self._failing_side
+        stack = run.backtrace.frames if run.backtrace else []
+        on_the_stack = {hunk for frame in stack for hunk, _ in frames.touching(frame, hunks, side)}
+        changes = list(changed_lines.changes_that_ran(hunks, side, run.lines, compiled))
+        for each in changes:
+            self.found.lines_run.setdefault(each.path, []).extend(each.numbers)
+        changes.sort(key=lambda each: each.hunk not in on_the_stack)
+        self._add(_LINES_TITLE, *changed_lines.described(changes, len(hunks)))
+        return Leads({each.hunk for each in changes}, on_the_stack, sliced_files=compiled)
 
     def trace(self) -> None:
         found, case = self.found, self.rerun.experiment.case
         traced = case.changed(trace=True, timeout=case.form.timeout * _TRACING_SLOWS_BY)
         experiment = self.rerun.experiment.with_case(traced)
         experiment.prepare()
+        # On the builds that the answer rests on.
+        exact, kernels = not self.rerun.result.provisional, needs_kernels(self.rerun)
         runs = {
-            side: Observer(experiment, commit, "tracing").runs()[0]
+            side: self.budget.runs(Observer(experiment, commit, "tracing", exact, kernels))[0]
             for side, commit in {"parent": found.parent, "culprit": found.culprit}.items()
         }
         for side, run in runs.items():
@@ -105,16 +213,23 @@ class _Explainer:
         text = " ".join(sentences) or _alike(len(parent.steps), len(culprit.steps))
         self._add(_TRACE_TITLE, text, "\n".join(code))
 
-    def find_hunks(self) -> Causes | None:
+    def find_hunks(self, leads: Leads) -> Causes | None:
         found, result = self.found, self.rerun.result
+
+        def keep(causes: Causes) -> None:
+            found.hunks = result.hunks = causes.described()
+            result.remove(self._titled(_HUNKS_TITLE))
+            self.rerun.save()
+
         try:
-            causes = HunkSearch(self.rerun, [*found.differs_after, *found.throws_in]).run()
+            keep(causes := HunkSearch(self.rerun, self._hunks, leads, self.budget, keep).run())
         except BadInputError as error:
+            found.hunks = result.hunks = None
             self._add(_HUNKS_TITLE, f"They cannot be told apart. {error}")
             return None
-        found.hunks = result.hunks = causes.described()
-        result.remove(self._titled(_HUNKS_TITLE))
-        self.rerun.save()
+        finally:
+            if found.hunks and self.show:
+                self.show(findings.hunks_section(result))
         # A backport or a revert now counts by these hunks alone.
         rerun = self.rerun.beyond_the_pair()
         list_affected(result, rerun.experiment, rerun.oracle_of_ends())
@@ -124,15 +239,15 @@ class _Explainer:
     def revert(self, causes: Causes | None) -> None:
         found, result = self.found, self.rerun.result
         rerun = self.rerun.beyond_the_pair()
-        reverted = reverting.revert(rerun)
+        reverted = reverting.revert(rerun, self.budget)
         found.revert, result.revert = reverted.outcome, reverted.cure or result.revert
         may_help = not (reverted.is_decisive or result.hunks or causes)
         text = reverted.text
         if may_help and reverted.outcome == "does-not-apply":
             text += " `explain --hunks` reverts only the lines that matter."
         self._add(_REVERT_TITLE, text)
-        partly = causes and not reverted.is_decisive and reverting.revert_hunks(rerun, causes)
-        if partly:
+        undecided = None if reverted.is_decisive else causes
+        if partly := undecided and reverting.revert_hunks(rerun, undecided, self.budget):
             reverted = partly
             found.revert_of_hunks, result.revert = reverted.outcome, reverted.cure
             self._add(_HUNKS_REVERT_TITLE, reverted.text)

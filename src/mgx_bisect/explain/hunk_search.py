@@ -1,29 +1,41 @@
 """Finds the fewest of a culprit's hunks that give its parent the culprit's verdict."""
 
-import re
-from collections import defaultdict
-from collections.abc import Callable, Iterable, Mapping, Sequence
-from contextlib import suppress
-from dataclasses import dataclass
+import math
+from collections.abc import Callable, Collection, Sequence
+from dataclasses import dataclass, replace
 from functools import cache, cached_property, partial
 
 from mgx_bisect.bisect import hints
 from mgx_bisect.bisect.answers import Direction, Sought
-from mgx_bisect.bisect.observations import Verdict
+from mgx_bisect.bisect.observations import Stage, Verdict
 from mgx_bisect.bisect.reasons import Purpose
 from mgx_bisect.errors import BadInputError
-from mgx_bisect.explain.subsets import OutOfTriesError, Parts, Shrinker
-from mgx_bisect.git import Checkout, Patch
-from mgx_bisect.git.hunks import Hunk, as_patch, hunks_between
+from mgx_bisect.explain import links
+from mgx_bisect.explain.build_errors import BuildErrors
+from mgx_bisect.explain.subsets import Link, Parts, Shrinker
+from mgx_bisect.explain.trials import TimeBudget
+from mgx_bisect.git import Checkout
+from mgx_bisect.git.hunks import Hunk, PartOfCommit, as_patch
 from mgx_bisect.migraphx import suspects
 from mgx_bisect.search.affected import is_aside
 from mgx_bisect.search.reopening import Rerun
 from mgx_bisect.store.explanation import HunkInfo, Hunks
 from mgx_bisect.text import count, short
 
-MOST_TRIES = 200
 _MOST_SETS = 4
-_NAME = re.compile(r"[A-Za-z_]\w+")
+# How much likelier than another a hunk is to matter. These only set the order of the tries.
+_RAN, _ON_THE_STACK, _SUSPECT, _ASIDE = 8.0, 3.0, 2.0, 0.02
+_NOT_ON_SLICES = "Partial builds did not show it, so the sets were tried on whole ones."
+
+
+@dataclass(frozen=True)
+class Leads:
+    """What the earlier steps found."""
+
+    ran: Collection[Hunk] = ()  # those with a line that the failure runs
+    on_the_stack: Collection[Hunk] = ()  # those in a function of its backtrace
+    passes: Sequence[str] = ()  # in which the programs differ, or the run ends
+    sliced_files: Collection[str] = ()  # that the slice is made of, if there is one
 
 
 @dataclass(frozen=True)
@@ -34,11 +46,14 @@ class Causes:
     sets: Sequence[Sequence[Hunk]]
     tries: int = 0
     complete: bool = True
+    provisional: bool = False
+    built_with: Sequence[Hunk] = ()
+    fallback: str = ""
 
     def described(self) -> Hunks:
-        first, *others = (
+        built_with, first, *others = (
             [HunkInfo(path=hunk.path, line=hunk.line, diff=hunk.text) for hunk in each]
-            for each in self.sets
+            for each in (self.built_with, *self.sets)
         )
         return Hunks(
             needed=first,
@@ -46,22 +61,43 @@ class Causes:
             total=len(self.hunks),
             tries=self.tries,
             complete=self.complete,
+            provisional=self.provisional,
+            built_with=built_with,
+            fallback=self.fallback,
         )
 
 
-class HunkSearch:
-    """Raises `BadInputError`, with the reason, where the hunks cannot be told apart."""
+@dataclass(frozen=True)
+class _EnoughSet:
+    parts: Parts
+    complete: bool  # whether each was left out in turn
+    built_with: Parts | None = None  # what an exact build had besides; None if none was made
 
-    def __init__(self, rerun: Rerun, passes: Iterable[str] = ()) -> None:
-        """The hunks in the sources of these passes are tried first."""
-        self._rerun, self._passes, self._result = rerun, list(passes), rerun.result
-        self._repository = rerun.experiment.repository
-        self._parent, self._culprit = str(self._result.parent), str(self._result.culprit)
-        self._hunks = hunks_between(self._repository, self._parent, self._culprit)
+
+class HunkSearch:
+    """Raises `BadInputError`, with the reason, where the hunks cannot be told apart.
+
+    It takes the same way each time, so a search that ran out of time is taken up again by going
+    through its stored tries.
+    """
+
+    def __init__(
+        self,
+        rerun: Rerun,
+        hunks: Sequence[Hunk],
+        leads: Leads,
+        budget: TimeBudget,
+        keep: Callable[[Causes], None],
+    ) -> None:
+        """`keep` is given each better answer."""
+        self._rerun, self._result, self._hunks = rerun, rerun.result, hunks
+        self._leads, self._budget, self._keep = leads, budget, keep
         broke = self._result.direction is Direction.BREAK
         self._wanted = Verdict.BAD if broke else Verdict.GOOD
         self._outcomes: dict[tuple[Parts, bool], bool | None] = {}
-        self._new_tries, self._complete = 0, True
+        self._logs: dict[Parts, str] = {}  # of the sets that did not build
+        self._found: list[_EnoughSet] = []
+        self._fallback = ""
 
     def run(self) -> Causes:
         if self._result.sought is not Sought.FAILURE:
@@ -71,134 +107,166 @@ class HunkSearch:
         if len(self._hunks) == 1:
             return Causes(self._hunks, [self._hunks])
         self._check_the_parent()
-        everything = frozenset(range(len(self._hunks)))
-        sets = [self._smallest(everything)]
-        with suppress(OutOfTriesError):
-            while len(sets) < _MOST_SETS and self._holds_a_cause(everything.difference(*sets)):
-                sets.append(self._smallest(everything.difference(*sets)))
-        causes = [self._of(each) for each in sorted(sets, key=len)]
-        return Causes(self._hunks, causes, len({p for p, _ in self._outcomes}), self._complete)
+        rest: Parts | None = frozenset(range(len(self._hunks)))
+        while rest:
+            self._found.append(found := self._smallest(rest))
+            self._report(self._found)
+            rest = self._another_cause(rest, found.parts) if len(self._found) < _MOST_SETS else None
+        return self._report(self._found)
 
     def _of(self, parts: Parts) -> list[Hunk]:
         return [self._hunks[i] for i in sorted(parts)]
 
+    def _tell(self, so_far: _EnoughSet) -> None:
+        """A set that is still being worked on is told of only if it is the first."""
+        if not self._found:
+            self._report([so_far])
+
+    def _report(self, sets: Sequence[_EnoughSet]) -> Causes:
+        found = sorted(sets, key=lambda each: len(each.parts))
+        causes = Causes(
+            self._hunks,
+            [self._of(each.parts) for each in found],
+            tries=len({parts for parts, _ in self._outcomes}),
+            complete=found[0].complete,
+            provisional=found[0].built_with is None,
+            built_with=self._of(found[0].built_with or frozenset()),
+            fallback=self._fallback,
+        )
+        self._keep(causes)
+        return causes
+
     def _check_the_parent(self) -> None:
-        self._oracle = self._rerun.oracle_of_pair()
+        self._oracle, parent = self._rerun.oracle_of_pair(), str(self._result.parent)
         exact = not self._result.provisional
-        verdict = self._rerun.tally(
-            self._oracle, self._parent, Purpose.CONFIRM, None, exact
-        ).verdict
+        verdict = self._rerun.tally(self._oracle, parent, Purpose.CONFIRM, None, exact).verdict
         if verdict is self._wanted or not verdict.testable:
-            raise BadInputError(f"The parent, {short(self._parent)}, is {verdict} with no hunk.")
+            raise BadInputError(f"The parent, {short(parent)}, is {verdict} with no hunk.")
 
-    def _holds_a_cause(self, parts: Parts) -> bool:
-        return bool(parts and self._test(parts, False) and self._test(parts, True))
+    def _shrinker(self, parts: Parts, exact: bool, known: set[Link] | None = None) -> Shrinker:
+        def learn(kept: Parts, missing: Parts) -> set[Link]:
+            return self._errors.links(self._logs.get(kept, ""), kept, missing)
 
-    def _smallest(self, parts: Parts) -> Parts:
-        """Partial builds narrow it down, and complete ones have the last word."""
-        if self._result.provisional and self._test(parts, False):
-            return self._shrunk(parts, exact=False)
-        likely = frozenset(i for i in parts if not is_aside(self._hunks[i].path))
-        guesses = filter(None, (frozenset(filter(self._is_suspect, likely)), likely, parts))
-        start = next((each for each in guesses if self._test(each, False, limited=False)), None)
-        narrowed = self._shrunk(start, exact=False) if start else parts
-        for candidate in (narrowed, parts):
-            if self._test(candidate, True, limited=False):
-                return self._shrunk(candidate, exact=True)
+        known = self._links if known is None else known
+        return Shrinker(
+            partial(self._test, exact=exact), parts, known, self._weights.__getitem__, learn
+        )
+
+    def _another_cause(self, parts: Parts, cause: Parts) -> Parts | None:
+        """What is left without a cause, if that is enough too."""
+        rest = self._shrinker(parts, exact=False)
+        if rest.take_without(cause) and (self._result.provisional or self._test(rest.parts, True)):
+            return rest.parts
+        return None
+
+    def _smallest(self, parts: Parts) -> _EnoughSet:
+        """Partial builds narrow it down, and a whole one has the last word."""
+        if rough := self._narrowed(parts, exact=False):
+            if self._result.provisional or rough.built_with is not None:
+                return rough
+            self._tell(rough)
+            if confirmed := self._confirmed(rough, parts):
+                return confirmed
+            self._tell(_EnoughSet(parts, complete=False, built_with=frozenset()))
+        self._fallback = _NOT_ON_SLICES
+        if found := self._narrowed(parts, exact=True):
+            return found
         raise BadInputError(
             f"With all {len(parts)} hunks, the parent is not {self._wanted} as the culprit is. The "
             "case may depend on the commit itself, and not only on its files."
         )
 
-    def _shrunk(self, parts: Parts, exact: bool) -> Parts:
-        shrinker = Shrinker(partial(self._test, exact=exact), parts, self._order)
-        with suppress(OutOfTriesError):
-            hunks = {i: self._hunks[i] for i in sorted(shrinker.parts)}
-            shrinker.shrink(_dependent(hunks, self._names_in_only_one), _related(hunks))
-        return shrinker.parts
+    def _narrowed(self, parts: Parts, exact: bool) -> _EnoughSet | None:
+        def test(some: Parts) -> bool | None:
+            if outcome := self._test(some, exact):
+                self._tell(self._as_enough(some, complete=False))
+            return outcome
 
-    def _test(self, parts: Parts, exact: bool, limited: bool = True) -> bool | None:
+        shrinker = replace(self._shrinker(parts, exact), test=test)
+        likely = frozenset(i for i in parts if not is_aside(self._hunks[i].path))
+        ran = frozenset(i for i in parts if self._hunks[i] in self._leads.ran)
+        first = ran or frozenset(filter(self._is_suspect, likely))
+        if not any(map(shrinker.take, (first, likely, parts))):
+            return None
+        shrinker.shrink()
+        return self._as_enough(shrinker.parts, complete=True)
+
+    def _as_enough(self, parts: Parts, complete: bool) -> _EnoughSet:
+        is_exact = self._outcomes.get((parts, True))
+        return _EnoughSet(parts, complete, frozenset() if is_exact else None)
+
+    def _confirmed(self, rough: _EnoughSet, among: Parts) -> _EnoughSet | None:
+        """A whole build may need hunks in files that the slice never compiled."""
+        sliced = self._leads.sliced_files
+        unseen = {i for i in among if sliced and self._hunks[i].path not in sliced}
+        known = {(one, other) for one, other in self._links if other in unseen}
+        whole = self._shrinker(among, True, known)
+        if not whole.take(rough.parts):
+            return None
+        return replace(rough, built_with=whole.parts - rough.parts)
+
+    def _test(self, parts: Parts, exact: bool) -> bool | None:
         for known in ((parts, True), (parts, exact)):
             if known in self._outcomes:
                 return self._outcomes[known]
-        if limited and self._new_tries >= MOST_TRIES:
-            self._complete = False
-            raise OutOfTriesError
         name = f"{len(parts)} of {count(len(self._hunks), 'hunk')}"
-        patch, experiment = Patch(name, as_patch(self._of(parts))), self._rerun.experiment
+        patch, experiment = PartOfCommit(name, as_patch(self._of(parts))), self._rerun.experiment
+        parent = str(self._result.parent)
         with experiment.home.scratch() as scratch:
             # A build goes on without a patch that does not apply.
-            if not Checkout(self._repository, scratch).patched(self._parent, [patch])[1]:
+            if not Checkout(experiment.repository, scratch).patched(parent, [patch])[1]:
                 return None
-        tally = self._rerun.tally(self._oracle, self._parent, name, patch, exact)
+        files = frozenset(hunk.path_on(side) for hunk in self._hunks for side in "+-")
+        tally = self._budget.tally(self._rerun, self._oracle, parent, patch, exact, files)
         assert tally.shown
-        if tally.shown.id > experiment.began:
-            self._new_tries += 1
-        how = "" if tally.shown.exact else " (partial build)"
+        if tally.shown.stage is not Stage.RUN:
+            self._logs[parts] = tally.shown.output
         # A failure that is only like the culprit's may be that of a hunk which lacks another.
         verdict = Verdict.DIFFERENT_FAILURE if tally.wording else tally.verdict
-        self._rerun.workspace.say(f"The parent with {name}: {verdict}{how}")
+        if tally.shown.id > experiment.began:
+            how = "" if tally.shown.exact else " (partial build)"
+            self._rerun.workspace.say(f"The parent with {name}: {verdict}{how}")
         outcome = verdict is self._wanted if verdict.testable else None
         self._outcomes[parts, exact or tally.shown.exact] = outcome
         return outcome
 
     @cached_property
+    def _links(self) -> set[Link]:
+        """As they are guessed. The tries add to them."""
+        commits = {"-": str(self._result.parent), "+": str(self._result.culprit)}
+
+        @cache
+        def names_in(side: str, path: str) -> frozenset[str]:
+            text = self._rerun.experiment.repository.read(commits[side], path)
+            return frozenset(links.NAME.findall(text or ""))
+
+        return links.guess(self._hunks, names_in)
+
+    @cached_property
+    def _errors(self) -> BuildErrors:
+        return BuildErrors(self._hunks)
+
+    @cached_property
     def _suspects(self) -> list[str]:
         failures = (each.output for each in self._result.evidence if each.verdict is Verdict.BAD)
-        named = [
+        return [
             *suspects.of_failure(next(failures, "")),
             *self._rerun.experiment.case.form.suspects,
+            *(f"{name.rpartition(':')[2]}.[ch]pp" for name in self._leads.passes),
         ]
-        return named + [f"{name.rpartition(':')[2]}.[ch]pp" for name in self._passes]
 
     def _is_suspect(self, index: int) -> bool:
         return any(hints.matches(self._hunks[index].path, glob) for glob in self._suspects)
 
-    def _order(self, parts: Parts) -> float:
-        return not any(map(self._is_suspect, parts))
-
     @cached_property
-    def _names_in_only_one(self) -> Callable[[Iterable[Hunk]], set[str]]:
-        """The names that the culprit brings into the files of some hunks, or takes out of them."""
+    def _weights(self) -> list[float]:
+        def weight(index: int, hunk: Hunk) -> float:
+            signs = {
+                _RAN: hunk in self._leads.ran,
+                _ON_THE_STACK: hunk in self._leads.on_the_stack,
+                _SUSPECT: self._is_suspect(index),
+                _ASIDE: is_aside(hunk.path),
+            }
+            return math.prod(factor for factor, holds in signs.items() if holds)
 
-        @cache
-        def names(commit: str, path: str) -> frozenset[str]:
-            return frozenset(_NAME.findall(self._repository.read(commit, path) or ""))
-
-        def differing(hunks: Iterable[Hunk]) -> set[str]:
-            paths = {(hunk.old_path, hunk.path) for hunk in hunks if hunk.body}
-            before = {name for old, _ in paths for name in names(self._parent, old)}
-            return before ^ {name for _, new in paths for name in names(self._culprit, new)}
-
-        return differing
-
-
-def _users(hunks: Mapping[int, Hunk]) -> dict[str, Parts]:
-    """For each name, the hunks that have it in a changed line, or add or remove a file of it."""
-    users = defaultdict(set)
-    for i, hunk in hunks.items():
-        whole_file = not hunk.body or b"/dev/null" in hunk.heading
-        lines = [*hunk.changed("+"), *hunk.changed("-")]
-        if whole_file:
-            lines += [p.rpartition("/")[2].partition(".")[0] for p in (hunk.path, hunk.old_path)]
-        for name in _NAME.findall("\n".join(lines)):
-            users[name].add(i)
-    return {name: frozenset(parts) for name, parts in users.items()}
-
-
-def _dependent(
-    hunks: Mapping[int, Hunk], differing: Callable[[Iterable[Hunk]], set[str]]
-) -> list[Parts]:
-    """Hunks that share a name which only one of the commits has are likely to need each other."""
-    users, group_of = _users(hunks), {i: frozenset([i]) for i in hunks}
-    for name in differing(hunks.values()) & users.keys():
-        joined = frozenset(i for group in {group_of[i] for i in users[name]} for i in group)
-        group_of |= dict.fromkeys(joined, joined)
-    return list(dict.fromkeys(group_of.values()))
-
-
-def _related(hunks: Mapping[int, Hunk]) -> list[Parts]:
-    """Those that share any name, as a declaration does with its calls, or a file."""
-    paths = {hunk.path for hunk in hunks.values()}
-    by_file = (frozenset(i for i in hunks if hunks[i].path == path) for path in paths)
-    return [*_users(hunks).values(), *by_file]
+        return [weight(index, hunk) for index, hunk in enumerate(self._hunks)]

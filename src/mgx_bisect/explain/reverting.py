@@ -7,6 +7,7 @@ from itertools import chain
 from mgx_bisect.bisect.answers import Direction
 from mgx_bisect.bisect.observations import Tally, Verdict
 from mgx_bisect.explain.hunk_search import Causes
+from mgx_bisect.explain.trials import TimeBudget
 from mgx_bisect.git import Checkout, Patch
 from mgx_bisect.git.hunks import Hunk, as_patch
 from mgx_bisect.search.reopening import Rerun, end_of
@@ -29,7 +30,7 @@ class Reverted:
         return self.outcome in _DECISIVE
 
 
-def revert_hunks(rerun: Rerun, causes: Causes) -> Reverted | None:
+def revert_hunks(rerun: Rerun, causes: Causes, budget: TimeBudget) -> Reverted | None:
     """Undoes the hunks that matter. Since the rest of the commit or later commits may need some of
     them, it goes on to undo fewer. None if the commit has no more to keep than a whole revert."""
     needed, *others = causes.sets
@@ -40,7 +41,7 @@ def revert_hunks(rerun: Rerun, causes: Causes) -> Reverted | None:
         undone = [*some, *chain(*others)]
         if not (kept := [hunk for hunk in causes.hunks if hunk not in undone]):
             continue
-        reverted = revert(rerun, kept)
+        reverted = revert(rerun, budget, kept)
         if len(some) == len(needed):
             first = reverted
         elif reverted.is_decisive:
@@ -54,7 +55,7 @@ def revert_hunks(rerun: Rerun, causes: Causes) -> Reverted | None:
     return first
 
 
-def revert(rerun: Rerun, kept: Sequence[Hunk] = ()) -> Reverted:
+def revert(rerun: Rerun, budget: TimeBudget, kept: Sequence[Hunk] = ()) -> Reverted:
     """Undoes all hunks but those kept. A fix is undone at the good end, which should then fail."""
     result, experiment = rerun.result, rerun.experiment
     culprit, broke = str(result.culprit), result.direction is Direction.BREAK
@@ -73,7 +74,7 @@ def revert(rerun: Rerun, kept: Sequence[Hunk] = ()) -> Reverted:
     if not diff:
         return conflict
     patch = Patch(f"revert of {short(culprit)}", diff)
-    tally = rerun.tally(rerun.oracle_of_ends(), end, "reverted", patch)
+    tally = budget.tally(rerun, rerun.oracle_of_ends(), end, patch)
     outcome, text = _outcome(tally, short(end), broke)
     if outcome != "cures":
         return Reverted(outcome, text) if exactly or outcome in _DECISIVE else conflict

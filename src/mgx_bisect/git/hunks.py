@@ -6,6 +6,7 @@ from collections.abc import Iterable, Iterator, Sequence
 from dataclasses import dataclass
 from itertools import groupby
 
+from mgx_bisect.git.checkout import Patch
 from mgx_bisect.git.repository import Repository
 
 _RANGES = re.compile(rb"@@ -(\d+)(?:,(\d+))? \+(\d+)(?:,(\d+))? @@")
@@ -42,6 +43,28 @@ class Hunk:
         """The lines that it adds, for "+", or removes."""
         lines = self.body.decode(errors="replace").split("\n")
         return [line[1:] for line in lines if line.startswith(mark)]
+
+    def numbered(self, side: str) -> list[tuple[int, str]]:
+        """Each line with its mark, and its number in the new file, for "+", or in the old one.
+        A line that only the other file has gets the number of the line after it."""
+        if not (ranges := _RANGES.match(self.body)):
+            return []
+        number, lines = max(int(ranges[3 if side == "+" else 1]), 1), []
+        for line in self.body.decode(errors="replace").split("\n")[1:]:
+            if line.startswith((" ", "+", "-")):
+                lines.append((number, line))
+                if line[0] in (" ", side):
+                    number += 1
+        return lines
+
+    def path_on(self, side: str) -> str:
+        return self.path if side == "+" else self.old_path
+
+
+@dataclass(frozen=True)
+class PartOfCommit(Patch):
+    """Some of a commit's hunks. They may well not build without the rest, so a builder spends
+    nothing on making sure of that."""
 
 
 def hunks_between(repository: Repository, old: str, new: str) -> list[Hunk]:

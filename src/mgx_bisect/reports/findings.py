@@ -42,9 +42,19 @@ def hunks_text(result: Result) -> str:
         sentences.append(
             f"With any one of them left out, it no longer {does} so, or does not build."
         )
-    for other in hunks.others:
-        sentences.append(f"It also {does} with just {', '.join(hunk.place for hunk in other)}.")
-    return " ".join(sentences)
+    if hunks.provisional:
+        sentences.append("No whole build has confirmed that.")
+    elif hunks.built_with:
+        sentences.append(
+            f"The whole build that confirmed it also had {_places(hunks.built_with)}, so that the "
+            "other sources would compile."
+        )
+    sentences += [f"It also {does} with just {_places(other)}." for other in hunks.others]
+    return " ".join(filter(None, [*sentences, hunks.fallback]))
+
+
+def _places(hunks: list[HunkInfo]) -> str:
+    return ", ".join(hunk.place for hunk in hunks)
 
 
 def own_sections(result: Result) -> list[Section]:
@@ -67,6 +77,11 @@ def sections(result: Result) -> list[Section]:
     """A run's own, with its hunks, as plain text."""
     before, after = around_hunks(result)
     if result.hunks:
-        code = "\n".join(f"{hunk.place}\n{hunk.diff}" for hunk in result.hunks.needed)
-        before.append(Section(title=hunks_title(result), text=hunks_text(result), code=code))
+        before.append(hunks_section(result))
     return before + after
+
+
+def hunks_section(result: Result) -> Section:
+    assert result.hunks
+    code = "\n".join(f"{hunk.place}\n{hunk.diff}" for hunk in result.hunks.needed)
+    return Section(title=hunks_title(result), text=hunks_text(result), code=code)

@@ -32,7 +32,8 @@ def stored_lines(experiment: Experiment, commit: str) -> Lines:
 
 def record_lines(experiment: Experiment, commit: str, kernels: bool, context: Context) -> Lines:
     """The run is not stored as an observation, so it has no part in any verdict."""
-    probe = replace(experiment.probe(commit, exact=False), coverage=True, kernels=kernels)
+    probe = experiment.probe(commit, exact=False)
+    probe = replace(probe, coverage=True, line_tables=True, kernels=kernels)
     recorded = experiment.lab.observe(probe, context).attachment.decode() or "{}"
     write_atomically(_path(experiment, commit), recorded)
     return stored_lines(experiment, commit)

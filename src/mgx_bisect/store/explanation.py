@@ -21,7 +21,10 @@ class Hunks(BaseModel):
     needed: list[HunkInfo]
     total: int  # how many the culprit has
     tries: int = 0
-    complete: bool = True  # False if the search stopped at its limit
+    complete: bool = True  # False if the search stopped before each was left out in turn
+    provisional: bool = False  # whether only partial builds have shown it
+    built_with: list[HunkInfo] = []  # what the whole build that confirmed it had besides
+    fallback: str = ""  # why the sets were tried on whole builds, where partial ones came first
     others: list[list[HunkInfo]] = []  # further sets, each of which is enough too
 
 

@@ -16,9 +16,10 @@ from mgx_bisect.builders.builder import OnDevice, ProbeSpec, machine
 from mgx_bisect.builders.profile import Profile, probe_key, profile_key
 from mgx_bisect.builders.steps import Steps
 from mgx_bisect.git import Checkout, Repository
+from mgx_bisect.git.hunks import PartOfCommit
 from mgx_bisect.home import Home
 from mgx_bisect.migraphx import test_binaries
-from mgx_bisect.migraphx.build import coverage, gpu_target, hooks, light, trimmed
+from mgx_bisect.migraphx.build import backtrace, coverage, gpu_target, hooks, light, trimmed
 from mgx_bisect.migraphx.build.binaries import PROGRAM
 from mgx_bisect.migraphx.build.cmake import Project, cmake_options
 from mgx_bisect.migraphx.build.dependencies import Dependencies
@@ -77,12 +78,19 @@ class MigraphxBuilder:
         return digest(tree, patches, self._options, self._targets, self.sandbox.identity, *extras)
 
     @property
+    def _is_tentative(self) -> bool:
+        return any(isinstance(patch, PartOfCommit) for patch in self.spec.patches)
+
+    @property
     def _options(self) -> dict[str, str]:
         return cmake_options(self.spec, self.recipe)
 
     def observe(self, probe: ProbeSpec, on_device: OnDevice, context: Context) -> Observation:
         if probe.rebuild:
             self.failed.clear()
+        if probe.coverage:
+            record = backtrace.recording if _explains(probe) else coverage.recording
+            on_device = record(on_device, self.home, self.sandbox, context)
         kind = self._kind_for(probe)
         fallback, seen = "", None
         try:
@@ -92,6 +100,8 @@ class MigraphxBuilder:
                 elif kind is BuildKind.TRIMMED:
                     seen = self._on_trimmed(probe, on_device, context)
             except NoShortCutError as error:
+                if kind is BuildKind.SLICE and self._is_tentative:
+                    raise _as_build_error(error) from error
                 kind, fallback = BuildKind.FULL, str(error)
                 if not probe.coverage:
                     context.say(f"{short(self.spec.commit)} gets a full build, since {error}")
@@ -123,15 +133,14 @@ class MigraphxBuilder:
         return Profile.editing(self.home, self._profile_key(probe))
 
     def _on_full(self, probe: ProbeSpec, on_device: OnDevice, context: Context) -> Observation:
-        if probe.coverage:
-            raise BuildError("No slice serves this case, so no lines are recorded.", exact=False)
+        is_there = probe.build or BuildCache(self.home).find(self.key)
+        if probe.coverage and not (_explains(probe) and is_there):
+            raise BuildError("No slice serves this case, and no full build is kept.", exact=False)
         with nullcontext(probe.build) if probe.build else self.whole(context) as build:
             return self._replay(probe, build, on_device, context)
 
     def _on_slice(self, probe: ProbeSpec, on_device: OnDevice, context: Context) -> Observation:
         """Only a replay that misses nothing counts."""
-        if probe.coverage:
-            on_device = coverage.recording(on_device, self.home, self.sandbox, context)
         needs, wasted = set[str](), 0.0
         while True:
             with self._slice(probe, needs, context) as build:
@@ -140,7 +149,7 @@ class MigraphxBuilder:
             if not (missed := lookups.missed_by_slice(absent)):
                 with self._editing_profile(probe) as profile:
                     profile.loaded = sorted(lookups.loaded.union(profile.loaded))
-                    if probe.coverage:
+                    if probe.coverage and not _explains(probe):
                         ran = coverage.LINES.validate_json(observation.attachment)
                         profile.unrun = [n for n in profile.slice if Path(n).stem not in ran]
                 return observation
@@ -265,7 +274,6 @@ class MigraphxBuilder:
     ) -> Iterator[Build]:
         """What the case is known to need, and the names and functions that a replay just missed."""
         program = probe.sliced_program
-        lines = probe.coverage or probe.line_tables
         hints = hints_of(probe.case, self.home) | set(self._targets)
         if self._on_gpu:
             # Every such case names the reference target, which is slow to compile. Few load it.
@@ -277,7 +285,7 @@ class MigraphxBuilder:
                 self._configured(context, *readable, sliced=True) as (project, manifest, pinned),
                 self._editing_profile(probe) as profile,
             ):
-                slicer = Slicer(project, self._targets, profile, probe.changing, lines)
+                slicer = Slicer(project, self._targets, profile, probe, self._is_tentative)
                 (into / _ABSENT).write_text("\n".join(slicer.build(program, missed, hints, into)))
                 test_binaries.keep_models(project.source, self._targets, into)
                 if self._on_gpu:
@@ -286,7 +294,15 @@ class MigraphxBuilder:
             return manifest | {"what": f"slice of {len(profile.slice)} objects"}
 
         cache = BuildCache(self.home)
-        key = digest(self.key, self._profile_key(probe), sorted(hints), lines, hooks.version())
+
+        def key_with(lines: bool | list[str]) -> str:
+            return digest(self.key, self._profile_key(probe), sorted(hints), lines, hooks.version())
+
+        # One that has all the line tables serves every probe.
+        if probe.line_tables or cache.find(key_with(True)):
+            key, probe = key_with(True), replace(probe, line_tables=True)
+        else:
+            key = key_with(sorted(probe.changing) if probe.coverage and probe.changing else False)
         # A slice that grows takes the place of the one that it outgrew.
         if missed and not cache.discard(key):
             key = digest(key, sorted(missed))
@@ -329,6 +345,19 @@ class MigraphxBuilder:
             finally:
                 own = (path for path in launcher.compiled(project.build) if folder in path.parents)
                 self._compiled.update(path.relative_to(folder) for path in own)
+
+
+def _explains(probe: ProbeSpec) -> bool:
+    """A search records the lines of a whole slice. `explain` asks for line tables only where a
+    source reads a file that is `changing`, and for the backtrace too."""
+    return probe.coverage and not probe.line_tables
+
+
+def _as_build_error(error: NoShortCutError) -> BuildError:
+    """With the compiler's or the linker's own words, if it was one of them that failed."""
+    cause = error.__cause__
+    log = cause.log if isinstance(cause, BuildError) else f"First error: {error}"
+    return BuildError(log, exact=False)
 
 
 def _absent(build: Build) -> list[str]:

@@ -4,33 +4,27 @@ The build needs only line tables, so nothing is compiled twice and no code chang
 does the recording.
 """
 
-import shutil
 import struct
 from collections import defaultdict
-from collections.abc import Callable, Iterator, Mapping
-from contextlib import contextmanager
-from dataclasses import dataclass, replace
+from collections.abc import Iterator, Mapping
+from dataclasses import replace
 from itertools import pairwise
 from pathlib import Path
-from typing import Any, cast
 
 from pydantic import TypeAdapter
 
 from mgx_bisect.bisect.observations import Observation
 from mgx_bisect.builders.build import Build
-from mgx_bisect.builders.build_cache import BuildCache
 from mgx_bisect.builders.builder import OnDevice, Replay
 from mgx_bisect.builders.steps import Steps
-from mgx_bisect.home import Home, remove_tree
-from mgx_bisect.sandbox.commands import Command, Context, Process, Sandbox
-from mgx_bisect.text import digest
+from mgx_bisect.home import Home
+from mgx_bisect.migraphx.build.recorders import recorder, with_recorder
+from mgx_bisect.sandbox.commands import Context, Sandbox
 
 LINE_TABLES = "-g1"  # GCC's and clang's flag for them
 # By the file's base name, since versions of readelf disagree about its folder.
 LINES = TypeAdapter(dict[str, list[int]])
 
-_SOURCE = Path(__file__).with_name("coverage.cpp")
-_RECORDER = "recorder.so"
 _ENTRY = struct.Struct("=QII")
 # A statement or a table can go on for lines that have no code of their own.
 _LONGEST_GAP = 10
@@ -50,7 +44,10 @@ def recording(on_device: OnDevice, home: Home, compiler: Sandbox, context: Conte
     """Replays whose observation has the `LINES` that ran as its attachment."""
 
     def record(build: Build, replay: Replay) -> Observation:
-        with _recorder(home, compiler, context) as recorder, home.scratch() as scratch:
+        with (
+            recorder("coverage.cpp", home, compiler, context) as library,
+            home.scratch() as scratch,
+        ):
             steps = Steps(home, compiler, context, scratch, [build.folder])
             tables = {
                 scratch / f"{binary.name}-{binary.stat().st_size}": _table(steps, binary)
@@ -59,25 +56,11 @@ def recording(on_device: OnDevice, home: Home, compiler: Sandbox, context: Conte
             for path, table in tables.items():
                 path.write_bytes(b"".join(_ENTRY.pack(at, 0, 0) for at in sorted(table)))
             observation = on_device(
-                build, lambda sandbox: replay(cast(Sandbox, _Recording(sandbox, recorder, scratch)))
+                build, with_recorder(replay, "LD_AUDIT", library, "MGX_LINE_TABLES", scratch)
             )
             return replace(observation, attachment=LINES.dump_json(_lines_run(tables)))
 
     return record
-
-
-@contextmanager
-def _recorder(home: Home, compiler: Sandbox, context: Context) -> Iterator[Path]:
-    def make(into: Path) -> dict[str, Any]:
-        steps = Steps(home, compiler, context, into)
-        shutil.copy(_SOURCE, into)
-        steps.make_library(_SOURCE.name, _RECORDER, "-fno-exceptions", "-Wl,--as-needed")
-        remove_tree(into / "tmp")
-        return {"what": "line recorder"}
-
-    key = digest(_SOURCE.read_text(), compiler.identity)
-    with BuildCache(home).use(key, make, context) as entry:
-        yield entry.folder / _RECORDER
 
 
 def _binaries(folder: Path) -> Iterator[Path]:
@@ -109,23 +92,3 @@ def _with_gaps(ran: Mapping[int, bool]) -> list[int]:
         if ran[one] and ran[other] and other - one <= _LONGEST_GAP:
             lines.update(range(one, other))
     return sorted(lines)
-
-
-@dataclass(frozen=True)
-class _Recording:
-    """A sandbox whose processes all load the recorder."""
-
-    base: Sandbox
-    recorder: Path
-    tables: Path
-
-    def __getattr__(self, name: str) -> Any:
-        return getattr(self.base, name)
-
-    def start(self, command: Command, output: Callable[[bytes], None]) -> Process:
-        env = {**command.env, "LD_AUDIT": str(self.recorder), "MGX_LINE_TABLES": str(self.tables)}
-        readable = [*command.readable, self.recorder.parent]
-        writable = [*command.writable, self.tables]
-        return self.base.start(
-            replace(command, env=env, readable=readable, writable=writable), output
-        )

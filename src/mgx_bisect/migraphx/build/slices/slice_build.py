@@ -54,7 +54,11 @@ class CompiledBundle:
 
 
 class SliceBuild:
-    def __init__(self, project: Project, binaries: Mapping[str, Binary], profile: Profile) -> None:
+    def __init__(
+        self, project: Project, binaries: Mapping[str, Binary], profile: Profile, tentative: bool
+    ) -> None:
+        """If it is `tentative`, a source that fails is not tried with the project's own command."""
+        self._tentative = tentative
         self._project = project
         self._binaries = binaries
         self._profile = profile
@@ -130,7 +134,7 @@ class SliceBuild:
 
     def _blame_commit(self, sources: Sequence[BundleSource]) -> None:
         """Raises `BuildError` if these fail with the project's own commands too."""
-        if sources:
+        if sources and not self._tentative:
             self._require_all_generated()
             goals = [escaped(each.name) for each in sources]
             command, execution = self._ninja([self._part.text(goals)], goals)

@@ -12,6 +12,7 @@ from collections.abc import Collection, Sequence
 from pathlib import Path
 
 from mgx_bisect.builders import speedups
+from mgx_bisect.builders.builder import ProbeSpec
 from mgx_bisect.builders.profile import Profile
 from mgx_bisect.migraphx.build import binaries, hooks
 from mgx_bisect.migraphx.build.binaries import PROGRAM, Binary
@@ -52,14 +53,14 @@ class Slicer:
         project: Project,
         targets: tuple[str, ...],
         profile: Profile,
-        changing: frozenset[str],
-        line_tables: bool,
+        probe: ProbeSpec,
+        tentative: bool,
     ) -> None:
         self._project = project
         self._targets = targets
         self._profile = profile
-        self._changing = changing
-        self._line_tables = line_tables
+        self._probe = probe
+        self._tentative = tentative
         self._binaries = binaries.read(project, targets)
         if CORE not in self._binaries:
             raise NoShortCutError(f"no command links the library {CORE}")
@@ -101,7 +102,7 @@ class Slicer:
             self._binaries[PROGRAM] = binaries.of_program(
                 program, self._project, self._binaries, self._targets
             )
-        made = SliceBuild(self._project, self._binaries, self._profile)
+        made = SliceBuild(self._project, self._binaries, self._profile, self._tentative)
         roots = roots - self._idle or {next(iter(self._binaries[CORE].compilers))}
         waiting = self._with_likely(roots)
         if program:
@@ -297,6 +298,7 @@ class Slicer:
         alone |= not (project.is_large and speedups.enabled("bundles"))
         alone |= each.source.suffix != ".cpp" or is_for_device(compiler)
         seconds = self._index.expected_seconds(each, compiler, inputs)
+        changes = not self._probe.changing.isdisjoint(self._profile.inputs[each.name])
         return BundleSource(
             name=each.name,
             path=each.source,
@@ -304,9 +306,9 @@ class Slicer:
             compiler=tuple(compiler),
             text=text,
             inputs=version,
-            changes=not self._changing.isdisjoint(self._profile.inputs[each.name]),
+            changes=changes,
             alone=alone or seconds > _SLOW,
-            line_tables=self._line_tables,
+            line_tables=self._probe.line_tables or (self._probe.coverage and changes),
             seconds=self._profile.alone.get(each.name, seconds),
         )
 

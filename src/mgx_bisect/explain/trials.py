@@ -1,0 +1,65 @@
+"""The runs that `explain` makes, within its budget of time. Stored ones cost nothing."""
+
+import time
+from collections.abc import Iterator
+from contextlib import contextmanager, nullcontext
+from dataclasses import dataclass, field, replace
+
+from mgx_bisect.bisect.observations import Observation, Tally
+from mgx_bisect.bisect.planner import Oracle
+from mgx_bisect.git import Patch
+from mgx_bisect.lab.observer import Observer, skipped_kernels
+from mgx_bisect.search.reopening import Rerun, standard_of
+
+
+class OutOfTimeError(Exception):
+    """A new try was needed after the budget was spent."""
+
+
+@dataclass
+class TimeBudget:
+    """It lets a try end, and always allows a first one, so that every command gets further."""
+
+    seconds: float
+    _began: float = field(default_factory=time.monotonic)
+    _has_tried: bool = False
+
+    @contextmanager
+    def trying(self) -> Iterator[None]:
+        if self._has_tried and time.monotonic() - self._began >= self.seconds:
+            raise OutOfTimeError
+        yield
+        self._has_tried = True
+
+    def runs(self, observer: Observer) -> list[Observation]:
+        with nullcontext() if observer.known() else self.trying():
+            return observer.runs()
+
+    def tally(
+        self,
+        rerun: Rerun,
+        oracle: Oracle,
+        commit: str,
+        patch: Patch,
+        exact: bool = True,
+        changing: frozenset[str] = frozenset(),
+    ) -> Tally:
+        """As `Rerun.tally`. The files that are `changing` may differ at the next try."""
+        experiment = rerun.experiment
+        after = experiment.store.fresh_start(experiment.subject)
+        patched = replace(experiment, patches=(patch, *experiment.patches), after=after)
+        observer = Observer(patched, commit, patch.name, exact, needs_kernels(rerun), changing)
+        return observer.sample(oracle.tally, standard_of(rerun.result), self.runs(observer))
+
+
+def ending_of_failure(rerun: Rerun) -> str:
+    """How the search saw it end, at the culprit or before the fix."""
+    _, bad = rerun.result.good_and_bad
+    return next((each.ending for each in rerun.result.evidence if each.commit == bad), "")
+
+
+def needs_kernels(rerun: Rerun) -> bool:
+    """The virtual GPU may skip them only if the failure was seen without them."""
+    _, bad = rerun.result.good_and_bad
+    without = filter(skipped_kernels, rerun.experiment.stored([bad]))
+    return not any(each.exit_code and each.ending == ending_of_failure(rerun) for each in without)
