@@ -22,7 +22,7 @@ def test_a_regression_comes_down_to_one_node_and_a_test(practice, tmp_path, home
     keys = "kind = 'driver'\naction = 'read'\nargs = ['-p', 'fuse_pointwise']\nenv.UNUSED = '1'"
     case = case_of(tmp_path / "c", keys)
     bad = practice.planted["fusion"]
-    options = {"repo": practice.repo, "builder": "local", "confidence": 0.5}
+    options = {"repo": practice.repo, "builder": "local", "confidence": 0.5, "skip_newest": True}
     small = reduce_run(find_culprit(case=case, good=f"{bad}~1", bad=bad, **options).run)
     assert [node.operator for node in small.nodes] == ["input", "input", "Add"]
     assert "UNUSED" not in small.files["case.toml"]

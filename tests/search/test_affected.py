@@ -268,7 +268,7 @@ def test_a_try_that_is_interrupted_leaves_the_answer(home, repo, monkeypatch):
     def interrupt(*_):
         raise KeyboardInterrupt
 
-    monkeypatch.setattr(newest_code._Trial, "_before_run", interrupt)
+    monkeypatch.setattr(newest_code._NewestCode, "_before_run", interrupt)
     _, culprit, _ = tagged(repo, FINE, BROKEN, FIXED)
     with pytest.raises(KeyboardInterrupt):
         search(repo, "v0", "v1")

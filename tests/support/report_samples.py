@@ -153,21 +153,17 @@ def past_the_commit(text=None):
     nodes = [ReducedNode(name=name, operator="input", shape=text or "float[2]") for name in "xb"]
     nodes += [ReducedNode(name="y", operator=text or "Add", inputs=["x", "b"])]
     files = {"model.onnxtxt": model}
-    ref = {
-        "commit": sha(1),
-        "status": "affected",
-        "affected": True,
-        "holds_culprit": True,
-        "by": sha(2),
-    }
+    ref = {"commit": sha(1), "holds_culprit": True, "by": sha(2)}
+    untested = ref | {"status": "contains-culprit", "affected": False, "tested": False}
+    tested = ref | {"status": "affected", "affected": True, "tested": True}
     return {
         "hunks": Hunks(needed=[hunk], total=7, others=[[hunk]]),
         "revert": Revert(commit=sha(1000), patch=f"{diff}\n", file="/tmp/revert.patch"),
         "reduced": Reduced(
             case="small", summary=text or "", listing=model, test=model, nodes=nodes, files=files
         ),
-        "releases": [Ref(name=text or "rocm-7.1.0", tested=False, basis="backport", **ref)],
-        "branches": [Ref(name=text or "develop", tested=True, basis="culprit", **ref)],
+        "releases": [Ref(name=text or "rocm-7.1.0", basis="backport", **untested)],
+        "branches": [Ref(name=text or "develop", basis="culprit", **tested)],
         "fix": Fix(status="still-fails", branch="develop", head=sha(1), summary=text or "No."),
     }
 

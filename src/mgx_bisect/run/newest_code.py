@@ -26,7 +26,7 @@ from mgx_bisect.text import duration, short
 _MOST_SECONDS = 600
 
 
-class _Finding(Enum):
+class _Sighting(Enum):
     """What a try shows, the most telling first."""
 
     FIXED = "Already fixed {where}{detail}."
@@ -40,10 +40,10 @@ class _Finding(Enum):
 
 
 _OF_THE_HEAD = {
-    _Finding.FIXED: FixStatus.GONE,
-    _Finding.FAILS: FixStatus.STILL_FAILS,
-    _Finding.NEVER_SEEN: FixStatus.OTHER_BRANCH,
-    _Finding.TOO_OLD: FixStatus.OTHER_BRANCH,
+    _Sighting.FIXED: FixStatus.GONE,
+    _Sighting.FAILS: FixStatus.STILL_FAILS,
+    _Sighting.NEVER_SEEN: FixStatus.OTHER_BRANCH,
+    _Sighting.TOO_OLD: FixStatus.OTHER_BRANCH,
 }
 
 
@@ -67,8 +67,8 @@ def try_newest(result: Result, outcome: SearchOutcome, before_run: Callable[[], 
         places[f"in the newest release ({release.tag})"] = release.commit
     if not places:
         return
-    trial = _Trial(result, outcome, before_run)
-    found = {commit: trial.at(commit, where) for where, commit in places.items()}
+    newest = _NewestCode(result, outcome, before_run)
+    found = {commit: newest.at(commit, where) for where, commit in places.items()}
     status = _OF_THE_HEAD.get(found[head][0]) if head in found else None
     summary = _in_words({where: found[commit] for where, commit in places.items()})
     if status is FixStatus.GONE and not settings.find_fix:
@@ -78,46 +78,46 @@ def try_newest(result: Result, outcome: SearchOutcome, before_run: Callable[[], 
     experiment.store.save(result)
 
 
-def _in_words(found: Mapping[str, tuple[_Finding, str]]) -> str:
-    """Places with the same finding share a sentence."""
-    places: dict[tuple[_Finding, str], list[str]] = {}
+def _in_words(found: Mapping[str, tuple[_Sighting, str]]) -> str:
+    """Places with the same sighting share a sentence."""
+    places: dict[tuple[_Sighting, str], list[str]] = {}
     for where, each in found.items():
         places.setdefault(each, []).append(where)
     return " ".join(
-        finding.value.format(where=" and ".join(places[finding, detail]), detail=detail)
-        for finding, detail in sorted(places, key=lambda each: list(_Finding).index(each[0]))
+        sighting.value.format(where=" and ".join(places[sighting, detail]), detail=detail)
+        for sighting, detail in sorted(places, key=lambda each: list(_Sighting).index(each[0]))
     )
 
 
 @dataclass(frozen=True)
-class _Trial:
+class _NewestCode:
     result: Result
     outcome: SearchOutcome
     before_run: Callable[[], None]
 
-    def at(self, commit: str, where: str) -> tuple[_Finding, str]:
-        """The finding, and the detail that its sentence takes."""
+    def at(self, commit: str, where: str) -> tuple[_Sighting, str]:
+        """The sighting, and the detail that its sentence takes."""
         result, experiment = self.result, self.outcome.experiment
         broke = result.parent and result.direction is Direction.BREAK
         if broke and experiment.repository.holds(str(result.parent), commit):
-            return _Finding.TOO_OLD, ""
+            return _Sighting.TOO_OLD, ""
         if commit in self.outcome.question.skipped:
-            return _Finding.NOT_TRIED, "--skip names it."
+            return _Sighting.NOT_TRIED, "--skip names it."
         try:
             tally = self._tally(commit, where)
         except (TooCostlyError, MissingImageError) as error:
-            return _Finding.NOT_TRIED, f"{error} --find-fix tries it."
+            return _Sighting.NOT_TRIED, f"{error} --find-fix tries it."
         except Error as error:
-            return _Finding.NOT_TRIED, str(error).partition("\n")[0]
+            return _Sighting.NOT_TRIED, str(error).partition("\n")[0]
         status = status_of(tally)
         if status is RefStatus.NOT_AFFECTED:
             return self._of_pass(commit, tally)
         if status:
             return (
-                _Finding.FAILS if status is RefStatus.AFFECTED else _Finding.FAILS_DIFFERENTLY,
+                _Sighting.FAILS if status is RefStatus.AFFECTED else _Sighting.FAILS_DIFFERENTLY,
                 "",
             )
-        return _Finding.UNTESTABLE, tally.verdict
+        return _Sighting.UNTESTABLE, tally.verdict
 
     def _tally(self, commit: str, where: str) -> Tally:
         result, outcome = self.result, self.outcome
@@ -151,14 +151,14 @@ class _Trial:
                 raise TooCostlyError(f"a probe takes up to {duration(slowest)}.")
         self.before_run()
 
-    def _of_pass(self, commit: str, tally: Tally) -> tuple[_Finding, str]:
+    def _of_pass(self, commit: str, tally: Tally) -> tuple[_Sighting, str]:
         """A pass shows a fix only where the bug was there before, and does not come back."""
         result, holds = self.result, self.outcome.experiment.repository.holds
         failing = [probe.commit for probe in result.probes if probe.verdict is Verdict.BAD]
         refs = (ref for ref in (*result.releases, *result.branches) if ref.commit == commit)
         had_culprit = any(ref.holds_culprit or ref.basis is Basis.REVERT for ref in refs)
         if any(holds(each, commit) for each in failing):
-            return _Finding.FAILS_LATER, ""
+            return _Sighting.FAILS_LATER, ""
         if not (had_culprit or any(holds(commit, each) for each in failing)):
-            return _Finding.NEVER_SEEN, ""
-        return _Finding.FIXED, "" if tally.shown and tally.shown.exact else ", on a partial build"
+            return _Sighting.NEVER_SEEN, ""
+        return _Sighting.FIXED, "" if tally.shown and tally.shown.exact else ", on a partial build"
