@@ -10,7 +10,6 @@ from hypothesis import strategies as st
 from support import spaced
 
 from mgx_bisect import explain_culprit, find_culprit, make_report, read_result
-from mgx_bisect.explain import hunk_search
 from mgx_bisect.explain.subsets import Shrinker
 from mgx_bisect.git import Checkout, Patch, Repository
 from mgx_bisect.git.hunks import as_patch, hunks_between
@@ -116,13 +115,21 @@ def test_a_case_that_depends_on_the_sha_gets_no_hunk(home, repo):
     assert any("depend on the commit itself" in each.text for each in result.sections)
 
 
-def test_a_search_that_reaches_its_limit_says_so_and_goes_on_later(home, repo, monkeypatch):
-    monkeypatch.setattr(hunk_search, "MOST_TRIES", 3)
+def test_a_search_that_spends_its_budget_says_so_and_goes_on_later(cli, repo):
     lines = [[*(f"v{i}={n}" for i in range(8)), "test $v7 = 1"] for n in "12"]
     good, _ = (repo.commit({"main.sh": spaced(*each)}) for each in lines)
-    first = explained(repo, good).hunks
-    assert not first.complete and len(first.needed) == 4
-    assert len(explain_culprit(hunks=True).hunks.needed) == 2
+    find_culprit(repo=repo, good=good, command=SHELL, confidence=0.5)
+    explain_culprit()
+    # With no time at all, each command makes one try.
+    found = [explain_culprit(hunks=True, budget=0) for _ in range(3)]
+    assert [each.hunks.tries for each in found] == [1, 2, 3]
+    assert not any(each.finished or each.hunks.complete or each.revert for each in found)
+    out = cli("explain", "--hunks", "--budget", "0s", code=0).out
+    assert "Fewer may do" in out and "`mgx-bisect explain 1 --hunks` goes on from here" in out
+    last = explain_culprit(hunks=True)
+    assert (places(last.hunks.needed), last.finished) == ([("main.sh", 64)], True)
+    assert "budget" not in make_report()
+    assert "--budget: 'soon' is not" in cli("explain", "--budget", "soon", code=2).err
 
 
 def test_any_set_of_hunks_applies_whatever_its_files_are(home, repo, tmp_path):
@@ -169,6 +176,26 @@ def test_the_smallest_set_is_found_among_parts_that_need_each_other(data):
     shrinker.shrink()
     sets = (frozenset(each) for size in parts for each in combinations(parts, size + 1))
     assert shrinker.parts == next(filter(test, sets))
+
+
+@settings(max_examples=100)
+@given(st.data())
+def test_wrong_guesses_and_lessons_cost_tries_and_never_the_answer(data):
+    parts = range(data.draw(st.integers(2, 9)))
+    some = st.sampled_from(parts)
+    cause = data.draw(st.frozensets(some, min_size=1, max_size=3))
+    needs, guessed, taught = (data.draw(st.sets(st.tuples(some, some), max_size=5)) for _ in "abc")
+
+    def test(kept):
+        return None if any(a in kept and b not in kept for a, b in needs) else cause <= kept
+
+    def learn(kept, missing):
+        return [(a, b) for a, b in sorted(taught | needs) if a in kept and b in missing][:1]
+
+    shrinker = Shrinker(test, frozenset(parts), guessed, learn=learn)
+    shrinker.shrink()
+    assert test(shrinker.parts)
+    assert len(shrinker.parts) == len(cause) or needs
 
 
 @pytest.mark.parametrize("cause", [0, 100, 255])

@@ -37,6 +37,7 @@ class BuildErrors:
         self._names = [
             s.names | s.other.names | d for s, d in zip(sides, self._declared, strict=True)
         ]
+        self._includers = {index for index, side in enumerate(sides) if side.includes}
         self._users = Counter(name for names in self._names for name in names)
 
     def links(self, log: str, kept: Parts, missing: Parts) -> set[Link]:
@@ -65,7 +66,9 @@ class BuildErrors:
                 default=None,
             )
 
-        blamed, needed = likeliest(kept, nearby=True), likeliest(missing, by_place)
+        # A name that no hunk has most likely comes from a header.
+        includers = missing.intersection(self._includers, distances) if by_place else None
+        blamed, needed = likeliest(kept, nearby=True), likeliest(includers or missing, by_place)
         return None if blamed is None or needed is None else (blamed, needed)
 
     def _score(self, index: int, names: frozenset[str]) -> float:
@@ -91,8 +94,8 @@ class BuildErrors:
 
 def _complaints(log: str) -> Iterator[_Complaint]:
     for found in _ERROR.finditer(plain(log)):
-        # A compiler's suggestion, and the types of a function's parameters, are beside the point.
-        words = found["words"].partition("did you mean")[0]
+        # A compiler's suggestion, a name's scopes and a function's parameters are beside the point.
+        words = re.sub(r"\w+::", "", found["words"].partition("did you mean")[0])
         quoted = " ".join(_QUOTED.findall(words)) or words.partition("(")[0]
         if "No such file" in words or "file not found" in words:
             quoted = quoted.partition(".")[0].rpartition("/")[2]

@@ -38,22 +38,20 @@ def touching(frame: StackFrame, hunks: Sequence[Hunk], side: str) -> Iterator[tu
 
 
 def marked(backtrace: Backtrace, hunks: Sequence[Hunk], side: str) -> list[MarkedFrame]:
-    """From the innermost frame that is under test to the outermost."""
+    """The innermost first, without the system's own frames at either end."""
+    shown = [each for each in backtrace.frames if not _PLUMBING.match(each.function)]
+    own = [i for i, each in enumerate(shown) if each.is_own] or [0]
+    # Where a crash is in another library, that is worth knowing. An abort always is in one.
+    start = own[0] if backtrace.event in (THROW, "SIGABRT") else 0
     frames = []
-    for frame in backtrace.frames:
-        shown = MarkedFrame(function=_short_name(frame.function) or f"[{plain(frame.binary)}]")
+    for frame in shown[start : own[-1] + 1] or backtrace.frames:
+        each = MarkedFrame(function=_short_name(frame.function) or f"[{plain(frame.binary)}]")
         if frame.line:
-            shown.file, shown.line = frame.file, frame.line
+            each.file, each.line = frame.file, frame.line
         if touched := [on_line for _, on_line in touching(frame, hunks, side)]:
-            shown.changed = "line" if any(touched) else "function"
-        if not _PLUMBING.match(shown.function):
-            frames.append(shown)
-    own = [i for i, each in enumerate(frames) if not each.function.startswith("[")]
-    own = own or [0, len(frames)]
-    # Where a crash is in another library, that is worth knowing. An abort always is.
-    start = 0 if backtrace.event not in (THROW, "SIGABRT") else own[0]
-    unnamed = (i for i, each in enumerate(frames) if "migraphx" in each.function.partition("]")[0])
-    return frames[min(start, next(unnamed, start)) : own[-1] + 1]
+            each.changed = "line" if any(touched) else "function"
+        frames.append(each)
+    return frames
 
 
 def _short_name(function: str) -> str:

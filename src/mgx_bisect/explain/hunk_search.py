@@ -89,7 +89,7 @@ class HunkSearch:
         budget: TimeBudget,
         keep: Callable[[Causes], None],
     ) -> None:
-        """`keep` is given each better answer."""
+        """`keep` is given the answer so far, after each try."""
         self._rerun, self._result, self._hunks = rerun, rerun.result, hunks
         self._leads, self._budget, self._keep = leads, budget, keep
         broke = self._result.direction is Direction.BREAK
@@ -97,6 +97,7 @@ class HunkSearch:
         self._outcomes: dict[tuple[Parts, bool], bool | None] = {}
         self._logs: dict[Parts, str] = {}  # of the sets that did not build
         self._found: list[_EnoughSet] = []
+        self._so_far: _EnoughSet | None = None  # of the set that is being worked on
         self._fallback = ""
 
     def run(self) -> Causes:
@@ -110,21 +111,25 @@ class HunkSearch:
         rest: Parts | None = frozenset(range(len(self._hunks)))
         while rest:
             self._found.append(found := self._smallest(rest))
-            self._report(self._found)
+            self._report()
             rest = self._another_cause(rest, found.parts) if len(self._found) < _MOST_SETS else None
-        return self._report(self._found)
+        return self._causes(self._found)
 
     def _of(self, parts: Parts) -> list[Hunk]:
         return [self._hunks[i] for i in sorted(parts)]
 
     def _tell(self, so_far: _EnoughSet) -> None:
-        """A set that is still being worked on is told of only if it is the first."""
-        if not self._found:
-            self._report([so_far])
+        self._so_far = so_far
+        self._report()
 
-    def _report(self, sets: Sequence[_EnoughSet]) -> Causes:
+    def _report(self) -> None:
+        """A set that is still being worked on is told of only if it is the first."""
+        if self._so_far:
+            self._keep(self._causes(self._found or [self._so_far]))
+
+    def _causes(self, sets: Sequence[_EnoughSet]) -> Causes:
         found = sorted(sets, key=lambda each: len(each.parts))
-        causes = Causes(
+        return Causes(
             self._hunks,
             [self._of(each.parts) for each in found],
             tries=len({parts for parts, _ in self._outcomes}),
@@ -133,8 +138,6 @@ class HunkSearch:
             built_with=self._of(found[0].built_with or frozenset()),
             fallback=self._fallback,
         )
-        self._keep(causes)
-        return causes
 
     def _check_the_parent(self) -> None:
         self._oracle, parent = self._rerun.oracle_of_pair(), str(self._result.parent)
@@ -143,18 +146,18 @@ class HunkSearch:
         if verdict is self._wanted or not verdict.testable:
             raise BadInputError(f"The parent, {short(parent)}, is {verdict} with no hunk.")
 
-    def _shrinker(self, parts: Parts, exact: bool, known: set[Link] | None = None) -> Shrinker:
+    def _shrinker(
+        self, parts: Parts, test: Callable[[Parts], bool | None], known: set[Link]
+    ) -> Shrinker:
         def learn(kept: Parts, missing: Parts) -> set[Link]:
             return self._errors.links(self._logs.get(kept, ""), kept, missing)
 
-        known = self._links if known is None else known
-        return Shrinker(
-            partial(self._test, exact=exact), parts, known, self._weights.__getitem__, learn
-        )
+        return Shrinker(test, parts, known, self._weights.__getitem__, learn)
 
     def _another_cause(self, parts: Parts, cause: Parts) -> Parts | None:
         """What is left without a cause, if that is enough too."""
-        rest = self._shrinker(parts, exact=False)
+        known = self._links | self._links_in_slice
+        rest = self._shrinker(parts, partial(self._test, exact=False), known)
         if rest.take_without(cause) and (self._result.provisional or self._test(rest.parts, True)):
             return rest.parts
         return None
@@ -182,7 +185,7 @@ class HunkSearch:
                 self._tell(self._as_enough(some, complete=False))
             return outcome
 
-        shrinker = replace(self._shrinker(parts, exact), test=test)
+        shrinker = self._shrinker(parts, test, self._links if exact else self._links_in_slice)
         likely = frozenset(i for i in parts if not is_aside(self._hunks[i].path))
         ran = frozenset(i for i in parts if self._hunks[i] in self._leads.ran)
         first = ran or frozenset(filter(self._is_suspect, likely))
@@ -197,10 +200,8 @@ class HunkSearch:
 
     def _confirmed(self, rough: _EnoughSet, among: Parts) -> _EnoughSet | None:
         """A whole build may need hunks in files that the slice never compiled."""
-        sliced = self._leads.sliced_files
-        unseen = {i for i in among if sliced and self._hunks[i].path not in sliced}
-        known = {(one, other) for one, other in self._links if other in unseen}
-        whole = self._shrinker(among, True, known)
+        known = {(one, other) for one, other in self._links if self._is_outside_slice(other)}
+        whole = self._shrinker(among, partial(self._test, exact=True), known)
         if not whole.take(rough.parts):
             return None
         return replace(rough, built_with=whole.parts - rough.parts)
@@ -228,6 +229,7 @@ class HunkSearch:
             self._rerun.workspace.say(f"The parent with {name}: {verdict}{how}")
         outcome = verdict is self._wanted if verdict.testable else None
         self._outcomes[parts, exact or tally.shown.exact] = outcome
+        self._report()
         return outcome
 
     @cached_property
@@ -241,6 +243,15 @@ class HunkSearch:
             return frozenset(links.NAME.findall(text or ""))
 
         return links.guess(self._hunks, names_in)
+
+    @cached_property
+    def _links_in_slice(self) -> set[Link]:
+        return {(one, other) for one, other in self._links if not self._is_outside_slice(other)}
+
+    def _is_outside_slice(self, index: int) -> bool:
+        hunk, sliced = self._hunks[index], self._leads.sliced_files
+        is_code = hunk.path.endswith((*links.SOURCES, ".h", ".hpp"))
+        return bool(is_code and sliced and hunk.path not in sliced and hunk.old_path not in sliced)
 
     @cached_property
     def _errors(self) -> BuildErrors:

@@ -6,7 +6,7 @@ These are guesses, made with no parser. A missing one costs a set that does not 
 
 import re
 from collections import defaultdict
-from collections.abc import Callable, Iterator, Sequence
+from collections.abc import Callable, Iterable, Iterator, Sequence
 from dataclasses import dataclass
 from functools import cached_property
 from itertools import groupby, pairwise
@@ -20,14 +20,14 @@ NAME = re.compile(r"[A-Za-z_]\w*")
 _OTHER_SIDE = {"+": "-", "-": "+"}
 _COMMENT = re.compile(r"//.*|/\*(?s:.*?)\*/")
 _LITERAL = re.compile(r""""(?:\\.|[^"\\\n])*"|'(?:\\.|[^'\\\n])'""")
-_KEYWORD = r"(?:return|else|throw|new|delete|not|and|or|case|do|if|for|while|switch|const)\b"
-_TYPE = rf"(?:\b(?!{_KEYWORD})\w+|(?<![-\s])>)[*&]*\s+[*&]*(?!{_KEYWORD})"
+_KEYWORD = r"(?:return|else|throw|new|delete|not|and|or|case|do|if|for|while|switch|namespace)\b"
+_TYPE = rf"(?:\b(?!{_KEYWORD})\w+|(?<![-\s])>)[*&]*\s+[*&]*(?!{_KEYWORD}|const\b)"
 _FUNCTION = re.compile(rf"(?m)(?:{_TYPE}|^\w+::)(?:\w+::)*(\w+)\s*(?=\(([^;{{]{{0,999}}))")
 _TYPE_OR_MACRO = re.compile(r"\b(?:enum class|struct|class|union|enum|using|define)\s+(\w+)")
 _VARIABLE = re.compile(rf"{_TYPE}([A-Za-z_]\w*)\s*(?=[;{{,)]|=[^=]|:[^:])")
-_INCLUDE = re.compile(r"(?m)^\s*#\s*include\b")
+_INCLUDE = re.compile(r"(?m)^\s*#\s*include\s*[<\"](?:.*/)?(\w+)")
 _LISTS_OF_SOURCES = ("CMakeLists.txt", ".cmake", "Makefile")
-_SOURCES = (".c", ".cc", ".cpp", ".cxx", ".hip")  # whose names other files see only in a header
+SOURCES = (".c", ".cc", ".cpp", ".cxx", ".hip")  # whose names other files see only in a header
 
 
 @dataclass(frozen=True)
@@ -78,6 +78,11 @@ class HunkSide:
         return set(_VARIABLE.findall(_code(self.changed))) - self.types
 
     @cached_property
+    def includes(self) -> set[str]:
+        """The headers that it names, without their folders and suffixes."""
+        return set(_INCLUDE.findall(self.changed))
+
+    @cached_property
     def file(self) -> str:
         """The name of its file, less the suffix, if the hunk is why only this side has it."""
         hunk = self.hunk
@@ -98,6 +103,7 @@ def guess(hunks: Sequence[Hunk], names_in: Callable[[str, str], frozenset[str]])
     """`names_in` gives all the names in a file, for a side and the file's path on that side."""
     added, removed = ([HunkSide(hunk, mark) for hunk in hunks] for mark in "+-")
     links = set(_uses(added, names_in))
+    links.update(list(_includes(added, links)))
     # A declaration can go only once its uses have.
     links.update(link[::-1] for link in _uses(removed, names_in))
     for _, own in groupby(range(len(hunks)), lambda index: hunks[index].path):
@@ -113,12 +119,10 @@ def _uses(
     sides: Sequence[HunkSide], names_in: Callable[[str, str], frozenset[str]]
 ) -> Iterator[Link]:
     """Each hunk, with those that declare something for it that the other commit lacks."""
-    declarers, includers = defaultdict(list), defaultdict(list)
+    declarers = defaultdict(list)
     for index, side in enumerate(sides):
         for name in side.declared:
             declarers[name].append(index)
-        if _INCLUDE.search(side.changed):
-            includers[side.path].append(index)
 
     def lacks(side: HunkSide, name: str) -> bool:
         return name not in names_in(side.other.mark, side.other.path)
@@ -131,7 +135,6 @@ def _uses(
         return is_new and _sees(user, name, declarer, comes_first)
 
     for index, user in enumerate(sides):
-        yield from ((index, each) for each in includers[user.path])
         for name in user.names | user.functions:
             found = [i for i in declarers[name] if needs(user, name, sides[i], i < index)]
             yield from ((index, each) for each in found)
@@ -139,10 +142,21 @@ def _uses(
                 yield from ((each, index) for each in found if sides[each].file)
 
 
+def _includes(sides: Sequence[HunkSide], uses: Iterable[Link]) -> Iterator[Link]:
+    """Each hunk, with those that include a header of which it seems to use something."""
+    used = [set(side.names) for side in sides]
+    for user, declarer in uses:
+        used[user].add(PurePosixPath(sides[declarer].path).stem)
+    for includer, side in enumerate(sides):
+        for user in range(len(sides)) if side.includes else ():
+            if sides[user].path == side.path and side.includes & used[user]:
+                yield user, includer
+
+
 def _sees(user: HunkSide, name: str, declarer: HunkSide, comes_first: bool) -> bool:
-    is_shared = not declarer.path.endswith(_SOURCES)
+    is_shared = not declarer.path.endswith(SOURCES)
     if name in declarer.functions:  # a header's declaration also needs its definition
-        return is_shared or user.path == declarer.path or not user.path.endswith(_SOURCES)
+        return is_shared or user.path == declarer.path or not user.path.endswith(SOURCES)
     if name in user.variables:
         return False
     return comes_first if user.path == declarer.path else is_shared

@@ -27,6 +27,7 @@ class Shrinker:
     weight: Callable[[int], float] = lambda _: 1  # how likely a part is to matter
     # Given a set that could not be tested and the parts that it lacked, the links that it shows.
     learn: Callable[[Parts, Parts], Iterable[Link]] = lambda _kept, _missing: ()
+    _stuck: set[int] = field(default_factory=set)  # without which a set could not be tested
     _seen: dict[Parts, bool | None] = field(default_factory=dict)
     _dead_ends: set[Parts] = field(default_factory=set)  # not enough, or untestable for no reason
 
@@ -47,14 +48,30 @@ class Shrinker:
 
     def shrink(self) -> None:
         self._bisect()
-        before = None
-        while before != self.parts:
-            before = self.parts
-            for part in sorted(self.parts, key=lambda part: (self.weight(part), -part)):
-                if part in self.parts and self._try(self.parts - {part}) is None:
-                    self.take_without(frozenset([part]))
-            if before == self.parts:
-                any(map(self._try, islice(self._without_several(), _MOST_COMBINATIONS)))
+        waiting = set(self.parts)
+        while waiting:
+            before, needs = self.parts, self._graph(self.links)
+            # Those that need the most go first, since the others may be there only for them.
+            part = max(waiting, key=lambda p: (len(_reached(needs, [p])), -self.weight(p), p))
+            self._stuck.discard(part)
+            if self._try(self.parts - {part}) is None:
+                self._stuck.add(part)
+                self.take_without(frozenset([part]))
+            waiting = (waiting - {part} | self._freed_by(before - self.parts)) & self.parts
+            several, before = islice(self._without_several(), _MOST_COMBINATIONS), self.parts
+            if not waiting and any(map(self._try, several)):
+                waiting = set(self._freed_by(before - self.parts) & self.parts)
+
+    def _freed_by(self, dropped: Parts) -> Parts:
+        """The parts that may have had to stay only for the sake of these."""
+        if not dropped:
+            return frozenset()
+        return self._unexplained().union(end for start, end in self.links if start in dropped)
+
+    def _unexplained(self) -> Parts:
+        """Those without which a set could not be tested, though nothing is known to need them."""
+        needed = {end for start, end in self.links if start in self.parts}
+        return self.parts.intersection(self._stuck) - needed
 
     def _try(self, parts: Parts) -> bool | None:
         if parts not in self._seen:
@@ -111,9 +128,8 @@ class Shrinker:
         return self.parts - _reached(self._graph(link[::-1] for link in self.links), parts)
 
     def _without_several(self) -> Iterator[Parts]:
-        """Parts that cannot be left out, though nothing is known to need them, may go together."""
-        needed = {end for start, end in self.links if start in self.parts}
-        stuck = [p for p in sorted(self.parts - needed) if self._seen[self.parts - {p}] is None]
+        """Parts that cannot be left out singly may go together."""
+        stuck = sorted(self._unexplained())
         # From both ends: all but a few of them, and only a few.
         sizes = sorted(range(2, len(stuck) + 1), key=lambda size: min(size, len(stuck) - size))
         sets = (self.parts.difference(some) for size in sizes for some in combinations(stuck, size))

@@ -40,7 +40,7 @@ def hunks_text(result: Result) -> str:
         sentences.append("Fewer may do: `explain --hunks` goes on from here.")
     elif needed > 1:
         sentences.append(
-            f"With any one of them left out, it no longer {does} so, or does not build."
+            f"When each is left out in turn, it no longer {does} so, or does not build."
         )
     if hunks.provisional:
         sentences.append("No whole build has confirmed that.")

@@ -24,7 +24,7 @@ from mgx_bisect.sandbox.commands import Context, Sandbox
 
 THROW = "throw"
 
-_RECORD = re.compile(r"(\d+) (\d+)\n((?:[0-9a-f]+ .*\n)*)\n(?s:(.*))")
+_RECORD = re.compile(r"(\d+) (\d+)\n((?:[0-9a-f]+ [^\n\0]*\n)*)\n(?s:(.*))")
 _SYMBOL = re.compile(r"(?m)^([0-9a-f]+) ([0-9a-f]+) [TtWw] ([^\s@]+)")
 _LIST_SYMBOLS = '{ nm -S --defined-only "$0"; nm -DS --defined-only "$0"; } 2> /dev/null; exit 0'
 _LIST_PLACES = 'addr2line -e "$0" "$@" 2> /dev/null; exit 0'
@@ -36,6 +36,7 @@ _MATCHED = 200  # characters of a message
 
 class StackFrame(BaseModel):
     binary: str  # its base name
+    is_own: bool = True  # whether that binary is under test
     function: str = ""  # empty if no symbol covers it, or the binary is not under test
     file: str = ""  # as in the repository, if it is there
     line: int = 0
@@ -121,7 +122,10 @@ def _backtrace(steps: Steps, stacks: Sequence[_Stack], output: str) -> Backtrace
     }
     return Backtrace(
         event=signal.Signals(stack.signal).name if stack.signal else THROW,
-        frames=[known.get(each) or StackFrame(binary=each[0].name) for each in stack.frames],
+        frames=[
+            known.get((binary, address)) or StackFrame(binary=binary.name, is_own=binary in own)
+            for binary, address in stack.frames
+        ],
     )
 
 
