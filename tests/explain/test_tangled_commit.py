@@ -111,7 +111,7 @@ def hunks_of(home, repo, old, new):
     [
         (["", "f();"], ["static std::vector<int>\ng(int x) { return {}; }", "g(1);"], {(1, 0)}),
         (["int f(int a,\n int b);", "f(1, 2);"], ["int f(int a,\n long c);", "f(1, 3);"], {0, 1}),
-        (["struct s {};", "s x;"], ["", "int x;"], {(0, 1)}),
+        (["struct MIGRAPHX_EXPORT s : b {};", "s x;"], ["", "int x;"], {(0, 1)}),
         (["", ""], ["auto [a] = b; auto dims = c;", "use(dims);"], {(1, 0)}),
         (["", ""], ["auto dims = a;", "auto dims = b;"], set()),
         (["", ""], ["if(a) { // }", "}"], {0, 1}),

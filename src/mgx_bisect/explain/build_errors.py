@@ -9,7 +9,7 @@ from itertools import islice
 from mgx_bisect.explain.links import NAME, HunkSide
 from mgx_bisect.explain.subsets import Link, Parts
 from mgx_bisect.git.hunks import Hunk
-from mgx_bisect.text import plain
+from mgx_bisect.text import clip_lines, plain
 
 # Of a compiler, a linker, or the tool's own slices. CMake's go on for a few lines.
 _ERROR = re.compile(
@@ -17,7 +17,7 @@ _ERROR = re.compile(
     r"[^$\n].{0,999}?(?:undefined reference to|undefined symbol:|multiple definition of)|"
     r"(?P<cmake>CMake Error.*:$)|(?<=First error: ))(?P<words>(?(cmake)(?:\n.*){1,4}|.*))"
 )
-_QUOTED = re.compile("[\u2018'`]([^\u2019'(]*)[^\u2019']*[\u2019']")
+_QUOTED = re.compile("[\u2018'`]([^\u2019'(]*+)[^\u2019']*+[\u2019']")
 _MOST_ERRORS = 4  # later ones mostly follow from the first
 _DECLARES = 10  # what a name counts in a hunk that declares it, where a use counts 1
 
@@ -93,7 +93,7 @@ class BuildErrors:
 
 
 def _complaints(log: str) -> Iterator[_Complaint]:
-    for found in _ERROR.finditer(plain(log)):
+    for found in _ERROR.finditer(clip_lines(plain(log))):
         # A compiler's suggestion, a name's scopes and a function's parameters are beside the point.
         words = re.sub(r"\w+::", "", found["words"].partition("did you mean")[0])
         quoted = " ".join(_QUOTED.findall(words)) or words.partition("(")[0]

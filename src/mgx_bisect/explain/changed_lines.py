@@ -54,8 +54,8 @@ def described(changes: Sequence[ChangeThatRan], total: int) -> tuple[str, str]:
     if not changes:
         return "No changed line ran. What matters may be a declaration, a constant or a kernel.", ""
     hunks, lines = len({each.hunk for each in changes}), sum(len(each.numbers) for each in changes)
-    text = f"The failing run went through {count(lines, 'changed line')}, in {hunks} of "
-    text += f"{count(total, 'hunk')}."
+    where = f", in {hunks} of {total:,} hunks" if total > 1 else ""
+    text = f"The failing run went through {count(lines, 'changed line')}{where}."
     rows = [clip(row, 200) for each in changes for row in (f"{each.path}:{each.line}", *each.text)]
     if len(rows) > _MOST_LINES:
         text += " Only the first are shown."

@@ -57,7 +57,7 @@ class FailingRun:
     def record(self, files: frozenset[str] = frozenset()) -> RecordedRun:
         """A source that reads one of these files is compiled again if it has no line tables."""
         if not self.rerun.experiment.case.recipe.sliceable:
-            raise NotRecordedError("the case has a build of its own, or none")
+            raise NotRecordedError("that takes one of the tool's own builds of MIGraphX")
         if not self.is_stored(files):
             with self.budget.trying():
                 run = self._failing(replace(self._probe, changing=files))

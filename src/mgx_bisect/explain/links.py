@@ -15,15 +15,19 @@ from pathlib import PurePosixPath
 from mgx_bisect.explain.subsets import Link
 from mgx_bisect.git.hunks import Hunk
 from mgx_bisect.search.affected import is_aside
+from mgx_bisect.text import clip_lines
 
 NAME = re.compile(r"[A-Za-z_]\w*")
+_LONGEST_LINE = 500  # a longer one is data
 _OTHER_SIDE = {"+": "-", "-": "+"}
-_COMMENT = re.compile(r"//.*|/\*(?s:.*?)\*/")
+_COMMENT = re.compile(r"//.*|/\*(?s:.*?)(?:\*/|\Z)")
 _LITERAL = re.compile(r""""(?:\\.|[^"\\\n])*"|'(?:\\.|[^'\\\n])'""")
 _KEYWORD = r"(?:return|else|throw|new|delete|not|and|or|case|do|if|for|while|switch|namespace)\b"
 _TYPE = rf"(?:\b(?!{_KEYWORD})\w+|(?<![-\s])>)[*&]*\s+[*&]*(?!{_KEYWORD}|const\b)"
 _FUNCTION = re.compile(rf"(?m)(?:{_TYPE}|^\w+::)(?:\w+::)*(\w+)\s*(?=\(([^;{{]{{0,999}}))")
-_TYPE_OR_MACRO = re.compile(r"\b(?:enum class|struct|class|union|enum|using|define)\s+(\w+)")
+_TYPE_OR_MACRO = re.compile(
+    r"\b(?:(?:enum class|struct|class|union|enum)(?: \w+_EXPORT)?|using|define)\s+(\w+)"
+)
 _VARIABLE = re.compile(rf"{_TYPE}([A-Za-z_]\w*)\s*(?=[;{{,)]|=[^=]|:[^:])")
 _INCLUDE = re.compile(r"(?m)^\s*#\s*include\s*[<\"](?:.*/)?(\w+)")
 _LISTS_OF_SOURCES = ("CMakeLists.txt", ".cmake", "Makefile")
@@ -96,7 +100,7 @@ class HunkSide:
 
 
 def _code(text: str) -> str:
-    return _COMMENT.sub("", _LITERAL.sub('""', text))
+    return _COMMENT.sub("", _LITERAL.sub('""', clip_lines(text, _LONGEST_LINE)))
 
 
 def guess(hunks: Sequence[Hunk], names_in: Callable[[str, str], frozenset[str]]) -> set[Link]:
