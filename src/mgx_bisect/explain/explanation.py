@@ -13,7 +13,7 @@ from mgx_bisect.explain import changed_lines, frames, reverting
 from mgx_bisect.explain.failing_run import FailingRun, NotRecordedError
 from mgx_bisect.explain.hunk_search import Causes, HunkSearch, Leads
 from mgx_bisect.explain.traces import divergence, trace
-from mgx_bisect.explain.trials import OutOfTimeError, TimeBudget, ending_of_failure, needs_kernels
+from mgx_bisect.explain.trials import NoTimeLeftError, TimeBudget, ending_of_failure, needs_kernels
 from mgx_bisect.git.hunks import Hunk, hunks_between
 from mgx_bisect.gpu.choice import device_for
 from mgx_bisect.lab.observer import Observer
@@ -81,7 +81,7 @@ def explain(
         causes = explainer.find_hunks(leads) if hunks else None
         if revert or hunks:
             explainer.revert(causes)
-    except OutOfTimeError:
+    except NoTimeLeftError:
         found.finished = False
         flag = " --hunks" if hunks else " --revert" if revert else ""
         text = (

@@ -12,7 +12,7 @@ from mgx_bisect.lab.observer import Observer, skipped_kernels
 from mgx_bisect.search.reopening import Rerun, standard_of
 
 
-class OutOfTimeError(Exception):
+class NoTimeLeftError(Exception):
     """A new try was needed after the budget was spent."""
 
 
@@ -27,7 +27,7 @@ class TimeBudget:
     @contextmanager
     def trying(self) -> Iterator[None]:
         if self._has_tried and time.monotonic() - self._began >= self.seconds:
-            raise OutOfTimeError
+            raise NoTimeLeftError
         yield
         self._has_tried = True
 
