@@ -77,7 +77,7 @@ def test_a_slice_sheds_what_the_bad_end_does_not_run_until_a_replay_needs_it(rep
         'void unused();\nvoid check()\n{\n    if(fopen("further", "r"))\n        unused();\n}'
     )
     first = repo.commit(small_compiler.FILES | files)
-    replay(first, "Add verify", coverage=True)
+    replay(first, "Add verify", coverage=True, line_tables=True)
     assert [Path(name).name for name in replay.profile.unrun if "unused" in name] == [
         "unused.cpp.o"
     ]

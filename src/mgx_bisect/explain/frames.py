@@ -43,8 +43,9 @@ def marked(backtrace: Backtrace, hunks: Sequence[Hunk], side: str) -> list[Marke
     own = [i for i, each in enumerate(shown) if each.is_own] or [0]
     # Where a crash is in another library, that is worth knowing. An abort always is in one.
     start = own[0] if backtrace.event in (THROW, "SIGABRT") else 0
+    end = max((i for i in own if shown and shown[i].function), default=own[-1])
     frames = []
-    for frame in shown[start : own[-1] + 1] or backtrace.frames:
+    for frame in shown[start : end + 1] or backtrace.frames:
         each = MarkedFrame(function=_short_name(frame.function) or f"[{plain(frame.binary)}]")
         if frame.line:
             each.file, each.line = frame.file, frame.line
