@@ -2,6 +2,7 @@
 
 import subprocess
 import sys
+from dataclasses import replace
 from itertools import combinations
 
 import pytest
@@ -13,6 +14,7 @@ from mgx_bisect import explain_culprit, find_culprit, make_report, read_result
 from mgx_bisect.explain.subsets import Shrinker
 from mgx_bisect.git import Checkout, Patch, Repository
 from mgx_bisect.git.hunks import as_patch, hunks_between
+from mgx_bisect.lab.local import LocalLab
 
 PYTHON = [sys.executable, "-SB", "main.py"]
 SHELL = ["sh", "main.sh"]
@@ -130,6 +132,24 @@ def test_a_search_that_spends_its_budget_says_so_and_goes_on_later(cli, repo):
     assert (places(last.hunks.needed), last.finished) == ([("main.sh", 64)], True)
     assert "budget" not in make_report()
     assert "--budget: 'soon' is not" in cli("explain", "--budget", "soon", code=2).err
+
+
+def test_where_partial_builds_mislead_whole_ones_decide_and_the_result_says_so(
+    home, repo, monkeypatch
+):
+    observe = LocalLab.observe
+
+    def misled_by_the_first_hunk(lab, probe, context):
+        seen = observe(lab, probe, context)
+        if probe.exact or not probe.spec.patches:
+            return seen
+        return replace(seen, exact=False, exit_code=int(b"+a=2" in probe.spec.patches[0].diff))
+
+    monkeypatch.setattr(LocalLab, "observe", misled_by_the_first_hunk)
+    good, _ = (repo.commit({"main.sh": spaced(f"a={n}", f"b={n}", "test $b = 1")}) for n in "12")
+    hunks = explained(repo, good).hunks
+    assert (places(hunks.needed), hunks.provisional) == ([("main.sh", 10)], False)
+    assert "so the sets were tried on whole ones" in make_report()
 
 
 def test_any_set_of_hunks_applies_whatever_its_files_are(home, repo, tmp_path):

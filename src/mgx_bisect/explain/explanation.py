@@ -135,10 +135,11 @@ class _Explainer:
         hangs = ending_of_failure(self.rerun) == "timed out"
         self.rerun.result.remove(self._titled(_NEITHER_TITLE))
         try:
-            if not (failing.is_sliced and (hangs or failing.is_stored(files))):
-                self._tell_early(run := failing.record(), is_last=not failing.is_sliced)
             if not failing.is_sliced:
+                run = failing.record()
                 raise NotRecordedError("only a slice has line tables, and this search had none")
+            if not (hangs or failing.is_stored(files)):
+                self._tell_early(run := failing.record())
             run = failing.record(files)
             if not run.lines:
                 raise NotRecordedError("no source that ran has line tables")
@@ -150,17 +151,15 @@ class _Explainer:
         self._add_backtrace(run)
         return self._add_lines(run, failing.compiled_files)
 
-    def _tell_early(self, run: RecordedRun, is_last: bool) -> None:
-        if run.backtrace and not is_last:
-            stack = self.found.backtrace = frames.marked(
-                run.backtrace, self._hunks, self._failing_side
-            )
-            text, code = frames.described(run.backtrace.event, stack)
-            self.rerun.result.add(
-                Section(title=self._titled(_BACKTRACE_TITLE), text=text, code=code)
-            )
-            self.rerun.save()
-            self.rerun.workspace.say(f"It fails in {frames.in_brief(stack)}.")
+    def _tell_early(self, run: RecordedRun) -> None:
+        """It is stored in full, and said in brief, since one with lines is to follow."""
+        if not run.backtrace:
+            return
+        stack = self.found.backtrace = frames.marked(run.backtrace, self._hunks, self._failing_side)
+        text, code = frames.described(run.backtrace.event, stack)
+        self.rerun.result.add(Section(title=self._titled(_BACKTRACE_TITLE), text=text, code=code))
+        self.rerun.save()
+        self.rerun.workspace.say(f"It fails in {frames.in_brief(stack)}.")
 
     def _add_backtrace(self, run: RecordedRun) -> None:
         if not run.backtrace:
