@@ -53,13 +53,19 @@ class TimeBudget:
 
 
 def ending_of_failure(rerun: Rerun) -> str:
-    """How the search saw it end, at the culprit or before the fix."""
-    _, bad = rerun.result.good_and_bad
-    return next((each.ending for each in rerun.result.evidence if each.commit == bad), "")
+    """How the search saw the process end, at the culprit or before the fix."""
+    result = rerun.result
+    _, bad = result.good_and_bad
+    shown = {each.observation for each in result.probes if each.commit == bad}
+    # The evidence is as it was judged, so it may have an exit code for wrong values.
+    endings = [each.ending for each in rerun.experiment.stored([bad]) if each.id in shown]
+    endings += [each.ending for each in result.evidence if each.commit == bad]
+    return endings[0] if endings else ""
 
 
 def needs_kernels(rerun: Rerun) -> bool:
     """The virtual GPU may skip them only if the failure was seen without them."""
     _, bad = rerun.result.good_and_bad
+    ending = ending_of_failure(rerun)
     without = filter(skipped_kernels, rerun.experiment.stored([bad]))
-    return not any(each.exit_code and each.ending == ending_of_failure(rerun) for each in without)
+    return not any(each.exit_code and each.ending == ending for each in without)
