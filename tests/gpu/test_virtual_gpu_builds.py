@@ -38,7 +38,13 @@ def where(practice, base_image, home):
 
 def around(practice, bug, before=1, after=0):
     at = practice.commits.index(practice.planted[bug])
-    return ("--good", practice.commits[at - before], "--bad", practice.commits[at + after])
+    return (
+        "--good",
+        practice.commits[at - before],
+        "--bad",
+        practice.commits[at + after],
+        "--skip-newest",
+    )
 
 
 def test_a_whole_bisection_and_all_that_reports_it(cli, where, practice, home, monkeypatch):

@@ -68,7 +68,9 @@ def try_newest(result: Result, outcome: SearchOutcome, before_run: Callable[[], 
     if not places:
         return
     newest = _NewestCode(result, outcome, before_run)
-    found = {commit: newest.at(commit, where) for where, commit in places.items()}
+    found: dict[str, tuple[_Sighting, str]] = {}
+    for where, commit in places.items():
+        found[commit] = found.get(commit) or newest.at(commit, where)
     status = _OF_THE_HEAD.get(found[head][0]) if head in found else None
     summary = _in_words({where: found[commit] for where, commit in places.items()})
     if status is FixStatus.GONE and not settings.find_fix:
@@ -112,16 +114,17 @@ class _NewestCode:
         status = status_of(tally)
         if status is RefStatus.NOT_AFFECTED:
             return self._of_pass(commit, tally)
-        if status:
-            return (
-                _Sighting.FAILS if status is RefStatus.AFFECTED else _Sighting.FAILS_DIFFERENTLY,
-                "",
-            )
+        if status is RefStatus.AFFECTED:
+            return _Sighting.FAILS, ""
+        if status is RefStatus.OTHER_FAILURE:
+            return _Sighting.FAILS_DIFFERENTLY, ""
         return _Sighting.UNTESTABLE, tally.verdict
 
     def _tally(self, commit: str, where: str) -> Tally:
         result, outcome = self.result, self.outcome
-        probed = any(probe.commit == commit for probe in result.probes)
+        probed = any(
+            p.commit == commit and p.verdict is not Verdict.UNSETTLED for p in result.probes
+        )
         if probed and not may_be_luck(outcome.tallies[commit], result):
             return outcome.tallies[commit]
         notes = outcome.conclusion.notes
