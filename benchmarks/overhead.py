@@ -39,7 +39,7 @@ def straight_history(path, commits):
 def main(folder):
     print(f"--help: {median(measure(folder, '--help')[0] for _ in range(11)):.2f} s")
 
-    ends = ("--good", "rocm-6.3.0", "--bad", "develop")
+    ends = ("--good", "rocm-6.3.0", "--bad", "develop", "--skip-newest")
     before = 'test "$(git log -1 --format=%ct)" -lt 1750000000'
     run = ("run", "--json", "--repo", skeleton.make(folder), *ends, "--", "sh", "-c", before)
     seconds, _, output = measure(folder / "a", *run)
@@ -55,7 +55,7 @@ def main(folder):
 
     noise = "yes 'all is well so far' | head -c 500000000"
     script = f"test -e src/2.cpp || exit 0; {noise}; echo; echo the bug; {noise}; exit 1"
-    ends = ("--good", marks[1], "--bad", marks[2], "--expect", "^the bug")
+    ends = ("--good", marks[1], "--bad", marks[2], "--expect", "^the bug", "--skip-newest")
     run = ("run", "--json", "--repo", folder / "long.git", *ends, "--", "sh", "-c", script)
     seconds, megabytes, output = measure(folder / "c", *run)
     result = json.loads(output)

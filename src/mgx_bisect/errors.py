@@ -40,6 +40,12 @@ class MissingImageError(BrokenEnvironmentError):
     """An image would have to be pulled or built, and the caller does not allow that."""
 
 
+class TooCostlyError(Error):
+    """A probe would take far longer than its caller allows. The machine is not at fault."""
+
+    exit_code = 3
+
+
 class CancelledError(Exception):
     """A probe was stopped because nobody waits for its result any longer."""
 

@@ -187,6 +187,9 @@ class Settings:
     fill: tuple[str, ...] = _many(Group.CASE, "NAME=NUMBER", "Fill a model's input with a value.")
     also_good: tuple[str, ...] = ()  # from each --good but the first
     first_parent: bool = _switch(Group.COMMITS, "Do not search the branches that merges bring in.")
+    skip_newest: bool = _switch(
+        Group.AFTER, "Do not try the head of develop and the newest release after the search."
+    )
     find_fix: bool = _switch(
         Group.AFTER, "Test the head of develop and, if the bug is gone there, find the fix."
     )

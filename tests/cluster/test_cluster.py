@@ -146,7 +146,7 @@ def test_a_case_that_writes_to_its_folder_is_refused_and_leaves_nothing(pair, cl
 
 def test_a_rerun_of_a_pass_borrows_its_build(pair, cli, repo, commits, tmp_path):
     log = tmp_path / "builds.log"
-    flags = ("--repo", repo, "--good", commits[8], "--bad", commits[10], "--json")
+    flags = ("--repo", repo, "--good", commits[8], "--bad", commits[10], "--json", "--skip-newest")
     build = ("--build", f"echo $MGX_COMMIT >> {log}")
     result = cli("run", "--scheduler", pair.address, *flags, *build, *CHECK, code=0).json
     assert result["culprit"] == commits[9]

@@ -17,7 +17,7 @@ def bisect(cli, practice):
     def run(case, planted, *more, before=1, after=0):
         at = practice.commits.index(practice.planted[planted])
         ends = ("--good", practice.commits[at - before], "--bad", practice.commits[at + after])
-        where = ("--repo", practice.repo, "--builder", "local")
+        where = ("--repo", practice.repo, "--builder", "local", "--skip-newest")
         result = cli("run", case, *where, *ends, *more, "--json", code=0).json
         assert result["culprit"] == practice.planted[planted]
         return result
@@ -36,7 +36,7 @@ def test_a_wrong_number(cli, bisect, tmp_path):
     assert changed[0].startswith("- @3 = add(@2,y)")
     assert any(line.startswith("+ @3 = sub(x,y)") for line in changed)
     cli("explain", code=0)
-    assert len(cli("report", "--json").json["sections"]) == 2
+    assert len(cli("report", "--json").json["sections"]) == 4
 
 
 def test_stored_outputs_the_driver_and_passes_see_it_too(cli, bisect, tmp_path):

@@ -102,7 +102,8 @@ def test_fifty_kills_lose_nothing_and_leave_nothing(repo, home, tmp_path):
     case = write_case(tmp_path / "conv", f"[host]\n{form}[host.env]\nSTEPS = '{trial.steps}'")
     where = ["--repo", repo, "--builder", "local"]
     commits = repo.states(["pass"] * 37 + ["layout"] * 60 + ["pass"])
-    code, result = trial.to_the_end("run", case, *where, "--good", commits[0], "--bad", commits[-2])
+    ends = ["--good", commits[0], "--bad", commits[-2], "--skip-newest"]
+    code, result = trial.to_the_end("run", case, *where, *ends)
     assert (code, result["culprit"]) == (0, commits[37])
     assert trial.kills >= 5
 

@@ -68,7 +68,7 @@ def test_a_set_that_lacks_a_definition_gets_no_whole_build(small_replay, repo, t
     assert len(hunks.needed) == 3 and hunks.provisional
     assert "No whole build has confirmed that." in make_report()
     assert any("no source seems to define" in seen.output for _, seen, _ in made)
-    *sets, _revert = (seen for probe, seen, _ in made if probe.spec.patches)
+    *sets, _revert = (seen for _, seen, _ in made)
     assert {each.build for each in sets} == {"slice"}
 
 

@@ -43,7 +43,7 @@ def test_a_fragment_leads_to_the_planted_commit(cli, practice, tmp_path):
     (tmp_path / "ir.txt").write_text(BIAS)
     cli("case", "add", "bias", tmp_path / "ir.txt", "--passes", "fuse_pointwise", code=0)
     culprit = practice.planted["fusion"]
-    where = ("--repo", practice.repo, "--builder", "local", "--json")
+    where = ("--repo", practice.repo, "--builder", "local", "--json", "--skip-newest")
     result = cli("run", "bias", "--good", f"{culprit}~1", "--bad", culprit, *where, code=0).json
     assert result["culprit"] == culprit
     assert any("became parameters: x (float_type, [2, 3])" in note for note in result["notes"])

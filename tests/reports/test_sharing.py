@@ -123,7 +123,7 @@ def test_each_format_shows_what_was_found_past_the_commit(store, form):
     samples.found(store, **past_the_commit())
     report = make_report(format=form)
     wanted = ["src/fuse.cpp:9", "+ndim()", "y = Add(x, b)", "rocm-7.1.0", "Is it fixed?"]
-    wanted += [f"inferred: holds its backport {sha(2)[:10]}", "tested: holds the culprit"]
+    wanted += [f"not tested: holds its backport {sha(2)[:10]}"]
     assert [each for each in wanted if each not in report] == []
     assert (f"{WEB}/blob/{sha(566)}/src/fuse.cpp#L9" in report) == (form != "terminal")
 

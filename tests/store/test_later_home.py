@@ -99,9 +99,19 @@ def without_paths_of_models(result):
     return json.loads(re.sub(r"model=\S+\.onnxtxt", "model=sha256:unknown", text))
 
 
+def test_what_was_affected_by_inference_only_contains_the_culprit(cli, stored):
+    [then] = stored[1]["releases"]
+    assert then["affected"] and not then["tested"]
+    [now] = cli("report", 1, "--json", code=0).json["releases"]
+    assert (now["affected"], now["status"]) == (False, "contains-culprit")
+    assert "contains the culprit  rocm-0.2.0" in cli("report", 1, code=0).out
+
+
 def test_every_result_keeps_every_field(cli, stored):
     assert list(stored) == list(RUNS)
     for run, then in stored.items():
+        for ref in [*then["releases"], *then["branches"]]:
+            ref["affected"] &= ref["tested"]
         assert known_part(mgx_bisect.read_result(run).model_dump(mode="json"), then) == then
         shown = cli("report", run, "--json", code=0).json
         assert known_part(shown, then) == without_paths_of_models(then)

@@ -8,7 +8,6 @@ from typer import Option
 
 from mgx_bisect.cli import options
 from mgx_bisect.cli.labs import reopen_run
-from mgx_bisect.cli.reduce import _seconds_in
 from mgx_bisect.home import Home
 from mgx_bisect.options import GPU_FORMS
 from mgx_bisect.text import short
@@ -49,7 +48,7 @@ def explain(
     from mgx_bisect.reports import terminal
     from mgx_bisect.store.database import Store
 
-    seconds = _seconds_in(budget)
+    seconds = options.budget_seconds(budget)
     result = explanation.require_culprit(Store(Home.find()).result(run))
     console = Console(highlight=False, soft_wrap=True, stderr=as_json)
 

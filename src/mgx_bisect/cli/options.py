@@ -10,6 +10,7 @@ from typer import Argument, BadParameter, Option
 from typer.core import TyperCommand
 
 from mgx_bisect.cli.asking import asking
+from mgx_bisect.errors import BadInputError
 from mgx_bisect.options import FIELDS, FLAGS, Flag, Group
 
 Action = Callable[..., None]
@@ -120,3 +121,12 @@ def refuse_repeats(args: Sequence[str], *flags: str) -> None:
     for flag in flags:
         if sum(word.partition("=")[0] == flag for word in args) > 1:
             raise BadParameter("it takes one revision, and was given several.", param_hint=flag)
+
+
+def budget_seconds(budget: str | None) -> float | None:
+    from mgx_bisect.sweep.settings import seconds_in
+
+    try:
+        return None if budget is None else seconds_in(budget)
+    except ValueError as error:
+        raise BadInputError(f"--budget: {error}.") from error

@@ -55,7 +55,7 @@ def reduce(
     from mgx_bisect.store.database import Store
 
     home, settings = Home.find(), Settings.of(given)
-    request = reduction.ReductionRequest(name, _seconds_in(budget), not no_test)
+    request = reduction.ReductionRequest(name, options.budget_seconds(budget), not no_test)
     if not source.isdecimal() or source in library.stored(home):
         with open_workspace() as workspace:
             where = Replays(settings, at, image, prefix, workspace)
@@ -83,15 +83,6 @@ def reduce(
         )
     else:
         _show(found)
-
-
-def _seconds_in(budget: str | None) -> float | None:
-    from mgx_bisect.sweep.settings import seconds_in
-
-    try:
-        return None if budget is None else seconds_in(budget)
-    except ValueError as error:
-        raise BadInputError(f"--budget: {error}.") from error
 
 
 def _show(found: "Reduction") -> None:

@@ -43,6 +43,7 @@ class Observer:
     kernels: bool = False  # whether the virtual GPU compiles them even where short cuts are allowed
     changing: frozenset[str] = frozenset()  # the files that may differ at the next probe
     cancel: threading.Event | None = None
+    may_build: bool = True  # False raises where it needs a new image, dependency or full build
     sharers: int = 1  # how many probes run at once
     label: str = ""  # of its line of progress, where the commit does not tell it from others
     before_run: Callable[[], None] = lambda: None  # may raise, to start no more runs
@@ -64,6 +65,7 @@ class Observer:
         workspace, label = self.testbed.workspace, self.label or self.commit
         with workspace.working(label, self.purpose, self.cancel, self.sharers) as context:
             context.progress("starting")
+            context = replace(context, may_build=self.may_build)
             return self.testbed.observe(
                 self.commit, context, self.exact, self.kernels, self.changing
             )

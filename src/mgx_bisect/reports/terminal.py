@@ -22,7 +22,6 @@ _ANSWER_ROWS = 22  # of 24, which leaves one for the prompt and one for a caller
 _MOST_SUMMARY_ROWS = 4
 _MOST_CANDIDATES = 5
 _MOST_FILES = 15
-_MOST_NAMES = 30
 _MOST_LISTED = 3000  # characters of a model
 _SIDE_BY_SIDE_WIDTH = 120
 # The ranks of what competes for the answer's screen, after its facts and its warnings.
@@ -89,9 +88,9 @@ def _findings(result: Result) -> Iterator[Entry]:
     if result.reduced:
         yield Entry("Reduced", f"{result.reduced.case}: {result.reduced.summary}", rank=_FINDING)
     if names := affected.short_list(result):
-        yield Entry("Affected", names, rank=_FINDING + 1, most_rows=1)
+        yield Entry("Releases", names, rank=_FINDING + 1)
     if result.fix:
-        yield Entry("Fixed?", result.fix.summary, rank=_FINDING - 1)
+        yield Entry("Fixed?", result.fix.summary, rank=1, most_rows=3)
 
 
 def _remarks(result: Result) -> Iterator[Entry]:
@@ -189,18 +188,11 @@ def _further(result: Result) -> Iterator[Section]:
         listing = wording.abridge(reduced.listing.strip("\n"), _MOST_LISTED)
         yield Section(title=findings.REDUCED_TITLE, text=reduced.summary, code=listing)
     if rows := affected.rows(result):
-        lines = (f"{row.status:<13} {_some(row.names)} ({row.why})" for row in rows)
+        lines = (f"{row.status:<21} {', '.join(row.names)} ({row.why})" for row in rows)
         about = affected.no_release(result)
         yield Section(title=affected.TITLE, text=about, code="\n".join(lines))
     if result.fix:
         yield Section(title=affected.FIX_TITLE, text=result.fix.summary)
-
-
-def _some(names: list[str]) -> str:
-    if len(names) <= _MOST_NAMES:
-        return ", ".join(names)
-    half = _MOST_NAMES // 2
-    return ", ".join([*names[:half], f"{len(names) - 2 * half} more", *names[-half:]])
 
 
 def _evidence(evidence: list[Evidence], width: int) -> RenderableType:

@@ -20,7 +20,7 @@ class Context:
     cancel: threading.Event = field(default_factory=threading.Event)
     progress: Callable[[str], None] = lambda _: None
     sharers: int = 1  # how many probes share this machine's cores and memory
-    may_build: bool = True  # False makes a missing image an error, rather than minutes of work
+    may_build: bool = True  # False makes it an error to need a new image, dependency or full build
     background: bool = False  # whether the work may use only cores that would be idle
     say: Callable[[str], None] = lambda _: None  # what must outlast the line of progress
     # Held during a step that is of no use unless it ends. Whoever cancels may first wait for it.

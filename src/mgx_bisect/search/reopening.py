@@ -11,7 +11,7 @@ from mgx_bisect.bisect.sampling import Standard
 from mgx_bisect.errors import BadInputError
 from mgx_bisect.git import Patch
 from mgx_bisect.lab.experiment import Experiment
-from mgx_bisect.lab.observer import Observer
+from mgx_bisect.lab.observer import Observer, skipped_kernels
 from mgx_bisect.lab.workspace import Workspace
 from mgx_bisect.setup.arguments import for_gpu_form, open_experiment
 from mgx_bisect.store.result import Result
@@ -97,7 +97,10 @@ class Rerun:
         seen = {c: Observer(experiment, c, exact=False).known() for c in graph.parents}
 
         def observe(commit: str) -> Observation:
-            return Observer(experiment, commit, "learning the failure").observe()
+            # On the kind of build that the search has, so that none is made for this.
+            known = seen.get(commit, [])
+            exact, kernels = all(o.exact for o in known), not any(map(skipped_kernels, known))
+            return Observer(experiment, commit, "learning the failure", exact, kernels).observe()
 
         if conclusion := calibrate(oracle, question, seen, observe):
             why = getattr(conclusion, "why", "")

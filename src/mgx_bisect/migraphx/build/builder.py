@@ -15,6 +15,7 @@ from mgx_bisect.builders.build_cache import BuildCache, CachedBuild, any_folder
 from mgx_bisect.builders.builder import OnDevice, ProbeSpec, machine
 from mgx_bisect.builders.profile import Profile, probe_key, profile_key
 from mgx_bisect.builders.steps import Steps
+from mgx_bisect.errors import TooCostlyError
 from mgx_bisect.git import Checkout, Repository
 from mgx_bisect.git.hunks import PartOfCommit
 from mgx_bisect.home import Home
@@ -103,7 +104,7 @@ class MigraphxBuilder:
                 if kind is BuildKind.SLICE and self._is_tentative:
                     raise _as_build_error(error) from error
                 kind, fallback = BuildKind.FULL, str(error)
-                if not probe.coverage:
+                if context.may_build and not probe.coverage:
                     context.say(f"{short(self.spec.commit)} gets a full build, since {error}")
             seen = seen or self._on_full(probe, on_device, context)
         except BuildError as error:
@@ -234,6 +235,8 @@ class MigraphxBuilder:
     @contextmanager
     def whole(self, context: Context) -> Iterator[Build]:
         def make(into: Path) -> dict[str, Any]:
+            if not context.may_build:
+                raise TooCostlyError("that takes a full build.")
             with self._configured(context) as (project, manifest, dependencies):
                 project.make_in_full(self._targets)
                 self._package(project, manifest, into)

@@ -17,7 +17,7 @@ from typing import Any
 from mgx_bisect.builders.build import BuildError
 from mgx_bisect.builders.build_cache import BuildCache, CachedBuild
 from mgx_bisect.builders.steps import Steps, check, compile_jobs
-from mgx_bisect.errors import BrokenEnvironmentError
+from mgx_bisect.errors import BrokenEnvironmentError, TooCostlyError
 from mgx_bisect.forms.files import sha256
 from mgx_bisect.git import Checkout, Repository
 from mgx_bisect.home import remove_tree, write_atomically
@@ -72,6 +72,8 @@ class Dependencies:
     def _build(
         self, pin: Pin, recipes: Sequence[Pin], earlier: Sequence[CachedBuild], into: Path
     ) -> dict[str, Any]:
+        if not self.steps.context.may_build:
+            raise TooCostlyError(f"that takes a build of {pin.name}.")
         if not self.steps.sandbox.has("cget"):
             raise BrokenEnvironmentError(
                 "cget was not found. Run `pip install cget`, or pass --builder docker."
