@@ -78,7 +78,8 @@ def test_a_driver_mismatch_is_the_same_whatever_its_size_or_log_format():
     runs += [says(small), says(small), says(large)]
     assert search(form("driver", **MODEL), runs).culprit == "3"
     runs[2] = says("what():  other", 134)
-    assert search(form("driver", **MODEL), runs).status == "ambiguous"
+    changes = search(form("driver", **MODEL), runs).changes
+    assert [change.commit for change in changes] == ["2", "3"]
 
 
 @pytest.mark.parametrize(
@@ -151,7 +152,7 @@ def test_an_interface_change_that_came_and_went_is_not_blamed():
         return lambda: (f"parameter {name} = float_type, {{2}}, {{{strides}}}\n{DONE}", 0, b"")
 
     runs = [has("x", 1), has("y", 1), has("x", 4), has("x", 8)]
-    assert search(form("interface", **MODEL), runs).candidates == ("1", "2")
+    assert [change.commit for change in search(form("interface", **MODEL), runs).changes] == ["2"]
 
 
 @pytest.mark.parametrize(

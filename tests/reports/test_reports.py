@@ -98,7 +98,7 @@ def test_each_kind_of_answer(store, name, headline, junit):
 
 def test_markdown_holds_what_a_maintainer_needs(store):
     text = formats.render(RESULTS["unsure"](store), store, "markdown")
-    for wanted in (f"({WEB}/pull/566)", "src/reshape.cpp", FAILURE, "rocm-6.3.0", "20%", "99.9%"):
+    for wanted in (f"({WEB}/pull/566)", "src/reshape.cpp", FAILURE, "rocm-6.3.0", "20%", "99.99%"):
         assert wanted in text
 
 

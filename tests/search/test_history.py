@@ -91,14 +91,16 @@ def test_a_second_bug_is_named_if_it_needs_nothing_of_the_first(repo, bisect):
     assert any(f"with {older[:10]} undone" in note for note in result.notes)
 
 
-def test_a_bug_that_an_older_one_hid_is_found_behind_it(repo, bisect):
+def test_a_bug_that_an_older_one_hid_is_found_behind_it(repo, bisect, cli):
     good = repo.commit({"a": "ok", "b": "ok"})
     repo.commit({"a": "is empty"}), repo.commit(), repo.commit()
-    culprit = repo.commit({"b": "leaks"})
+    culprit = repo.commit({"b": "leaks", "c": "harmless"})
     repo.commit(), repo.commit({"a": "ok"}), repo.commit()
     result = bisect(PARTS, good)
     assert result.culprit == culprit
     assert [each.verdict for each in result.evidence] == ["bad", "good"]
+    hunks = cli("explain", "--hunks", "--json", code=0).json["hunks"]
+    assert [hunk["path"] for hunk in hunks["needed"]] == ["b"]
 
 
 def test_a_commit_that_swaps_the_bug_and_its_message_is_not_taken_for_a_rewording(repo, bisect):

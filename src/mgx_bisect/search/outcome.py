@@ -7,6 +7,7 @@ from mgx_bisect.bisect.answers import Conclusion, OutcomeChange, Question
 from mgx_bisect.bisect.graph import Line
 from mgx_bisect.bisect.observations import Observation, Observations, Tallies, Verdict
 from mgx_bisect.bisect.planner import Oracle
+from mgx_bisect.git import Patch
 from mgx_bisect.lab.experiment import Experiment
 from mgx_bisect.search.journal import CommitLog
 from mgx_bisect.store.result import Period, Section
@@ -27,6 +28,7 @@ class SearchOutcome:
     skipped_kernels: bool
     changes: tuple[OutcomeChange, ...] = ()  # the case's history, from the last pass to the bad end
     periods: Sequence[Period] = ()  # what it did between those changes
+    undoing: Patch | None = None  # of older failures, with which the pair was compared
     one_bug: bool = False  # whether all its failures are forms of one bug
     sections: tuple[Section, ...] = ()
 

@@ -1,6 +1,7 @@
 """Takes up a finished run again, to judge other commits and patches as it judged its own."""
 
 from dataclasses import dataclass, replace
+from pathlib import Path
 
 from mgx_bisect.bisect.answers import Question, Sought
 from mgx_bisect.bisect.calibration import calibrate
@@ -42,12 +43,15 @@ class Rerun:
 
     @classmethod
     def of(cls, result: Result, as_asked: Experiment) -> "Rerun":
-        """On the ROCm that the result rests on."""
+        """On the ROCm that the result rests on, and with the older failures undone."""
         # An operator that a trimmed build leaves out may be what does not build.
         experiment = replace(as_asked, trimmed=result.sought is Sought.FAILURE)
         rocm = result.environment.get("rocm")
         if experiment.own_rocms and rocm:
             experiment = experiment.with_rocm(rocm)
+        if result.undoing:
+            patches = (Patch.read(Path(result.undoing)), *experiment.patches)
+            experiment = replace(experiment, patches=patches)
         return cls(result, experiment, as_asked)
 
     @classmethod
@@ -76,7 +80,7 @@ class Rerun:
         """The culprit and its parent share a ROCm. If the run needed others too, so will this."""
         rocms = {probe.facts["rocm"] for probe in self.result.probes if "rocm" in probe.facts}
         experiment = self.experiment.with_own_rocms() if len(rocms) > 1 else self.experiment
-        return replace(self, experiment=experiment)
+        return replace(self, experiment=replace(experiment, patches=self.as_asked.patches))
 
     def oracle_of_pair(self) -> Oracle:
         """One that knows the failure as it is at the culprit, or before the fix."""

@@ -93,6 +93,9 @@ def make_result(
         settings=settings,
     )
     write_logs(Path(result.logs), probes, outcome)
+    if outcome.undoing:
+        (file := Path(result.logs, outcome.undoing.name)).write_bytes(outcome.undoing.diff)
+        result.undoing = str(file)
     try:
         list_affected(result, experiment, outcome.oracle)
     except Exception as error:  # the answer stands without this

@@ -129,6 +129,8 @@ class Result(BaseModel):
     probes: list[Probe] = []
     wording_changes: list[WordingChangeInfo] = []  # from the culprit towards the bad end
     history: list[Period] = []  # between the last pass and the bad end, the oldest first
+    # The file of a patch that undoes older failures, with which the pair was compared.
+    undoing: str | None = None
     confidence: float | None = None
     failure_rate: float | None = None
     provisional: bool = False

@@ -66,7 +66,7 @@ class CaseSweep:
         store = self.experiment.store
         for run in self.record.to_follow_up:
             result = steps(store.result(run))
-            needed = result.hunks.needed if result.hunks else []
+            needed = result.hunks.needed if result.hunks and result.hunks.complete else []
             places = [hunk.place for hunk in needed]
             store.add_findings(run, places, result.reduced.case if result.reduced else None)
             self.save(self.record.model_copy(update={"to_follow_up": self.record.to_follow_up[1:]}))

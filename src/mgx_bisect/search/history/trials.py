@@ -72,7 +72,10 @@ class Trials:
         if not (self._is(after, _fails_as_today) or self.undoing_cures([*older, change], bad)):
             return None
         runs = {each.commit: self._runs(each, self.exact)[1] for each in (before, after)}
-        return change, replace(self.outcome.resting_on(runs), of_pair=self._experiment(before))
+        outcome = replace(
+            self.outcome, of_pair=self._experiment(before), undoing=self._patch(before)
+        )
+        return change, outcome.resting_on(runs)
 
     def _hidden(self, older: Changes, end: str, fails: _Test) -> OutcomeChange | None:
         """Where a failure begins, if it is at `end` already, behind the older ones."""
@@ -114,11 +117,13 @@ class Trials:
     def _is(self, variant: _Variant, test: _Test, exact: bool = False) -> bool:
         return test(self._runs(variant, exact)[0])
 
+    def _patch(self, variant: _Variant) -> Patch | None:
+        diff = self.carrier.diff(variant.commit, variant.tree)
+        return Patch("undoing.patch", diff) if diff else None
+
     def _experiment(self, variant: _Variant) -> Experiment:
         """What an earlier command saw may rest on something that has changed since."""
-        experiment = self.outcome.experiment
-        diff = self.carrier.diff(variant.commit, variant.tree)
-        own = [Patch("other failures set aside", diff)] if diff else []
+        experiment, own = self.outcome.experiment, filter(None, [self._patch(variant)])
         return replace(experiment, patches=(*own, *experiment.patches), after=experiment.began)
 
     def _runs(self, variant: _Variant, exact: bool) -> tuple[Tally, list[Observation]]:
