@@ -14,7 +14,7 @@ from git_bayesect import Bisector
 from mgx_bisect.bisect.answers import Found, Question
 from mgx_bisect.bisect.choice import Guide
 from mgx_bisect.bisect.graph import Graph
-from mgx_bisect.bisect.hints import timings
+from mgx_bisect.bisect.hints import spare_reruns, timings
 from mgx_bisect.bisect.observations import Observation, Stage
 from mgx_bisect.bisect.planner import Planner
 from mgx_bisect.oracles.judge import Judge, Rules
@@ -45,7 +45,7 @@ def mgx_bisect(world, confidence=CONFIDENCE):
     planner = Planner(
         Question(GRAPH, bad=str(COMMITS), good="0", confidence=confidence),
         Judge(Rules(expect="boom")),
-        guide=lambda _, seen: Guide(rerun_share=timings(seen)[1]),
+        guide=lambda _, seen: Guide(rerun_share=timings(seen)[1], spare_reruns=spare_reruns(seen)),
     )
     while (step := planner.step()).need:
         commit = step.need.commits[0]

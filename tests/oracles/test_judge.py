@@ -136,7 +136,7 @@ KERNEL = (
         ("it is empty\nerror: no good", "it is full\nerror: no good", "OTHER_DETAILS"),
         ("error: launch gave 0x18", "error: launch gave 0x11", "OTHER_DETAILS"),
         ("FAILED gpu/t.py::a", "FAILED ref/t.py::a", "SIMILAR_WORDS"),
-        ("it is empty\nerror: the check failed", "error: the check failed", "SIMILAR_WORDS"),
+        ("it is empty\nerror: the check failed", "error: the check failed", "OTHER_DETAILS"),
         ("cannot open the table", "expected 3, got 4", "NONE"),
     ],
 )
