@@ -1,62 +1,194 @@
 """What a command sees at the clone's path, and what it leaves behind."""
 
+import os
+import re
 import shutil
 import socket
 import subprocess
 import sys
+import threading
 from contextlib import suppress
+from dataclasses import replace
 
 import psutil
 import pytest
-from support import Repo, need, wait_for
-from support.work_trees import FROM_FILES, observe, snapshot, write
+from support import Repo, need, wait_for, write_case
+from support.work_trees import FROM_FILES, LOCAL, observe, sh, snapshot, write
 
+from mgx_bisect import find_culprit
 from mgx_bisect.bisect.observations import Stage
-from mgx_bisect.builders import shell
-from mgx_bisect.errors import BrokenEnvironmentError
+from mgx_bisect.builders.views import means
+from mgx_bisect.errors import BadInputError, BrokenEnvironmentError
 from mgx_bisect.git import Patch
 from mgx_bisect.home import Home
-from mgx_bisect.sandbox import mounts
 from mgx_bisect.sandbox.commands import Command, Context, run
 from mgx_bisect.sandbox.container import Engine
 from mgx_bisect.sandbox.host import Host
+from mgx_bisect.sandbox.mounts import Mount
 from mgx_bisect.toolchains.toolchain import SandboxKind, Toolchain
 
-MANY = {f"data/{n}": f"{n}\n" for n in range(300)}
+
+@pytest.fixture(params=["overlays", "copy", "docker", "docker copy"])
+def toolchain(request, monkeypatch):
+    """Each way to give a command its view."""
+    if "copy" in request.param:
+        refuse(monkeypatch, lambda mount: mount.layers)
+    if "docker" not in request.param:
+        return LOCAL
+    name = request.getfixturevalue("base_image")  # which serves, since nothing is compiled
+    monkeypatch.setattr(Toolchain, "open", lambda _, home, c: Engine(home).image(name, c))
+    return Toolchain(builder=SandboxKind.DOCKER)
 
 
-@pytest.mark.parametrize("builder", ["local", "docker"])
-def test_the_commit_is_at_the_clones_path(request, monkeypatch, repo, builder):
-    toolchain = Toolchain(builder=SandboxKind(builder))
-    if builder == "docker":  # the base image serves, since nothing is compiled
-        name = request.getfixturevalue("base_image")
-        monkeypatch.setattr(Toolchain, "open", lambda _, home, c: Engine(home).image(name, c))
-    old = repo.commit({"state": "old\n", "both/a": "tracked\n"})
-    repo.commit({"state": "new\n", "both/a": None})
-    write(repo.path, {"both/a": "mine\n", "both/b": "b\n", "notes": "notes\n", **MANY})
-    write(repo.path, {"both/large": "x" * 17_000_000})
+def refuse(monkeypatch, is_refused):
+    """A machine that cannot make such mounts."""
+
+    def attempt(sandbox, command, context):
+        if any(map(is_refused, command.mounts)):
+            raise BrokenEnvironmentError("Operation not permitted")
+        return run(sandbox, command, context)
+
+    monkeypatch.setattr(means, "run", attempt)
+
+
+def test_the_commit_is_at_the_clones_path_with_the_users_files(request, tmp_path, toolchain):
+    repo = Repo(tmp_path / "a,b:c")
+    old = repo.commit({"state": "old\n", "edited": "committed\n"})
+    repo.commit({"state": "new\n"})
+    write(repo.path, {"edited": "mine\n", "data/a": "a\n", "notes": "notes\n"})
+    write(tmp_path, {"given/b": "b\n"})
+    home = Home.at(tmp_path / "home")
+    before = snapshot(tmp_path, but=home.data)
+    build = f"cp {repo}/state built; mkdir ../out; cp state ../out; echo more >> data/a"
+    command = "pwd; cat built ../out/state edited data/a ../given/b; echo > $MGX_RESULT"
+    command += "; echo x > notes; rm ../given/b"
+    if request.node.callspec.id == "copy":  # which cannot cover a folder that is not there yet
+        before[tmp_path / "out/state"] = b"old\n"
+    seen = observe(home, repo.path / "data", old, command, build, toolchain=toolchain)
+    assert seen.output.split() == [str(repo), "old", "old", "mine", "a", "more", "b"]
+    assert seen.attachment and "notes" in seen.facts["command wrote"]
+    assert ("ran in" in seen.facts) == ("copy" in request.node.callspec.id)
+    assert snapshot(tmp_path, but=home.data) == before
+
+
+def test_the_tools_home_may_be_in_the_clone(repo, toolchain):
+    old, _ = repo.states(["old", "new"])
     home = Home.at(repo.path / "data/home")
     before = snapshot(repo.path, but=home.data)
-    build = f"cp {repo}/state built; echo more >> both/b"
-    command = "pwd; cat built both/a both/b notes data/7; echo x > notes; echo > $MGX_RESULT"
-    command += "; wc -c < both/large; (echo >> both/large) 2>/dev/null"
-    seen = observe(home, repo.path / "both", old, command, build, toolchain=toolchain)
-    assert seen.output == f"{repo}\nold\ntracked\nb\nmore\nnotes\n7\n17000000\n"
-    assert (next(home.cache.glob("slots/*")) / "source/both/large").is_symlink()
-    assert seen.attachment
+    seen = observe(home, repo, old, "cat copy | tee $MGX_RESULT", "cp state copy", True, toolchain)
+    assert (seen.output, seen.attachment) == ("old\n", b"old\n")
     assert snapshot(repo.path, but=home.data) == before
 
 
-def test_a_large_folder_is_not_copied_and_takes_the_builds_changes(home, repo):
-    commits = repo.states(["a", "b"])
-    write(repo.path, MANY)
+def test_the_clone_may_be_in_the_tools_home(repo, tmp_path):
+    old, _ = repo.states(["old", "new"])
     before = snapshot(repo.path)
-    build = "rm data/1; cp state data/2"
-    for commit, state in zip([*commits, commits[0]], "aba", strict=True):
-        seen = observe(home, repo, commit, "test ! -e data/1 && cat data/2 && rm data/3", build)
-        assert (seen.exit_code, seen.output.strip()) == (0, state)
-    assert not list(home.cache.glob("*/*/source/data/7"))
+    assert observe(Home.at(tmp_path), repo, old, "cat copy", "cp state copy").output == "old\n"
     assert snapshot(repo.path) == before
+
+
+def test_a_linked_worktree_and_its_main_clone_stay_as_they_are(home, repo, tmp_path, toolchain):
+    old, _ = repo.states(["old", "new"])
+    repo.git("worktree", "add", "-q", "--detach", linked := tmp_path / "linked")
+    before = snapshot(tmp_path, but=home.data)
+    assert observe(home, linked, old, "cat state", toolchain=toolchain).output == "old\n"
+    assert snapshot(tmp_path, but=home.data) == before
+
+
+DIRTY = {
+    "unstaged": "echo mine > a",
+    "staged, and then edited": "echo staged > a; git add a; echo mine > a",
+    "staged new file": "echo mine > new; git add new",
+    "intent to add": "echo mine > new; git add -N new",
+    "deleted": "rm a; git rm -q sub/b",
+    "assume-unchanged": "git update-index --assume-unchanged a; echo mine > a",
+    "skip-worktree": "git update-index --skip-worktree a; echo mine > a",
+    "sparse": "git sparse-checkout set other",
+    "autocrlf": "git config core.autocrlf true",
+    "global filter": "git config --global filter.up.smudge 'tr a-z A-Z'; "
+    "git config --global filter.up.clean 'tr A-Z a-z'; echo 'state filter=up' > .gitattributes",
+    "hook": "printf '#!/bin/sh\\ncp state hooked' > .git/hooks/post-checkout; chmod +x .git/hooks/*",
+    "ignored file in the way": "echo gone > .git/info/exclude; echo mine > gone",
+}
+
+
+@pytest.mark.parametrize("change", DIRTY.values(), ids=DIRTY)
+def test_a_command_sees_what_it_does_after_a_real_checkout(change, home, repo, monkeypatch):
+    monkeypatch.setenv("GIT_CONFIG_GLOBAL", str(repo.path.parent / "config"))
+    old = repo.commit({"a": "a\n", "sub/b": "b\n", "state": "old\n", "gone": "gone\n"})
+    repo.commit({"state": "new\n", "gone": None})
+    sh(change, repo.path)
+    look = "git status -s; grep -r --exclude-dir=.git . . | sort"
+    before = snapshot(repo.path)
+    seen = observe(home, repo, old, look)
+    assert snapshot(repo.path) == before
+    assert seen.output == sh(f"git checkout -q {old}; {look}", repo.path)
+
+
+@pytest.mark.parametrize("name", ["state", "gone"])
+def test_where_git_would_stop_the_commit_is_not_tested(name, home, repo):
+    old = repo.commit({"state": "old\n", "gone": "gone\n"})
+    repo.commit({"state": "new\n", "gone": None})
+    write(repo.path, {name: "mine\n"})
+    result = find_culprit(command=["grep", "old", "state"], repo=repo.path, good=old)
+    assert result.culprit is None
+    assert any(f"would be overwritten by checkout: {name} " in note for note in result.notes)
+
+
+def test_a_tracked_file_that_the_build_rewrites_does_not_stop_the_next_checkout(home, repo):
+    for commit, state in zip(repo.states("abc"), "abc", strict=True):
+        seen = observe(home, repo, commit, "cat state", "echo more >> state", exact=False)
+        assert seen.output.split() == [state, "more"]
+
+
+def test_patches_are_taken_off_again(home, repo):
+    first, second = repo.commit({"a": "1\n", "b": "1\n"}), repo.commit({"b": "2\n"})
+    patch = Patch("p", b"--- a/a\n+++ b/a\n@@ -1 +1 @@\n-1\n+patched\n")
+    steps = [(first, (patch,)), (second, (patch,)), (first, ())]
+    seen = [observe(home, repo, c, "cat a b", patches=p).output.split() for c, p in steps]
+    assert seen == [["patched", "1"], ["patched", "2"], ["1", "1"]]
+
+
+def test_results_are_reused_until_an_edit_or_an_untracked_input_changes(home, repo):
+    commits = [repo.commit({"n": str(n), "check": "test $(cat n) -lt 2"}) for n in range(7)]
+
+    def search():
+        found = find_culprit(command=["sh", "check"], repo=repo.path, good=commits[0])
+        return commits.index(found.culprit), any(probe.reused for probe in found.probes)
+
+    assert search() == (2, False)
+    write(repo.path, {"run.log": "grows"})
+    assert search() == (2, True)
+    write(repo.path, {"check": "test $(cat n) -lt $(cat limit || echo 3)"})
+    assert [search(), search()] == [(3, False), (3, True)]
+    write(repo.path, {"limit": "4"})
+    assert search() == (4, False)
+
+
+def test_a_checkout_that_changes_meanwhile_gives_an_error_and_no_verdict(home, repo, tmp_path):
+    commits = repo.states(["ok", "bug"])
+    os.mkfifo(gate := tmp_path / "gate")
+
+    def edit():
+        with gate.open("w"):
+            write(repo.path, {"state": "ok\n"})
+
+    threading.Thread(target=edit, daemon=True).start()
+    with pytest.raises(BadInputError, match="changed while a commit was being tested"):
+        find_culprit(command=["cat", str(gate), "state"], repo=repo.path, good=commits[0])
+
+
+def test_a_replay_has_the_uncommitted_edit_or_says_that_it_has_not(cli, repo, tmp_path):
+    repo.states(["ok"])
+    write(repo.path, {"state": "bug\n"})
+    case = write_case(tmp_path / "case", "[host]\nkind = 'shell'\ncommand = 'grep ok state'")
+    flags = ("--at", "HEAD", "--repo", repo, "--builder", "local", "--json")
+    [result] = cli("replay", case, *flags, code=1).json["results"]
+    assert result["verdict"] == "bad"
+    assert result["notes"] == ["Each commit was tested with your uncommitted edits to state."]
+    case = write_case(tmp_path / "built", "[host]\nkind = 'command'\ncommand = 'true'")
+    [result] = cli("replay", case, *flags, code=1).json["results"]
+    assert "edits to state were not part of what was tested" in result["notes"][-1]
 
 
 def test_git_works_in_a_linked_worktree_and_in_the_clone(home, repo, tmp_path):
@@ -66,39 +198,6 @@ def test_git_works_in_a_linked_worktree_and_in_the_clone(home, repo, tmp_path):
     command = "pwd; git describe --tags; git show develop:state; git status -s; git branch mine"
     for place in (repo.path, repo.path, tmp_path / "linked"):
         assert observe(home, place, old, command).output.split() == [str(place), "v1", "new"]
-
-
-def test_the_users_outputs_are_hidden_and_their_settings_are_not(home, repo):
-    old = repo.commit({"state": "old\n", ".gitignore": "out\nsettings\n"})
-    write(repo.path, {"out/built": "stale\n", "settings": "set\n", "archive": "stale\n"})
-    build = "mkdir -p out; test -e out/built || cat state settings > out/built; cat state >>archive"
-    seen = observe(home, repo, old, "cat out/built archive", build)
-    assert (seen.output.split(), seen.exact) == (["old", "set", "old"], True)
-
-
-def test_only_a_build_from_nothing_by_this_process_is_exact(home, repo, tmp_path, monkeypatch):
-    a, b = repo.states(["a", "b"])
-    build = f"cat state >> archive; echo >> {tmp_path}/builds"
-
-    def probe(commit, exact):
-        seen = observe(home, repo, commit, "cat archive", build, exact)
-        return seen.output.split(), seen.exact, len((tmp_path / "builds").read_text())
-
-    assert probe(a, False) == (["a"], True, 1)
-    assert probe(b, False) == (["a", "b"], False, 2)
-    assert probe(b, True) == (["b"], True, 3)
-    assert probe(a, True) == (["a"], True, 3)
-    monkeypatch.setattr(shell, "_THIS_PROCESS", "another")
-    assert probe(a, False) == (["a"], False, 3)
-    assert probe(a, True) == (["a"], True, 4)
-
-
-def test_a_kept_tree_does_not_pass_on_what_another_commit_installed(home, repo, tmp_path):
-    bad, good = repo.states(["bad", "good"])
-    build = f"cp state {tmp_path}/installed"
-    for command in (f"grep good {tmp_path}/installed", f"grep -q good {tmp_path}/installed"):
-        codes = [observe(home, repo, c, command, build).exit_code for c in (bad, good, bad)]
-        assert codes == [1, 0, 1]
 
 
 def test_nested_submodules_come_from_the_clone(home, repo, tmp_path):
@@ -118,12 +217,13 @@ def test_nested_submodules_come_from_the_clone(home, repo, tmp_path):
         repo.git("update-index", "--cacheinfo", f"160000,{pinned},lib")
         repo.git("commit", "-qm", "Move the submodule")
         commits.append(repo.git("rev-parse", "HEAD"))
+    repo.git("reset", "-q", commits[0])
     shutil.rmtree(inner.path)
     command = "git submodule -q update --init --recursive 2>/dev/null && cat lib/inner/state"
     two, one, missing = (observe(home, repo, commit, command) for commit in commits)
     assert (two.output, one.output) == ("two\n", "one\n")
-    assert missing.stage is Stage.BUILD and "of the submodule lib" in missing.output
-    assert observe(home, repo, without, "test ! -e lib").exit_code == 0
+    assert missing.stage is Stage.BUILD and "submodule path 'lib'" in missing.output
+    assert observe(home, repo, without, "test ! -e .gitmodules").exit_code == 0
 
 
 def test_lfs_files_come_from_the_clone(home, repo):
@@ -134,20 +234,46 @@ def test_lfs_files_come_from_the_clone(home, repo):
     next(p for p, text in snapshot(repo.path / ".git/lfs").items() if text == b"lost\n").unlink()
     before = snapshot(repo.path)
     missing = observe(home, repo, lost, "cat state")
-    assert missing.stage is Stage.BUILD and "git lfs fetch" in missing.output
+    assert missing.stage is Stage.BUILD and "smudge filter lfs failed" in missing.output
     assert observe(home, repo, kept, "cat state; git status -s").output == "kept\n"
     assert snapshot(repo.path) == before
 
 
-def test_without_a_namespace_it_refuses_with_the_cause(home, repo, tmp_path, monkeypatch):
-    commit = repo.commit()
-    write(tmp_path, {"unshare": "#!/bin/sh\necho 'Operation not permitted' >&2; exit 1"})
-    (tmp_path / "unshare").chmod(0o755)
-    monkeypatch.setattr(mounts, "_tool", lambda name: str(tmp_path / name))
-    mounts._namespace.cache_clear()
-    with pytest.raises(BrokenEnvironmentError, match="gives none: Operation not permitted"):
-        observe(home, repo, commit, "true")
-    assert observe(home, f"file://{repo}", commit, "true").exit_code == 0
+def test_without_a_namespace_a_copy_serves_unless_a_file_names_the_clone(home, repo, monkeypatch):
+    refuse(monkeypatch, lambda mount: True)
+    old, _ = repo.states(["old", "new"])
+    write(repo.path, {"mine": "mine\n"})
+    before = snapshot(repo.path)
+    seen = observe(home, repo, old, "cat copy mine", "cp state copy")
+    assert (seen.output.split(), seen.facts["ran in"]) == (
+        ["old", "mine"],
+        "a plain copy at another path",
+    )
+    assert snapshot(repo.path) == before
+    write(repo.path, {"build/cache": f"SOURCE={repo}"})
+    with pytest.raises(
+        BrokenEnvironmentError, match=r"build/cache names .* Operation not permitted"
+    ):
+        observe(home, repo, old, "true")
+    assert observe(home, f"file://{repo}", old, "cat state").output == "old\n"
+
+
+@pytest.mark.parametrize(("program", "code"), [("missing", 127), ("text", 126), ("script", 0)])
+def test_a_command_with_mounts_starts_as_any_other(program, code, tmp_path):
+    write(tmp_path, {"text": "", "script": "yes | head -1; env; ulimit -n\n"})
+    (tmp_path / "script").chmod(0o755)
+    plain = Command([f"./{program}"], tmp_path, {"LC_ALL": "", "LANG": "C"})
+    mounted = replace(plain, mounts=[Mount(tmp_path, tmp_path)])
+    done = [run(Host(), command, Context()) for command in (plain, mounted)]
+    assert [each.exit_code for each in done] == [code, code]
+    outputs = [sorted(re.sub(r"MGX_BISECT_TASK=.*", "", each.output).split()) for each in done]
+    assert outputs[0] == outputs[1]
+
+
+def test_a_mount_that_fails_is_the_machines_fault(tmp_path):
+    command = Command(["true"], tmp_path, mounts=[Mount(tmp_path, tmp_path / "missing")])
+    with pytest.raises(BrokenEnvironmentError, match="cannot mount"):
+        run(Host(), command, Context())
 
 
 def has_ended(process):

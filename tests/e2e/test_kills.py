@@ -138,6 +138,8 @@ def test_a_build_folder_with_an_empty_head_is_made_again(cli, repo, home):
     run = ("run", "--repo", repo, "--good", commits[0], "--bad", commits[1], "--fresh", "--json")
     run += ("--confidence", 0.5, "--build", "true", "--", "grep", "pass", "state")
     cli(*run, code=0)
-    [head] = home.cache.glob("slots/*/git/HEAD")
-    head.write_text("")
+    heads = list(home.cache.glob("slots/*/built/**/.git/HEAD"))
+    for path in (*heads, *home.cache.glob("slots/*/state")):
+        path.write_text("")
+    assert heads
     assert cli(*run, code=0).json["culprit"] == commits[1]

@@ -52,7 +52,7 @@ def test_the_folders_that_builds_wrote_to_are_hidden(home, repo, tmp_path):
     good, _ = repo.states(["ok", "bug"])
     build = "mkdir -p ../out; cp state ../out"
     find_culprit(repo=repo, good=good, build=build, command=["grep", "ok", "../out/state"])
-    assert "outputs in `./out`" in (report := make_report())
+    assert "The build wrote `./out`" in (report := make_report())
     assert str(tmp_path) not in report + make_report(format="html")
 
 

@@ -40,7 +40,7 @@ def verdicts(result):
 
 def test_it_learns_the_failure_and_leaves_the_clone_alone(bisect, repo):
     commits = repo.states(["good"] * 3 + ["other"] * 6 + ["good"] * 2 + ["bad"] * 4)
-    (repo.path / "state").write_text("edited, not committed")
+    (repo.path / "mine").write_text("not committed")
 
     def snapshot():
         return {p: p.read_bytes() for p in repo.path.rglob("*") if p.is_file()}

@@ -1,5 +1,7 @@
 """One probe of a user's own command, and the files around it."""
 
+import subprocess
+
 from mgx_bisect.builders.build import BuildSpec
 from mgx_bisect.builders.builder import ProbeSpec
 from mgx_bisect.cases.kinds.shell import ShellForm
@@ -13,11 +15,15 @@ LOCAL = Toolchain(builder=SandboxKind.LOCAL, target=Target.HOST)
 FROM_FILES = ("-c", "protocol.file.allow=always")
 
 
-def observe(home, clone, commit, command, build=None, exact=True, toolchain=LOCAL):
+def observe(home, clone, commit, command, build=None, exact=True, toolchain=LOCAL, patches=()):
     form = ShellForm(kind="shell", command=command, build=build)
     case = SelectedCase("case", None, Target.HOST, form)
-    probe = ProbeSpec(case, BuildSpec(commit, case.recipe, toolchain), exact)
+    probe = ProbeSpec(case, BuildSpec(commit, case.recipe, toolchain, patches), exact)
     return LocalLab(home, Repository.open(str(clone), home)).observe(probe, Context())
+
+
+def sh(command, folder):
+    return subprocess.check_output(["sh", "-ec", command], cwd=folder).decode()
 
 
 def write(folder, files):

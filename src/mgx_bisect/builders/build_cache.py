@@ -61,7 +61,6 @@ class BuildCache:
         key: str,
         make: _Make,
         context: Context,
-        usable: Callable[[CachedBuild], bool] = lambda _: True,
         failed: dict[str, BuildError] | None = None,
     ) -> Iterator[CachedBuild]:
         """The build with this key, which cannot be pruned meanwhile.
@@ -72,18 +71,12 @@ class BuildCache:
         """
         with lock(self._home.lock_file(f"use-{key}"), shared=True, cancel=context.cancel):
             with lock(self._home.lock_file(f"make-{key}"), cancel=context.cancel):
-                if not ((found := self.find(key)) and usable(found)):
+                if not self.find(key):
                     self._make(key, make, {} if failed is None else failed)
             (self._root / key / _MANIFEST).touch()
             entry = self.find(key)
             assert entry
             yield entry
-
-    @contextmanager
-    def peek(self, key: str) -> Iterator[CachedBuild | None]:
-        """The build with this key if there is one, which cannot be pruned meanwhile."""
-        with lock(self._home.lock_file(f"use-{key}"), shared=True):
-            yield self.find(key)
 
     def _make(self, key: str, make: _Make, failed: dict[str, BuildError]) -> None:
         if key in failed:
@@ -148,14 +141,6 @@ def any_folder(home: Home, sandbox: Sandbox, family: str) -> Iterator[Path]:
             if taken:
                 yield _prepared(build_folder, sandbox)
                 return
-
-
-@contextmanager
-def this_folder(
-    home: Home, sandbox: Sandbox, build_folder: Path, context: Context
-) -> Iterator[Path]:
-    with lock(lock_of(home, build_folder), cancel=context.cancel):
-        yield _prepared(build_folder, sandbox)
 
 
 def _prepared(build_folder: Path, sandbox: Sandbox) -> Path:

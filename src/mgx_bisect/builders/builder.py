@@ -55,7 +55,8 @@ class Builder(Protocol):
     """Made for one `BuildSpec`. Its methods raise `BuildError` if the commit does not build."""
 
     def whole(self, context: Context) -> AbstractContextManager[Build]:
-        """A build that takes no short cut."""
+        """A build that takes no short cut. Only a relocatable recipe has one to give."""
+        raise TypeError("This build is of no use apart from its probe.")
 
     def ahead_of(self, probe: ProbeSpec, context: Context) -> AbstractContextManager[Build]:
         """The build that an exact probe is likely to ask for."""

@@ -3,7 +3,7 @@
 import os
 import re
 from collections.abc import Callable
-from dataclasses import dataclass, replace
+from dataclasses import dataclass, field, replace
 from pathlib import Path
 
 from mgx_bisect.forms.recipe import BuildRecipe
@@ -26,6 +26,7 @@ class ShellRecipe(BuildRecipe):
     fingerprint: str = ""  # of what the command may depend on outside the tree
     readable: tuple[Path, ...] = ()
     env: tuple[tuple[str, str], ...] = ()
+    text: str = field(default="", compare=False)  # of both commands
 
     @property
     def key(self) -> str:

@@ -45,9 +45,9 @@ class Checkout:
     just what an incremental build needs. The caller must have the folder to itself.
     """
 
-    def __init__(self, repository: Repository, folder: Path, tree: Path | None = None) -> None:
+    def __init__(self, repository: Repository, folder: Path) -> None:
         self.repository = repository
-        self.tree = tree or folder / "source"
+        self.tree = folder / "source"
         self.git_dir = folder / "git"
         essential = (self.git_dir / name for name in ("HEAD", "objects/info/alternates"))
         if not all(path.exists() and path.stat().st_size for path in essential):
@@ -62,11 +62,8 @@ class Checkout:
             stale.unlink()
         self.tree.mkdir(parents=True, exist_ok=True)
 
-    def _environment(self) -> dict[str, str]:
-        return {"GIT_CONFIG_GLOBAL": os.devnull}
-
     def _run(self, *args: str, stdin: bytes = b"", index: str = "index") -> bytes:
-        env = {"GIT_INDEX_FILE": str(self.git_dir / index), **self._environment()}
+        env = {"GIT_INDEX_FILE": str(self.git_dir / index), "GIT_CONFIG_GLOBAL": os.devnull}
         return run_git(
             "-C", self.tree, "--git-dir", self.git_dir, "--work-tree=.", *args, stdin=stdin, env=env
         )
@@ -124,15 +121,6 @@ class Checkout:
         self._git("read-tree", "--reset", "-u", tree)
         write_atomically(self.git_dir / "HEAD", f"{commit}\n")
         return applied
-
-    def point_at(self, commit: str) -> None:
-        """Take the files to be those of the commit, without touching them."""
-        if (self.git_dir / "HEAD").read_text() != f"{commit}\n":
-            self._git("read-tree", "--reset", commit)
-            write_atomically(self.git_dir / "HEAD", f"{commit}\n")
-
-    def untracked(self) -> list[Path]:
-        return [self.tree / name for name in self._git("ls-files", "-oz").split("\0")[:-1]]
 
     def clean(self) -> None:
         self._git("clean", "-qffdx")

@@ -231,6 +231,11 @@ class Repository:
         return Path(self._git("rev-parse", "--path-format=absolute", "--git-path", "objects"))
 
     @cached_property
+    def common_dir(self) -> Path:
+        """For a linked worktree, the git folder of the main one."""
+        return Path(self._git("rev-parse", "--path-format=absolute", "--git-common-dir"))
+
+    @cached_property
     def packed_refs(self) -> str:
         """Its branches, remote ones too, and its tags, in the form of git's file of that name."""
         fields = "--format=%(objectname) %(refname)"
@@ -242,15 +247,6 @@ class Repository:
         """The commits whose parents a shallow clone lacks."""
         listing = self.objects.with_name("shallow")
         return listing.read_text().split() if listing.exists() else []
-
-    def submodules(self, name: str, path: str) -> list["Repository"]:
-        """The repositories that this clone keeps for a submodule. A linked worktree has its own."""
-        tree = self.work_tree and self.work_tree / path
-        places = [folder / "modules" / name for folder in (self.git_dir, self.objects.parent)]
-        if tree:
-            places.append(tree / ".git")
-        found = (place for place in dict.fromkeys(places) if (place / "objects").is_dir())
-        return [Repository(place, path, work_tree=tree) for place in found]
 
     @cached_property
     def hashing(self) -> str:

@@ -10,15 +10,18 @@ from pathlib import Path
 from mgx_bisect.bisect.observations import KILLED, Observation, Stage
 from mgx_bisect.builders.build import BuildSpec
 from mgx_bisect.builders.builder import ProbeSpec
+from mgx_bisect.builders.shell_facts import some_of
 from mgx_bisect.errors import BadInputError, BrokenEnvironmentError, CancelledError
 from mgx_bisect.forms.execution import patterns_key
 from mgx_bisect.forms.files import sha256
 from mgx_bisect.forms.recipe import BuildRecipe
 from mgx_bisect.forms.selected import SelectedCase
 from mgx_bisect.git import Patch, Repository
+from mgx_bisect.git.clone import Clone
 from mgx_bisect.gpu.choice import device_for
 from mgx_bisect.gpu.topology import NoGpuError
 from mgx_bisect.home import Home
+from mgx_bisect.lab.clone_state import CloneState
 from mgx_bisect.lab.local import Lab
 from mgx_bisect.lab.workspace import Workspace
 from mgx_bisect.migraphx.build.pins import Pin
@@ -27,6 +30,8 @@ from mgx_bisect.sandbox.commands import Context
 from mgx_bisect.store.database import Store
 from mgx_bisect.text import digest
 from mgx_bisect.toolchains.toolchain import Toolchain
+
+_CLONE = "."  # among an observation's inputs: what the clone had besides its commits
 
 
 @contextmanager
@@ -174,16 +179,30 @@ class Experiment:
     @cached_property
     def _recipe(self) -> BuildRecipe:
         recipe = self.case.recipe
+        # The user's files may change between two commands, so no build on them outlasts one.
+        return recipe.kept_for(lambda: digest(recipe.key, self.workspace.name))
 
-        def lifetime() -> str:
-            # A bare command's build may depend on anything that its run does, so it is kept no
-            # longer. Stored cases with one build command share the build.
-            shared = recipe.key, recipe.inherited(self.toolchain)
-            return digest(
-                shared if self.case.folder else self.subject, self.store.fresh_start(self.subject)
-            )
+    @cached_property
+    def _clone(self) -> CloneState | None:
+        """A lab of other hosts has none, since they get only the commits."""
+        find = getattr(self.lab, "clone_state", None)
+        return find(self.case.recipe) if find and not self.outer else None
 
-        return recipe.kept_for(lifetime)
+    @property
+    def _clone_key(self) -> str:
+        return self._clone.key if self._clone else ""
+
+    def edit_notes(self) -> list[str]:
+        """Whether the clone's uncommitted edits were tested, if it has any."""
+        top = self.repository.work_tree
+        if not (top and (edited := some_of(Clone(top).edits()))):
+            return []
+        if self._clone:
+            return [f"Each commit was tested with your uncommitted edits to {edited}."]
+        return [
+            f"Your uncommitted edits to {edited} were not part of what was tested. To include "
+            "them, save `git diff HEAD` to a file, and pass that to --patch."
+        ]
 
     def stored(self, commits: Sequence[str]) -> list[Observation]:
         """What was observed before, and would be again under the present limit and patterns."""
@@ -191,6 +210,7 @@ class Experiment:
             each
             for each in _on_same_inputs(self.store.observations(self.subject, commits))
             if each.id > self.after and would_end_alike(each, self.case)
+            if each.inputs.get(_CLONE, "") == self._clone_key
             if each.stage is Stage.RUN
             or self.case.recipe.failure_facts.items() <= each.facts.items()
             if not self.own_rocms or self._is_current(each)
@@ -226,6 +246,10 @@ class Experiment:
             observation = self.lab.observe(probe, context)
         after = _hashes(named)
         inputs = {path: old if after.get(path) == old else "" for path, old in before.items()}
+        if self._clone:
+            self._clone.require_unchanged()
+        if self._clone_key:
+            inputs[_CLONE] = self._clone_key
         observation = replace(observation, commit=commit, inputs=inputs)
         if observation.stage is not Stage.RUN:
             facts = {**observation.facts, **self.case.recipe.failure_facts}

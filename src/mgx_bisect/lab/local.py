@@ -14,12 +14,15 @@ from mgx_bisect.builders.builder import Builder, ProbeSpec, Replay, machine
 from mgx_bisect.builders.profile import Profile, probe_key
 from mgx_bisect.builders.shell import ShellBuilder
 from mgx_bisect.builders.shell_recipe import ShellRecipe
+from mgx_bisect.builders.views.surroundings import Surroundings
 from mgx_bisect.forms.recipe import BuildRecipe
 from mgx_bisect.git import Repository
+from mgx_bisect.git.clone import Clone
 from mgx_bisect.gpu.choice import device_for
 from mgx_bisect.gpu.device import Session, Site
 from mgx_bisect.gpu.topology import local_architectures, suitable
 from mgx_bisect.home import Home
+from mgx_bisect.lab.clone_state import CloneState
 from mgx_bisect.migraphx.build.builder import MigraphxBuilder
 from mgx_bisect.migraphx.build.recipe import MigraphxRecipe
 from mgx_bisect.sandbox.commands import Context, Sandbox
@@ -64,7 +67,17 @@ class LocalLab:
         self._opening = threading.Lock()
         self._failed: dict[str, BuildError] = {}  # so that cases share a failed build too
         self._healthy: set[Toolchain] = set()
+        self._clones: dict[str, CloneState] = {}
         home.tidy()
+
+    def clone_state(self, recipe: BuildRecipe) -> CloneState | None:
+        """None unless the recipe's commands see the user's clone."""
+        if not (isinstance(recipe, ShellRecipe) and (top := self.repository.work_tree)):
+            return None
+        if recipe.text not in self._clones:
+            around = Surroundings(self.home, self.repository, recipe)
+            self._clones[recipe.text] = CloneState(Clone(top), around)
+        return self._clones[recipe.text]
 
     def sandbox(self, toolchain: Toolchain, context: Context) -> Sandbox:
         with self._opening:

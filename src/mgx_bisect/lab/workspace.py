@@ -1,6 +1,7 @@
 """What one command works with. It is made once, and passed down."""
 
 import threading
+import uuid
 from collections.abc import Iterator
 from contextlib import contextmanager
 from functools import cached_property
@@ -20,6 +21,7 @@ class Workspace:
         self.home = home
         self.watcher = watcher or Watcher()
         self.make_lab = make_lab
+        self.name = uuid.uuid4().hex  # tells this command from any other
         self._repositories: dict[str | None, Repository] = {}
         self._labs: dict[str, Lab] = {}
 

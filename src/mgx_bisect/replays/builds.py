@@ -67,6 +67,8 @@ def choose_build(
         )
     experiment = setup.open(workspace)
     commit = resolve_aloud(experiment, revision)
+    for note in experiment.edit_notes():
+        workspace.say(note)
     if experiment.toolchain.light:
         workspace.say(f"This is a light build for {experiment.toolchain.arch}, without MLIR.")
     return cast(LocalLab, experiment.lab), experiment.probe(commit)

@@ -10,6 +10,7 @@ from threading import Event
 from mgx_bisect.bisect import belief
 from mgx_bisect.bisect.observations import Observation, Tally, Verdict
 from mgx_bisect.bisect.sampling import FAILURES_TO_LEARN, Standard
+from mgx_bisect.builders.shell_facts import notes_on
 from mgx_bisect.errors import BadInputError
 from mgx_bisect.forms.execution import require_judgeable
 from mgx_bisect.forms.selected import SelectedCase
@@ -205,4 +206,7 @@ def _comparison(setup: Setup, row: list[_Trial], home: Home) -> Comparison:
             require_judgeable(setup.case, trial.tally)
     built = (trial.tally.verdict for trial in row if trial.toolchain != _AS_INSTALLED)
     cells = [Cell(trial.source, trial.toolchain, trial.tally) for trial in row]
-    return Comparison(setup.case, cells, setup.notes(home, Verdict.GOOD in built))
+    notes = setup.notes(home, Verdict.GOOD in built)
+    if isinstance(last := row[-1].observer.testbed, Experiment):
+        notes += [*last.edit_notes(), *notes_on(each for trial in row for each in trial.seen)]
+    return Comparison(setup.case, cells, notes)

@@ -6,12 +6,14 @@ from functools import cached_property
 from pathlib import Path
 
 from mgx_bisect.bisect.observations import Tally, Verdict
+from mgx_bisect.builders.shell_facts import notes_on
 from mgx_bisect.cases import library
 from mgx_bisect.cases.case import Case
 from mgx_bisect.errors import BadInputError
 from mgx_bisect.forms.execution import require_judgeable
 from mgx_bisect.forms.selected import SelectedCase
 from mgx_bisect.home import write_atomically
+from mgx_bisect.lab.experiment import Experiment
 from mgx_bisect.lab.observer import Observer
 from mgx_bisect.lab.workspace import Workspace
 from mgx_bisect.options import Settings
@@ -119,6 +121,8 @@ class Replays:
         assert tally.shown
         require_judgeable(setup.case, tally)
         notes = setup.notes(home, self.at is not None and tally.verdict is Verdict.GOOD)
+        if isinstance(observer.testbed, Experiment):
+            notes += [*observer.testbed.edit_notes(), *notes_on([tally.shown])]
         log = home.data / "replays" / f"{tally.shown.id}-{tally.verdict}.log"
         write_atomically(log, log_text(tally.shown))
         return Replayed(setup.case, tally, setup.device.virtual_arch, notes, log)

@@ -8,7 +8,7 @@ from dataclasses import dataclass
 from pathlib import Path, PurePosixPath
 from urllib.parse import urlsplit
 
-from mgx_bisect.bisect.observations import ISOLATED, LEFT_IN, STALE_FILES
+from mgx_bisect.builders.shell_facts import BUILD_WROTE, COMMAND_WROTE, OWN_BUILD
 from mgx_bisect.cases import library
 from mgx_bisect.git import UPSTREAM
 from mgx_bisect.home import Home, packaged
@@ -21,6 +21,7 @@ from mgx_bisect.store.result import Result, Revision
 _MOST_INLINE = 8_000  # bytes of a case's files
 _ABSOLUTE = re.compile(r"""(?<![^\s'"=:(<>;])/(?!/)[^\s'"=:()<>;&|]+""")
 _UNTRUSTED = re.compile(r"(?m)^untrusted = true")
+_FORMER_PATH_FACTS = ("stale files", "isolated in", "outputs left in")  # in stored results
 _EVERYWHERE = ("bin", "dev", "etc", "lib", "lib64", "opt", "proc", "sbin", "sys", "usr")
 # What a reduced case leaves to the command line.
 _BUILD_SETTINGS = {"repo", "builder", "base_image", "target", "rocm", "gpu", "gpu_arch", "patch"}
@@ -98,13 +99,16 @@ def _local_paths(result: Result, home: Home) -> list[tuple[re.Pattern[str], str]
     if result.reduced:
         named.append(result.reduced.case)
     for facts in (probe.facts for probe in result.probes):
-        lists = (facts.get(name, "") for name in (STALE_FILES, ISOLATED, LEFT_IN))
+        lists = (
+            facts.get(name, "")
+            for name in (BUILD_WROTE, COMMAND_WROTE, OWN_BUILD, *_FORMER_PATH_FACTS)
+        )
         paths = (path for each in lists for path in each.removesuffix(" and more").split(", "))
         named += [path for path in paths if path != str(Path.home()) and path.count("/") > 1]
     places = {str(Path.home()): "~", str(home.data): "<home>", str(home.cache): "<cache>"}
     places |= {path: f"./{PurePosixPath(path).name}" for path in named}
     places[result.repository] = "."
-    tree = re.compile(rf"{re.escape(str(home.cache))}/slots/[\w-]+/source/")
+    tree = re.compile(rf"{re.escape(str(home.cache))}/slots/[\w-]+(/tree)?/source/")
     return [(tree, "")] + [
         (
             re.compile(rf"(?<![\w./-])(-[A-Za-z]+)?{re.escape(path)}(?![\w-]|\.\w)"),  # as in -I/a

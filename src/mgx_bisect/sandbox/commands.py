@@ -8,9 +8,10 @@ from dataclasses import dataclass, field, replace
 from pathlib import Path
 from typing import Protocol
 
-from mgx_bisect.errors import CancelledError
+from mgx_bisect.errors import BrokenEnvironmentError, CancelledError
 from mgx_bisect.sandbox.capture import Capture
-from mgx_bisect.sandbox.mounts import MountedView
+from mgx_bisect.sandbox.enter_view import FAILED
+from mgx_bisect.sandbox.mounts import Mount
 
 
 @dataclass(frozen=True)
@@ -38,9 +39,8 @@ class Command:
     network: bool = False
     inherit: bool = False  # on the host, start from the user's whole environment
     keep: Sequence[str] = ()  # patterns whose matches survive when the output is cut
-    view: MountedView | None = None
+    mounts: Sequence[Mount] = ()
     background: bool = False  # at the lowest priority
-    write_log: Path | None = None  # on the host, the folder of its write log
 
 
 @dataclass(frozen=True)
@@ -132,5 +132,7 @@ def run(
         seconds = time.monotonic() - began
     finally:
         process.stop()
+    if command.mounts and code and capture.text().startswith(FAILED):
+        raise BrokenEnvironmentError(capture.text())
     exit_code = 137 if code is None else code
     return Execution(exit_code, capture.text(), seconds, code is None, bool(capture.dropped))

@@ -13,16 +13,18 @@ from collections.abc import Callable, Iterator, Mapping, Sequence
 from contextlib import ExitStack, contextmanager, suppress
 from dataclasses import dataclass, field, replace
 from functools import cached_property
+from pathlib import Path
 from typing import Any
 
 import docker
 import docker.errors
 import requests
-from docker.types import LogConfig, Mount, Ulimit
+from docker.types import DriverConfig, LogConfig, Ulimit
 
 from mgx_bisect.errors import BrokenEnvironmentError, CancelledError, MissingImageError
 from mgx_bisect.home import Home, lock, packaged
 from mgx_bisect.sandbox.commands import Command, Context, GpuAccess, Process, Sandbox, run
+from mgx_bisect.sandbox.mounts import Mount
 from mgx_bisect.text import digest, plain
 
 _HOME_LABEL = "mgx-bisect.home"
@@ -66,7 +68,7 @@ class Engine:
     def remove(self, container: str) -> None:
         with _engine_errors():
             try:
-                self.api.remove_container(container, force=True)
+                self.api.remove_container(container, v=True, force=True)
             except docker.errors.APIError as error:
                 if error.status_code not in (404, 409):  # gone, or on its way
                     raise
@@ -135,6 +137,23 @@ def _read_progress(events: Iterator[dict[str, Any]], context: Context, doing: st
                 + "\nCheck the network and the engine's disk. If containers cannot reach the "
                 "packages, set MGX_BISECT_NETWORK=host."
             )
+
+
+def _for_engine(mount: Mount, links: Path) -> docker.types.Mount:
+    target = str(mount.target)
+    if not mount.layers:
+        return docker.types.Mount(target, str(mount.source), "bind", read_only=not mount.writable)
+
+    def link(path: Path) -> str:
+        """It stands for the path, in which a comma or a colon would be misread."""
+        (name := links / digest(target, path)).symlink_to(path)
+        return str(name)
+
+    *below, (upper, work) = mount.layers
+    lower = ":".join(map(link, [*(changes for changes, _ in reversed(below)), mount.source]))
+    options = f"lowerdir={lower},upperdir={link(upper)},workdir={link(work)},userxattr,index=off"
+    overlay = DriverConfig("local", {"type": "overlay", "device": "overlay", "o": options})
+    return docker.types.Mount(target, None, "volume", no_copy=True, driver_config=overlay)
 
 
 @dataclass(frozen=True)
@@ -228,13 +247,11 @@ class Image:
     def create(self, command: Command, owner: str, **terminal: Any) -> str:
         api = self.engine.api
         folders = dict.fromkeys(command.readable, True) | dict.fromkeys(command.writable, False)
-        binds = {path: (path, read_only) for path, read_only in folders.items()}
-        if view := command.view:
-            mounts = view.prepare(command.readable, command.writable)
-            binds |= {mount.target: (mount.source, not mount.writable) for mount in mounts}
-            binds[view.path] = view.tree, False
+        mounts = {path: Mount(path, path, writable=not only) for path, only in folders.items()}
+        mounts |= {mount.target: mount for mount in command.mounts}
+        links = self.engine.home.cache / "scratch" / owner
         settings = api.create_host_config(
-            mounts=[Mount(str(to), str(p), "bind", read_only=ro) for to, (p, ro) in binds.items()],
+            mounts=[_for_engine(mount, links) for mount in mounts.values()],
             network_mode=os.environ.get("MGX_BISECT_NETWORK") if command.network else "none",
             init=True,  # without one, a process 1 that aborts is reported as a segfault
             log_config=LogConfig(type="none"),  # output of any size must not fill the disk

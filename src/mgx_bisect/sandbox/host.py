@@ -5,15 +5,11 @@ import re
 import select
 import shutil
 import subprocess
-import sys
 import sysconfig
 from collections.abc import Callable, Mapping
-from contextlib import suppress
 from dataclasses import replace
 from functools import cached_property
 from pathlib import Path
-
-import psutil
 
 from mgx_bisect.sandbox.commands import Command, GpuAccess, Process, Sandbox
 from mgx_bisect.sandbox.mounts import in_namespace
@@ -69,24 +65,14 @@ class Host(Sandbox):
         return _Child(command, env, output)
 
 
-def _logging_writes() -> list[str]:
-    """With no path into a Python environment, which may be in a clone that the view hides."""
-    program = Path(__file__).with_name("write_log.py").read_text()
-    return [os.path.realpath(sys.executable), "-I", "-S", "-c", program]
-
-
 class _Child:
     def __init__(self, command: Command, env: Mapping[str, str], output: Callable[[bytes], None]):
         argv, cwd = command.argv, command.cwd
-        if command.write_log:
-            argv = [*_logging_writes(), str(command.write_log), *argv]
-        if view := command.view:
-            mounts = view.prepare(command.readable, command.writable)
-            argv, cwd = [*in_namespace(view, mounts, cwd), *argv], view.tree
+        if command.mounts:
+            argv, cwd = [*in_namespace(command.mounts, cwd), *argv], Path("/")
         if command.background:
             argv = ["/bin/sh", "-c", _IN_BACKGROUND, "sh", *argv]
         self._output = output
-        self._is_logged = bool(command.write_log)
         self._watchdog = Watchdog()
         # Through a shell, a program that is missing or not executable gives the usual 127 or 126.
         self._process = subprocess.Popen(
@@ -123,12 +109,6 @@ class _Child:
         return code if code >= 0 else 128 - code
 
     def stop(self) -> None:
-        if self._is_logged and self._process.poll() is None:
-            # The command goes before the program that logs it, which is then there to reap it.
-            with suppress(psutil.Error, subprocess.TimeoutExpired):
-                for command in psutil.Process(self._process.pid).children():
-                    command.kill()
-                self._process.wait(1)
         self._watchdog.end_all()
         self._process.wait()
         while self._read(0):

@@ -29,7 +29,7 @@ class ShellForm(MigraphxForm):
         scripts = [*filter(is_script, named), *scripts_on_path(words)]
         hashes = [(path, sha256(path)) for path in scripts]
         env = tuple(sorted(self.env.items()))
-        return ShellRecipe(self.build, digest(hashes), tuple(named), env)
+        return ShellRecipe(self.build, digest(hashes), tuple(named), env, " ".join(words))
 
     def command_line(self, place: ReplayPaths) -> list[str]:
         return shell_words(self.command)

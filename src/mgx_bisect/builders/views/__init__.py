@@ -1,0 +1,1 @@
+"""Copy-on-write views of the user's files, in which their own commands run."""
