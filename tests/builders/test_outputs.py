@@ -1,4 +1,4 @@
-"""Outputs decide no other commit's verdict and reach no real disk. Settings, logs and results do."""
+"""A build's outputs stay in its view, and the user's settings, logs and results are real."""
 
 import os
 import shutil
@@ -72,6 +72,8 @@ def test_an_output_of_the_users_own_build_does_not_decide(ignored, repo, home):
     commits += [repo.commit({"parts/bug": ""}), repo.commit()]
     build = "ar rcD lib.a settings parts/*"
     sh(f"echo mine > settings; {build}", repo.path)
+    if "settings" in ignored:  # nothing builds without it, so only this shows what builds write
+        observe(home, repo, commits[1], "true", build, exact=False)
     assert observe(home, repo, commits[0], "ar t lib.a", build).output.split() == ["settings", "a"]
     assert search(repo, commits[0], "! ar t lib.a | grep bug", build=build).culprit == commits[2]
 
@@ -122,7 +124,7 @@ def test_only_a_view_with_no_other_commits_outputs_is_exact(home, repo, out):
 
 
 def test_what_a_later_build_changed_beyond_any_view_does_not_decide(home, repo, out, monkeypatch):
-    monkeypatch.setenv("CCACHE_DIR", str(out))  # which stands for a server, since it is shared
+    monkeypatch.setenv("MGX_BISECT_SHARED", str(out))
     bad, good = repo.states(["bad", "good"])
     command, build = f"grep good {out}/loaded", f"cp state {out}/loaded"
     codes = [observe(home, repo, c, command, build).exit_code for c in (bad, good, bad, good)]

@@ -59,15 +59,15 @@ def test_the_commit_is_at_the_clones_path_with_the_users_files(request, tmp_path
     write(tmp_path, {"given/b": "b\n"})
     home = Home.at(tmp_path / "home")
     before = snapshot(tmp_path, but=home.data)
-    build = f"cp {repo}/state built; mkdir ../out; cp state ../out; echo more >> data/a"
+    build = f"cp {repo}/state built; mkdir -p ../out; cp state ../out; echo more >> data/a"
     command = "pwd; cat built ../out/state edited data/a ../given/b; echo > $MGX_RESULT"
     command += "; echo x > notes; rm ../given/b"
-    if request.node.callspec.id == "copy":  # which cannot cover a folder that is not there yet
-        before[tmp_path / "out/state"] = b"old\n"
     seen = observe(home, repo.path / "data", old, command, build, toolchain=toolchain)
     assert seen.output.split() == [str(repo), "old", "old", "mine", "a", "more", "b"]
     assert seen.attachment and "notes" in seen.facts["command wrote"]
     assert ("ran in" in seen.facts) == ("copy" in request.node.callspec.id)
+    if "outside files" in seen.facts:  # a copy cannot cover a folder that is not there yet
+        shutil.rmtree(tmp_path / "out")
     assert snapshot(tmp_path, but=home.data) == before
 
 
@@ -107,7 +107,7 @@ DIRTY = {
     "autocrlf": "git config core.autocrlf true",
     "global filter": "git config --global filter.up.smudge 'tr a-z A-Z'; "
     "git config --global filter.up.clean 'tr A-Z a-z'; echo 'state filter=up' > .gitattributes",
-    "hook": "printf '#!/bin/sh\\ncp state hooked' > .git/hooks/post-checkout; chmod +x .git/hooks/*",
+    "hook": "cd .git/hooks; echo cp state hooked > post-checkout; chmod +x post-checkout",
     "ignored file in the way": "echo gone > .git/info/exclude; echo mine > gone",
 }
 
@@ -186,7 +186,7 @@ def test_a_replay_has_the_uncommitted_edit_or_says_that_it_has_not(cli, repo, tm
     [result] = cli("replay", case, *flags, code=1).json["results"]
     assert result["verdict"] == "bad"
     assert result["notes"] == ["Each commit was tested with your uncommitted edits to state."]
-    case = write_case(tmp_path / "built", "[host]\nkind = 'command'\ncommand = 'true'")
+    case = write_case(tmp_path / "built", "[host]\nkind = 'command'\ncommand = 'a'\nsuccess = 'a'")
     [result] = cli("replay", case, *flags, code=1).json["results"]
     assert "edits to state were not part of what was tested" in result["notes"][-1]
 

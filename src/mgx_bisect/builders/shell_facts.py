@@ -4,6 +4,7 @@ from collections.abc import Iterable, Iterator
 from pathlib import Path
 
 from mgx_bisect.bisect.observations import Observation
+from mgx_bisect.builders.views.surroundings import outermost
 
 # Among an observation's facts. The first three are lists of paths.
 COMMAND_WROTE = "command wrote"
@@ -39,6 +40,6 @@ def notes_on(observations: Iterable[Observation]) -> Iterator[str]:
     facts = [each.facts for each in observations]
     for fact, note in _NOTES.items():
         if found := [each[fact] for each in facts if fact in each]:
-            names = dict.fromkeys(", ".join(found).replace(_MORE, "").split(", "))
+            names = outermost([*map(Path, ", ".join(found).replace(_MORE, "").split(", "))])
             is_whole = fact == NO_CHECKOUT or found[0].endswith(_MORE)
             yield note.format(found[0] if is_whole else some_of(names))

@@ -241,13 +241,13 @@ class Experiment:
             kernels=kernels,
             changing=changing,
         )
-        before = _hashes(named)
+        before, clone = _hashes(named), self._clone
         with suggesting_host_form(self.case):
             observation = self.lab.observe(probe, context)
         after = _hashes(named)
         inputs = {path: old if after.get(path) == old else "" for path, old in before.items()}
-        if self._clone:
-            self._clone.require_unchanged()
+        if clone:
+            clone.require_unchanged()
         if self._clone_key:
             inputs[_CLONE] = self._clone_key
         observation = replace(observation, commit=commit, inputs=inputs)

@@ -10,6 +10,7 @@ import os
 import resource
 import signal
 import sys
+from contextlib import suppress
 
 FAILED = "mgx-bisect cannot mount "
 _NEW_MOUNTS, _NEW_USERS = 0x20000, 0x10000000
@@ -43,7 +44,7 @@ def _held(path: str) -> str:
 
 
 def _place(target: str, source: str, layers: list[list[str]], writable: bool) -> None:
-    if not os.path.lexists(target):
+    if not os.path.lexists(target) and os.stat(source).st_nlink:
         is_folder = os.path.isdir(source)
         os.makedirs(target if is_folder else os.path.dirname(target), exist_ok=True)
         if not is_folder:
@@ -63,16 +64,17 @@ def _mount_all(mounts: list[str]) -> bool:
     """Each that fails is named, so that one trial shows which folders can be covered."""
     held, failed = [], False
     for target, source, layers, writable in map(json.loads, mounts):
+        # What is only let through may have gone since, as sockets and temporary folders do.
+        harmless = () if layers or source != target else (FileNotFoundError, PermissionError)
+        with suppress(*harmless):
+            places = _held(source), [[*map(_held, pair)] for pair in layers]
+            held.append((harmless, target, *places, writable))
+    for harmless, target, source, layers, writable in held:
         try:
-            held.append((target, _held(source), [[*map(_held, p)] for p in layers], writable))
-        except (FileNotFoundError, PermissionError):
-            if layers or source != target:  # a socket or a temporary folder may have gone since
-                raise
-    for mount in held:
-        try:
-            _place(*mount)
+            with suppress(*harmless):
+                _place(target, source, layers, writable)
         except OSError as error:
-            print(f"{FAILED}{mount[0]}: {error.strerror}", flush=True)
+            print(f"{FAILED}{target}: {error.strerror}", flush=True)
             failed = True
     return not failed
 

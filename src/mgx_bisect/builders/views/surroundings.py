@@ -131,7 +131,7 @@ class Surroundings:
         return self.named_beside | self._apart({file.parent / text for file, text in found})
 
     def _apart(self, paths: Iterable[Path]) -> set[Path]:
-        taken = [*self.git_folders, *self.own]
+        taken = [*self.git_folders, *self.own, *self._let_through]
         return {
             path
             for path in {Path(os.path.realpath(each)) for each in paths}
@@ -175,16 +175,17 @@ class Surroundings:
             found |= {p for p in near - blocked if is_folder(p) and os.access(p, os.W_OK)}
         return outermost({path for path in found if not within(path, [*_KERNELS, *self.own])})
 
+    @cached_property
+    def _let_through(self) -> set[Path]:
+        """Compiler caches, and what the user has named."""
+        names = (os.environ.get(n, "") for n in ("CCACHE_DIR", "SCCACHE_DIR", "MGX_BISECT_SHARED"))
+        named = (Path(each) for name in names for each in name.split(os.pathsep) if each)
+        caches = (platformdirs.user_cache_path(name) for name in ("ccache", "sccache"))
+        paths = {Path(os.path.realpath(p)) for p in (*named, *caches, Path.home() / ".ccache")}
+        return {path for path in paths if not within(path, self.git_folders)}
+
     def always_real(self) -> set[Path]:
-        """This tool's folders, compiler caches, and sockets, which no overlay lets through."""
-        caches = [platformdirs.user_cache_path(name) for name in ("ccache", "sccache")]
-        named = filter(None, map(os.environ.get, ("CCACHE_DIR", "SCCACHE_DIR")))
-        sockets = re.findall(rb"(?m) (/.*)$", Path("/proc/net/unix").read_bytes())
-        paths: set[Path | str] = {
-            *caches,
-            Path.home() / ".ccache",
-            *named,
-            *map(os.fsdecode, sockets),
-        }
-        real = {Path(os.path.realpath(path)) for path in paths}
-        return {*self.own, *(p for p in real if p.is_socket() or not within(p, self.git_folders))}
+        """With this tool's folders, and sockets, which do not work through an overlay."""
+        names = re.findall(rb"(?m) (/.*)$", Path("/proc/net/unix").read_bytes())
+        sockets = {Path(os.path.realpath(os.fsdecode(name))) for name in names}
+        return {*self.own, *self._let_through, *sockets}

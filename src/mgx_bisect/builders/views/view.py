@@ -182,13 +182,14 @@ class View:
             return replace(command, cwd=self.place(self.top))
         project = self.project
         wanted = {*covered, *project}
-        folders = {*outermost(wanted), *(f for f in project if within(f, self.around.own))}
+        always_real = set() if self.in_container else self.around.always_real()
+        wanted -= {f for f in covered if within(f, always_real)}
+        folders = {*outermost(wanted), *(f for f in project if within(f, always_real))}
         if self.means is Means.OVERLAYS:
             folders |= {f for f in self.around.mount_points if within(f, project)}
         real = {p for f in open_folders for p in children(f) if is_folder(p)}
         real -= {p for p in real if p in open_folders or p in wanted or self._holds(p)}
-        if not self.in_container:
-            real |= {p for p in self.around.always_real() if within(p, folders)}
+        real |= {p for p in always_real if within(p, folders)}
         mounts = {path: Mount(path, path) for path in real}
         for path in (*command.readable, *command.writable):
             if within(path.parent, project) and not within(path, real):
