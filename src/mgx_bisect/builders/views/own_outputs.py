@@ -23,7 +23,8 @@ class OwnOutputs:
 def suspects(view: View, rewritten: Collection[Path]) -> list[Path]:
     """Ignored files, those beside the clone, and untracked ones that a build has written over."""
     around = view.around
-    beside = [child for f in view.project if f in around.beside for child in children(f)]
+    folders = (f for f in view.project if f in around.beside and not _is_pythons(f))
+    beside = [child for folder in folders for child in children(folder)]
     found = (*around.ignored, *beside, *(p for p in rewritten if within(p, around.untracked)))
     return outermost([path for path in found if os.path.lexists(path) and not _is_pythons(path)])
 

@@ -118,17 +118,22 @@ class Surroundings:
             return set()
         found = {top / each[0] for each in re.finditer(_UPWARDS, self.text)}
         found |= {path for path in self.untracked if path.is_symlink() and path.is_dir()}
-        values = (*os.environ.values(), *dict(self.recipe.env).values())
-        for folder in {*self.recipe.readable, *(Path(v) for v in values if v.startswith("/"))}:
-            if any(f.name == "CACHEDIR.TAG" or mentions(f, top) for f in children(folder)[:200]):
-                found.add(folder)
-        return self._apart(found)
+        return self._apart({*found, *filter(self._is_build_folder, self.recipe.readable)})
 
     @cached_property
     def beside(self) -> set[Path]:
-        """The folders outside the clone that belong with it. They need not exist yet."""
-        found = self.clone.matches(_UPWARDS) if self.clone else ()
-        return self.named_beside | self._apart({file.parent / text for file, text in found})
+        """With what the tracked files and the environment name. They need not exist yet."""
+        if not self.clone:
+            return set()
+        env = {**os.environ, **dict(self.recipe.env), "PWD": "", "OLDPWD": ""}
+        in_env = filter(self._is_build_folder, (Path(v) for v in env.values() if v[:1] == "/"))
+        in_files = (file.parent / text for file, text in self.clone.matches(_UPWARDS))
+        return self.named_beside | self._apart({*in_env, *in_files})
+
+    def _is_build_folder(self, folder: Path) -> bool:
+        """Whether it is marked as a cache, or has a file that names the clone."""
+        top, files = self.repository.work_tree, children(folder)[:200]
+        return top is not None and any(f.name == "CACHEDIR.TAG" or mentions(f, top) for f in files)
 
     def _apart(self, paths: Iterable[Path]) -> set[Path]:
         taken = [*self.git_folders, *self.own, *self._let_through]
