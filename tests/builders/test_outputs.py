@@ -66,6 +66,15 @@ def test_a_configured_folder_keeps_its_settings_and_stays_valid(
     assert snapshot(out.parent, but=home.data) == before
 
 
+def test_settings_that_a_build_would_replace_by_defaults_stay(repo, home):
+    old = repo.commit({".gitignore": "b\n"})
+    build = "test -e b/guard || { mkdir -p b; touch b/CACHEDIR.TAG; echo default > b/setting; }"
+    build += "; echo > b/guard"
+    sh(f"{build}; echo mine > b/setting", repo.path)
+    for exact in (False, True):
+        assert observe(home, repo, old, "cat b/setting", build, exact).output == "mine\n"
+
+
 @pytest.mark.parametrize("ignored", ["", "lib.a\n", "lib.a\nsettings\n"])
 def test_an_output_of_the_users_own_build_does_not_decide(ignored, repo, home):
     commits = [repo.commit({"parts/a": "", ".gitignore": ignored}), repo.commit()]

@@ -7,6 +7,7 @@ While a search narrows, one view goes from commit to commit, as the clone does u
 import os
 import re
 import threading
+from collections import defaultdict
 from collections.abc import Iterable, Iterator
 from contextlib import contextmanager
 from dataclasses import dataclass, field, replace
@@ -63,8 +64,10 @@ class _AcrossProbes:
     writes: Writes = field(default_factory=Writes)
     rewritten: frozenset[Path] = frozenset()  # what builds have written
     outputs: dict[str, OwnOutputs] = field(default_factory=dict)  # by a key of the suspects
-    last_built: Path | None = None  # the folder of that view
-    outcomes: set[tuple[str, str, bool]] = field(default_factory=set)  # case, commit, failed
+    last_built: str = ""  # the commit with its patches
+    # By case and commit, while that commit's build was the last.
+    failed: dict[tuple[str, str], set[bool]] = field(default_factory=lambda: defaultdict(set))
+    views_decide: bool = False
 
 
 @lru_cache(64)
@@ -116,11 +119,7 @@ class _ShellProbe:
             yield replace(self._pattern, folder=folder)
 
     def _observe_in(self, view: View, exactness: str) -> Observation:
-        state, form, build = (
-            ViewState.read(view.folder),
-            self._probe.case.form,
-            self._recipe.command,
-        )
+        state, build = ViewState.read(view.folder), self._recipe.command
         if not state.serves(self._owner, self._at, exactness):
             state = ViewState()
         if is_built_now := state.at != self._at:
@@ -135,16 +134,22 @@ class _ShellProbe:
             state.written, state.exactness = True, ""
             self._shared.rewritten |= {*held}
         state.save(view.folder)
-        failed = bool(seen.exit_code or (form.expect and re.search(form.expect, seen.output, re.M)))
-        outcome = self._recipe.text, self._at, failed
-        # A build may also change what no view holds, such as a server. So after another commit's
-        # build, only an outcome counts that this commit has shown right after its own.
-        is_own = is_built_now or not build or self._shared.last_built == view.folder
-        if is_own or (outcome in self._shared.outcomes and not form.exclusive):
-            self._shared.outcomes.add(outcome)
+        if self._counts(seen, is_built_now or not build or self._shared.last_built == self._at):
             return replace(seen, exact=seen.exact and bool(exactness or state.exactness))
         replace(state, at="").save(view.folder)
         return self._observe_in(view, exactness)
+
+    def _counts(self, seen: Observation, was_built_last: bool) -> bool:
+        """A build may also change what no view holds, such as a server. So a run after another
+        commit's build must agree with earlier ones, or show that runs go by their own view."""
+        shared, form = self._shared, self._probe.case.form
+        failed = bool(seen.exit_code or (form.expect and re.search(form.expect, seen.output, re.M)))
+        own, last = (shared.failed[self._recipe.text, at] for at in (self._at, shared.last_built))
+        if was_built_last:
+            own.add(failed)
+            return True
+        shared.views_decide |= last == {not failed}
+        return not form.exclusive and (failed in own if own else shared.views_decide)
 
     def _build(self, view: View, state: ViewState, exactness: str) -> ViewState:
         """Take the view to the commit. It starts again from the user's files if it has no owner."""
@@ -164,6 +169,7 @@ class _ShellProbe:
         state.at, state.facts = "", facts.listed(facts.OWN_BUILD, _named(view, own.kept))
         state.facts |= {"patches": ", ".join(applied)} if applied else {}
         if self._recipe.command:
+            self._shared.last_built = self._at
             with self._shared.writes.of_step(view, BUILT) as held:
                 command, execution = self._run_build(view)
             self._shared.rewritten |= {*held}
@@ -182,6 +188,7 @@ class _ShellProbe:
         """Of the user's own checkout. Nothing that it writes is kept."""
         ViewState.forget(view.folder)
         if self._recipe.command:
+            self._shared.last_built = ""
             with machine(self._home, self._context):
                 self._run_build(view)
         else:
@@ -193,7 +200,6 @@ class _ShellProbe:
         limit = number_from_environment("MGX_BISECT_BUILD_TIMEOUT", 12 * 3600)
         command = self._command(view, ["sh", "-c", str(self._recipe.command)], home)
         command = view.shown(replace(command, network=True, timeout=limit), [BUILT], view.outside)
-        self._shared.last_built = view.folder
         steps = Steps(self._home, self._sandbox, self._context, view.folder)
         return command, steps.attempt(command)
 

@@ -10,7 +10,7 @@ from collections.abc import Callable, Collection
 from dataclasses import dataclass
 from pathlib import Path
 
-from mgx_bisect.builders.views.surroundings import children, is_cache, outermost, walk, within
+from mgx_bisect.builders.views.surroundings import children, outermost, walk, within
 from mgx_bisect.builders.views.view import View
 
 
@@ -48,8 +48,8 @@ def find(view: View, rewritten: Collection[Path], build: Callable[[View], object
         view.reset(hidden)
         build(view)
         made = [p for p in hidden if view.place(p).is_dir() or view.place(p).is_file()]
-        files = [f for p in made for f, _ in walk(p) if f.is_file() and view.place(f).is_file()]
-        if files and all(is_cache(f) or filecmp.cmp(f, view.place(f), False) for f in files):
+        files = [f for p in first for f, _ in walk(p) if f.is_file() and view.place(f).is_file()]
+        if made and all(_is_pythons(f) or filecmp.cmp(f, view.place(f), False) for f in files):
             return OwnOutputs(files, [p for p in kept if p not in hidden])
         kept = kept or made
         trials.insert(0, made)
