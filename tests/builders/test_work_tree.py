@@ -7,6 +7,7 @@ import socket
 import subprocess
 import sys
 import threading
+import venv
 from contextlib import suppress
 from dataclasses import replace
 
@@ -224,6 +225,25 @@ def test_nested_submodules_come_from_the_clone(home, repo, tmp_path):
     assert (two.output, one.output) == ("two\n", "one\n")
     assert missing.stage is Stage.BUILD and "submodule path 'lib'" in missing.output
     assert observe(home, repo, without, "test ! -e .gitmodules").exit_code == 0
+
+
+def test_a_submodule_that_the_user_has_moved_stays_where_it_is(home, repo, tmp_path):
+    versions = Repo(tmp_path / "lib").states(["mine", "pinned"])
+    repo.git(*FROM_FILES, "submodule", "add", "-q", str(tmp_path / "lib"), "lib")
+    old, _ = repo.states(["old", "new"])
+    repo.git("-C", "lib", "checkout", "-q", versions[0])
+    before = snapshot(repo.path)
+    assert observe(home, repo, old, "cat state lib/state").output.split() == ["old", "mine"]
+    assert snapshot(repo.path) == before
+
+
+def test_a_build_installs_into_the_users_python_environment_only_in_the_view(home, repo):
+    commits = [repo.commit({"mod.py": f"print({n})", ".gitignore": "env"}) for n in range(2)]
+    venv.create(repo.path / "env", symlinks=True)
+    before = snapshot(repo.path)
+    build, command = "cp mod.py env/lib/*/site-packages", "env/bin/python -Ic 'import mod'"
+    assert [observe(home, repo, c, command, build).output for c in commits] == ["0\n", "1\n"]
+    assert snapshot(repo.path) == before
 
 
 def test_lfs_files_come_from_the_clone(home, repo):

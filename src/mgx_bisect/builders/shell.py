@@ -15,12 +15,11 @@ from functools import lru_cache
 from pathlib import Path
 
 from mgx_bisect.bisect.observations import Observation
-from mgx_bisect.builders import shell_facts as facts
 from mgx_bisect.builders.build import Build, BuildError, BuildSpec
 from mgx_bisect.builders.builder import Builder, OnDevice, ProbeSpec, machine
 from mgx_bisect.builders.shell_recipe import ShellRecipe
 from mgx_bisect.builders.steps import Steps, check
-from mgx_bisect.builders.views import own_outputs
+from mgx_bisect.builders.views import facts, own_outputs
 from mgx_bisect.builders.views.checkout import CheckoutError, check_out
 from mgx_bisect.builders.views.means import best_view
 from mgx_bisect.builders.views.own_outputs import OwnOutputs
@@ -210,7 +209,7 @@ class _ShellProbe:
         home, case = self._home, self._probe.case
         covered, open_folders = (view.outside, []) if is_trial else view.command_folders()
         brought = [*filter(None, [case.folder]), *case.files(home).values()]
-        view.drop(RAN)
+        view.tidy()
         with home.scratch() as scratch:
             command = self._command(view, [], scratch, brought)
             command = view.shown(command, layers, covered, open_folders)

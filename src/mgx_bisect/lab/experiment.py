@@ -10,7 +10,7 @@ from pathlib import Path
 from mgx_bisect.bisect.observations import KILLED, Observation, Stage
 from mgx_bisect.builders.build import BuildSpec
 from mgx_bisect.builders.builder import ProbeSpec
-from mgx_bisect.builders.shell_facts import some_of
+from mgx_bisect.builders.views.facts import some_of
 from mgx_bisect.errors import BadInputError, BrokenEnvironmentError, CancelledError
 from mgx_bisect.forms.execution import patterns_key
 from mgx_bisect.forms.files import sha256

@@ -10,7 +10,7 @@ from threading import Event
 from mgx_bisect.bisect import belief
 from mgx_bisect.bisect.observations import Observation, Tally, Verdict
 from mgx_bisect.bisect.sampling import FAILURES_TO_LEARN, Standard
-from mgx_bisect.builders.shell_facts import notes_on
+from mgx_bisect.builders.views.facts import notes_on
 from mgx_bisect.errors import BadInputError
 from mgx_bisect.forms.execution import require_judgeable
 from mgx_bisect.forms.selected import SelectedCase

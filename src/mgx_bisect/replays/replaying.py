@@ -6,7 +6,7 @@ from functools import cached_property
 from pathlib import Path
 
 from mgx_bisect.bisect.observations import Tally, Verdict
-from mgx_bisect.builders.shell_facts import notes_on
+from mgx_bisect.builders.views.facts import notes_on
 from mgx_bisect.cases import library
 from mgx_bisect.cases.case import Case
 from mgx_bisect.errors import BadInputError

@@ -8,7 +8,7 @@ from dataclasses import dataclass
 from pathlib import Path, PurePosixPath
 from urllib.parse import urlsplit
 
-from mgx_bisect.builders.shell_facts import BUILD_WROTE, COMMAND_WROTE, OWN_BUILD
+from mgx_bisect.builders.views.facts import BUILD_WROTE, COMMAND_WROTE, OWN_BUILD
 from mgx_bisect.cases import library
 from mgx_bisect.git import UPSTREAM
 from mgx_bisect.home import Home, packaged

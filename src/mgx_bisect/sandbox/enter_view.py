@@ -5,6 +5,7 @@ nothing of this package, whose Python environment may be in a folder that a moun
 """
 
 import ctypes
+import errno
 import json
 import os
 import resource
@@ -52,6 +53,8 @@ def _place(target: str, source: str, layers: list[list[str]], writable: bool) ->
     for upper, work in layers:
         options = f"lowerdir={source},upperdir={upper},workdir={work},userxattr,index=off"
         _mount("overlay", target, 0, options)
+        if os.statvfs(target).f_flag & os.ST_RDONLY:  # as when its work folder is of no use
+            raise OSError(errno.EROFS, os.strerror(errno.EROFS))
         source = _held(target)
     if not layers:
         _mount(source, target, _BIND | _RECURSIVE)

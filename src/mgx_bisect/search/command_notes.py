@@ -2,7 +2,7 @@
 
 from collections.abc import Iterator
 
-from mgx_bisect.builders.shell_facts import notes_on
+from mgx_bisect.builders.views.facts import notes_on
 from mgx_bisect.search.outcome import SearchOutcome
 
 

@@ -29,9 +29,9 @@ def best_view(around: Surroundings, box: Sandbox, in_container: bool, context: C
             wide = [] if in_container else around.writable()
             trial = replace(nothing, mounts=[view.cover(f, [BUILT, RAN]) for f in wide])
             refused = _refusal(box, trial, context) if wide else ""
-            view.drop("work")
+            view.tidy()
             return replace(view, outside=[f for f in wide if f" {f}: " not in refused])
-        view.drop("work")
+        view.tidy()
         refused = _refusal(box, replace(nothing, mounts=[Mount(scratch, scratch)]), context)
     if refused and not in_container:
         _require_movable(around, refused)

@@ -13,7 +13,7 @@ from dataclasses import dataclass, replace
 from enum import Enum, auto
 from pathlib import Path
 
-from mgx_bisect.builders.shell_facts import COPIED, UNCOVERED
+from mgx_bisect.builders.views.facts import COPIED, UNCOVERED
 from mgx_bisect.builders.views.surroundings import (
     Surroundings,
     children,
@@ -88,16 +88,23 @@ class View:
                     place.chmod(each.stat().st_mode | stat.S_IRWXU)
         return place
 
-    def drop(self, layer: str) -> None:
-        for work in self.folder.glob("work/*/work"):
+    @property
+    def _work(self) -> Path:
+        """For overlayfs. It lies apart, since only root can remove what an engine leaves."""
+        return self.around.home.cache / "overlays" / self.folder.name
+
+    def tidy(self) -> None:
+        """Remove all that is of use only while a step runs."""
+        remove_tree(self.folder / RAN)
+        for work in self._work.glob("*/work"):
             with suppress(OSError):
-                work.rmdir()  # a container engine makes it as root
-        remove_tree(self.folder / layer)
+                work.rmdir()
+        with suppress(PermissionError):
+            remove_tree(self._work)
 
     def reset(self, hidden: Iterable[Path] = ()) -> None:
         """Make it show the user's files as they are, but for the hidden ones."""
-        for layer in (BUILT, RAN, "work"):
-            self.drop(layer)
+        remove_tree(self.folder / BUILT)
         if self.means is not Means.OVERLAYS and self.around.clone:
             self._copy()
         for path in hidden:
@@ -148,7 +155,7 @@ class View:
         """With `whole`, nothing real shows through."""
         pairs = []
         for layer in layers:
-            (work := self.folder / "work" / digest(folder, layer)).mkdir(
+            (work := self._work / digest(folder, layer, self.in_container)).mkdir(
                 parents=True, exist_ok=True
             )
             pairs.append((self.make(folder, layer), work))
@@ -203,7 +210,8 @@ class View:
         """A command for the host, where the user's own settings, filters and hooks are."""
         if self.means is not Means.OVERLAYS:
             return replace(command, cwd=self.place(self.top))
-        return replace(command, mounts=[self.cover(f, [BUILT]) for f in self.around.git_folders])
+        on_host = replace(self, in_container=False)
+        return replace(command, mounts=[on_host.cover(f, [BUILT]) for f in self.around.git_folders])
 
     def _holds(self, path: Path) -> bool:
         if not os.path.lexists(self.place(path)):
