@@ -6,6 +6,7 @@ import shutil
 import signal
 import subprocess
 import sys
+import tempfile
 import threading
 from concurrent.futures import ThreadPoolExecutor
 from contextlib import suppress
@@ -51,26 +52,29 @@ def ends(repo, commits):
 
 
 @pytest.fixture
-def stall(tmp_path):
+def stall():
     """A build that hangs in the middle of the range while the file `stall` exists."""
 
+    folder = Path(tempfile.mkdtemp(dir="/dev/shm"))  # which no view covers
+
     class Stall:
-        flag = tmp_path / "stall"
+        flag = folder / "stall"
         flags = (
             "--build",
-            f't="$(printf %s {str(tmp_path)[1:]})"; n=$(cat n); '
+            f't="$(printf %s {str(folder)[1:]})"; n=$(cat n); '
             'if [ -e "/$t/stall" ] && [ $n -gt 0 ] && [ $n -lt 15 ]; then '
             'echo $WORKER $$ > "/$t/note"; mv "/$t/note" "/$t/stalled"; exec sleep 600; fi',
         )
 
         def wait(self, hosts):
-            hosts.until((tmp_path / "stalled").exists, "client")
+            hosts.until((folder / "stalled").exists, "client")
             self.flag.unlink()
-            name, pid = (tmp_path / "stalled").read_text().split()
+            name, pid = (folder / "stalled").read_text().split()
             return name, int(pid)
 
     Stall.flag.touch()
-    return Stall()
+    yield Stall()
+    shutil.rmtree(folder)
 
 
 def workers_of(result):

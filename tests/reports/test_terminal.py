@@ -28,7 +28,7 @@ from mgx_bisect.text import short_paths
 
 HASH = "0123456789abcdef" * 2
 LONG = "a sentence that goes on 終 " * 40
-DOUBT = Reason.STALE_FILES(commit=sha(566), paths="out")
+DOUBT = Reason.ALSO_GOOD_FAILS(commit=sha(566))
 STOPPED = (EXPLAINING_STOPPED, FIX_SEARCH_STOPPED, REDUCING_STOPPED)
 
 

@@ -78,12 +78,13 @@ def test_ambiguous_says_why_each_candidate_is_left(bisect, repo):
     build = ("--build", "! grep -q broken state || { echo 'a.c:1: error: no'; exit 2; }")
     result = bisect(commits, *build, "--skip", f"{commits[3]}..{commits[4]}", code=1).json
     assert (result["status"], result["culprit"]) == ("ambiguous", None)
-    assert result["candidates"] == commits[1:6]
-    assert [why.partition(":")[0] for why in result["why_candidate"].values()][:4] == [
-        "untestable",
-        "different-failure",
+    assert result["candidates"] == [*commits[3:6], *commits[1:3]]
+    assert [why.partition(":")[0] for why in result["why_candidate"].values()] == [
         "build-failed",
         "skipped by hand",
+        "today's failure begins here",
+        "untestable",
+        "it first fails here, but not as it does today",
     ]
     assert "a.c:1: error: no" in result["why_candidate"][commits[3]]
 

@@ -25,13 +25,14 @@ def test_any_number_of_jobs_gives_the_same_answer(cli, repo, jobs):
     ],
 )
 def test_a_pointless_probe_is_ended_while_the_search_goes_on(
-    request, home, repo, tmp_path, builder, dask
+    request, home, repo, tmp_path, monkeypatch, builder, dask
 ):
     if builder == "docker":
         request.getfixturevalue("base_image")
     commits = repo.states(["good"] * 3 + ["bad"] * 38)
     gates = tmp_path / "gates"
     gates.mkdir()
+    monkeypatch.setenv("MGX_BISECT_SHARED", str(gates))
     (gates / "lock").touch()
     build = f"""gates={gates}
     pass() {{ until [ -e "$gates/$1" ]; do sleep 0.05; done; }}

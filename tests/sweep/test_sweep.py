@@ -144,8 +144,8 @@ def test_cases_share_builds_and_are_reported_together(nights):
     summary = nights.sweep()
     assert told(summary) == [("broke", broke)]
     assert [each.case for each in summary.changes[0].cases] == ["conv", "gemm"]
-    # Only the final pair is built again, from nothing, and once for all three cases.
-    assert len(nights.count("builds")) <= len(set(nights.count("builds"))) + 2
+    # The final pair is built again, once for all three cases. Each further case costs one more.
+    assert len(nights.count("builds")) <= len(set(nights.count("builds"))) + 2 + 2
 
     unbuildable = nights.break_build()
     [change] = nights.sweep().changes
@@ -678,3 +678,10 @@ def test_a_new_version_or_line_of_log_is_no_news_but_another_error_is(failure, n
     assert told(nights.sweep()) == []
     worse = repo.commit({"other": "error: no such table\n"})
     assert told(nights.sweep()) == [("fails-differently", worse)]
+
+
+def test_a_sweep_of_a_clone_leaves_out_its_uncommitted_edits(nights, repo):
+    nights.add("pass")
+    (repo.path / "state").write_text("layout\n")
+    assert states(nights.sweep(repo=str(repo.path))) == {"conv (host)": "passing"}
+    assert (repo.path / "state").read_text() == "layout\n"

@@ -12,9 +12,6 @@ VIRTUAL_GPU = "virtual"
 KERNELS = ("kernels", "skipped")
 KILLED = ("killed", "perhaps for want of memory")  # so the next run may differ
 RESULTS = ("gpu results", "read, but never computed")
-STALE_FILES = "stale files"  # of other commits, outside the tree, that a build was not kept from
-ISOLATED = "isolated in"  # the folders outside the tree in which it was kept from them
-LEFT_IN = "outputs left in"  # the folders outside the tree that builds have written to
 
 
 class Stage(StrEnum):

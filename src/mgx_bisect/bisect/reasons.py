@@ -111,18 +111,6 @@ class Reason(Enum):
         "The bad end's command cannot be run ({ending}), though an older commit's can. That counts "
         "as the failure."
     )
-    STALE_FILES = (
-        "{commit:.10} could not be kept apart from what other commits' builds left in {paths}, "
-        "which may have decided its verdict. Have --build remove those first."
-    )
-    LEFT_IN = (
-        "The builds left some commit's outputs in {paths}. They are newer than your checkout, so "
-        "clean them before you next build there."
-    )
-    ISOLATED = (
-        "The clean builds did not see what other builds wrote in {paths}. If your command needs "
-        "such a file, `touch` it, and it then counts as your own."
-    )
     ANOTHER_FAILURE = "another failure, {how}"
     UNCOMPUTED = "it failed after it read results, which a virtual GPU never computes: {how}"
 

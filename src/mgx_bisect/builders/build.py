@@ -16,6 +16,7 @@ class BuildSpec:
     toolchain: Toolchain
     patches: tuple[Patch, ...] = ()
     pins: tuple[str, ...] = ()  # lines of requirements.txt, in place of those of the same name
+    edits: bool = True  # whether a view of a clone keeps its uncommitted edits
 
 
 @dataclass(frozen=True)

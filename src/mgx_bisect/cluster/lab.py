@@ -26,6 +26,7 @@ from mgx_bisect.cluster.probe_files import ProbeFiles
 from mgx_bisect.cluster.uploads import Upload, Uploader
 from mgx_bisect.cluster.worker_pool import WorkerPool
 from mgx_bisect.errors import BadInputError, BrokenEnvironmentError
+from mgx_bisect.forms.recipe import BuildRecipe
 from mgx_bisect.git import Repository
 from mgx_bisect.gpu.choice import device_for
 from mgx_bisect.gpu.topology import NoGpuError
@@ -58,6 +59,9 @@ class ClusterLab:
 
     def profile(self, probe: ProbeSpec) -> Profile:
         return self._local.profile(probe)
+
+    def clone_state(self, recipe: BuildRecipe) -> None:
+        """Workers get only the commits."""
 
     def architectures(self) -> list[str]:
         return [arch for member in self._connection.members() for arch in member.gpus]

@@ -24,16 +24,20 @@ class CloneState:
 
     def __init__(self, clone: Clone, around: Surroundings) -> None:
         self._clone, self._repository = clone, around.repository
-        self._checkout = _, edits = self._read_checkout()
+        self._checkout = self._read_checkout()
         # Logs are left out, since they grow with every run.
         printed_to = {Path(os.path.realpath(f"/proc/self/fd/{number}")) for number in (1, 2)}
-        untracked = _stamps(
+        self._untracked = _stamps(
             path
             for root in (*around.untracked, *around.named_beside)
             for path, _ in walk(root, {*around.own, *printed_to})
             if not (is_folder(path) or LOG_NAME.fullmatch(path.name) or around.is_log(path))
         )
-        self.key = digest(edits and self._checkout, untracked) if edits or untracked else ""
+
+    def key(self, with_edits: bool) -> str:
+        """Empty if there is nothing but the commits."""
+        edited = self._checkout if with_edits and self._checkout[1] else None
+        return digest(edited, self._untracked) if edited or self._untracked else ""
 
     def _read_checkout(self) -> tuple[str | None, dict[str, int]]:
         names = *self._clone.edits(), *self._clone.unwatched()

@@ -98,6 +98,7 @@ class Experiment:
     exact: bool = False  # whether no probe may take a short cut
     trimmed: bool = False  # whether exact probes may do without the case's unused operators
     stores: bool = True  # False where the toolchain is not ready, and so has no key
+    edits: bool = True  # whether a user's commands see the uncommitted edits in their clone
     outer: "OuterProject | None" = None  # if the commits are those of a pinned dependency
     covered: str | None = None  # the commit at which a search will record the lines that run
 
@@ -166,7 +167,8 @@ class Experiment:
     def probe(self, commit: str, exact: bool = True) -> ProbeSpec:
         if self.outer:
             return self.outer.probe(commit, exact)
-        spec = BuildSpec(commit, self._recipe, self.toolchain_at(commit), self.patches, self.pins)
+        toolchain = self.toolchain_at(commit)
+        spec = BuildSpec(commit, self._recipe, toolchain, self.patches, self.pins, self.edits)
         return ProbeSpec(
             self.case,
             spec,
@@ -184,20 +186,18 @@ class Experiment:
 
     @cached_property
     def _clone(self) -> CloneState | None:
-        """A lab of other hosts has none, since they get only the commits."""
-        find = getattr(self.lab, "clone_state", None)
-        return find(self.case.recipe) if find and not self.outer else None
+        return None if self.outer else self.lab.clone_state(self.case.recipe)
 
     @property
     def _clone_key(self) -> str:
-        return self._clone.key if self._clone else ""
+        return self._clone.key(self.edits) if self._clone else ""
 
     def edit_notes(self) -> list[str]:
         """Whether the clone's uncommitted edits were tested, if it has any."""
         top = self.repository.work_tree
         if not (top and (edited := some_of(Clone(top).edits()))):
             return []
-        if self._clone:
+        if self._clone and self.edits:
             return [f"Each commit was tested with your uncommitted edits to {edited}."]
         return [
             f"Your uncommitted edits to {edited} were not part of what was tested. To include "

@@ -41,6 +41,9 @@ class Lab(Protocol):
     def observe(self, probe: ProbeSpec, context: Context) -> Observation:
         """Raises `BrokenEnvironmentError` rather than blame a commit for the machine."""
 
+    def clone_state(self, recipe: BuildRecipe) -> CloneState | None:
+        """None unless the recipe's commands see the user's clone."""
+
     def profile(self, probe: ProbeSpec) -> Profile:
         """What earlier builds for such a probe have shown."""
 
@@ -71,7 +74,6 @@ class LocalLab:
         home.tidy()
 
     def clone_state(self, recipe: BuildRecipe) -> CloneState | None:
-        """None unless the recipe's commands see the user's clone."""
         if not (isinstance(recipe, ShellRecipe) and (top := self.repository.work_tree)):
             return None
         if recipe.text not in self._clones:

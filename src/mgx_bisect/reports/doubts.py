@@ -16,7 +16,6 @@ _REASONS = (
     Reason.MAY_BE_ANOTHER_BUG,
     Reason.OTHER_TRANSITION,
     Reason.ROOT_FAILS,
-    Reason.STALE_FILES,
     Reason.STRAY_FAILURE,
 )
 # Of the notes and the sections that no `Reason` makes.
@@ -29,6 +28,8 @@ PHRASES = (
     "A patch applies on only one side",
     "applies to none of the commits",
     "may be the cause",
+    "may have decided",
+    "Git could not check out some commits",
     "The change is spread over several commits",
     "the revert does not cure it",
 )

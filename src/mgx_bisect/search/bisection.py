@@ -108,7 +108,6 @@ class Bisection:
             seen=planner.seen,
             tallies=tallies,
             logs=self._journal.logs,
-            latest=next(reversed(planner.observations()), None),
             skipped_kernels=self._kernels.skipped,
             changes=changes,
             periods=periods_of(changes, tallies),

@@ -8,12 +8,12 @@ from mgx_bisect.bisect.answers import Conclusion, Direction, Found, NoGood, NotR
 from mgx_bisect.bisect.observations import (
     Verdict,
 )
+from mgx_bisect.builders.views import facts
 from mgx_bisect.git import Repository
 from mgx_bisect.git.checkout import Checkout
 from mgx_bisect.gpu.choice import device_for
 from mgx_bisect.lab.experiment import Experiment
 from mgx_bisect.migraphx.build import light
-from mgx_bisect.search.command_notes import of_command
 from mgx_bisect.search.history.settling import is_open
 from mgx_bisect.search.outcome import SearchOutcome
 from mgx_bisect.store.result import Probe
@@ -78,8 +78,9 @@ def _of_search(outcome: SearchOutcome) -> Iterator[str]:
     hidden = conclusion.status is Status.AMBIGUOUS
     if hidden and untried and not question.exhaustive:
         yield f"--exhaustive would try the {count(len(untried), 'candidate')} not probed."
-    verdicts = {outcome.tallies[c].verdict for c in conclusion.candidates if c in outcome.tallies}
-    if hidden and Verdict.BUILD_FAILED in verdicts:
+    tallies = (outcome.tallies[c] for c in conclusion.candidates if c in outcome.tallies)
+    unbuilt = (t.shown for t in tallies if t.verdict is Verdict.BUILD_FAILED and t.shown)
+    if hidden and any(facts.NO_CHECKOUT not in each.facts for each in unbuilt):
         yield "Some candidates do not build. --patch FILE can repair them, so that they are tested."
 
 
@@ -99,7 +100,8 @@ def _of_builds(outcome: SearchOutcome) -> Iterator[str]:
     shown = [tally.shown for tally in tallies if tally and tally.shown]
     if len({each.facts.get("patches") for each in shown}) > 1:
         yield "A patch applies on only one side of the change, and may be what differs."
-    yield from of_command(outcome)
+    yield from outcome.experiment.edit_notes()
+    yield from facts.notes_on(each for runs in outcome.seen.values() for each in runs)
     for name in unapplied_patches(outcome.experiment, outcome.tallies):
         yield f"The patch {name} applies to none of the commits that were tested."
 

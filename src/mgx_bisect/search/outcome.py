@@ -5,7 +5,7 @@ from dataclasses import dataclass, replace
 
 from mgx_bisect.bisect.answers import Conclusion, OutcomeChange, Question
 from mgx_bisect.bisect.graph import Line
-from mgx_bisect.bisect.observations import Observation, Observations, Tallies, Verdict
+from mgx_bisect.bisect.observations import Observations, Tallies, Verdict
 from mgx_bisect.bisect.planner import Oracle
 from mgx_bisect.git import Patch
 from mgx_bisect.lab.experiment import Experiment
@@ -24,7 +24,6 @@ class SearchOutcome:
     seen: Observations  # what the verdicts rest on
     tallies: Tallies
     logs: Mapping[str, CommitLog]
-    latest: Observation | None
     skipped_kernels: bool
     changes: tuple[OutcomeChange, ...] = ()  # the case's history, from the last pass to the bad end
     periods: Sequence[Period] = ()  # what it did between those changes

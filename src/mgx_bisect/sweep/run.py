@@ -4,7 +4,7 @@ import os
 import time
 from collections.abc import Callable, Iterator, Sequence
 from contextlib import contextmanager, suppress
-from dataclasses import dataclass, field
+from dataclasses import dataclass, field, replace
 from functools import partial
 from itertools import product
 from pathlib import Path
@@ -205,7 +205,8 @@ class SweepRun:
         self, setup: Setup, branch: str, head: Head, known: list[CaseRecord]
     ) -> CaseSweep:
         case, settings = setup.case, setup.settings
-        experiment = setup.open(self.workspace)
+        # A sweep is of a branch, whatever its user is working on.
+        experiment = replace(setup.open(self.workspace), edits=False)
         # Both sides of a comparison get the head's ROCm, so that a new one is blamed on no commit.
         if own_rocm := experiment.own_rocms:
             experiment = experiment.with_rocm(rocm_of(self.repository, head.commit))

@@ -48,7 +48,8 @@ def check_out(
 
     if old_patch:
         git("apply", "--index", "--whitespace=nowarn", "--reverse", old_patch)
-    git("checkout", "--quiet", "--detach", "--no-recurse-submodules", spec.commit, "--")
+    edits = "--no-force" if spec.edits else "--force"
+    git("checkout", "--quiet", "--detach", "--no-recurse-submodules", edits, spec.commit, "--")
     if repository.read(spec.commit, ".gitmodules"):
         moved = (f":(exclude,literal){path}" for path in clone.moved_submodules())
         git(
