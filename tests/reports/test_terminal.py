@@ -102,7 +102,7 @@ def test_an_ambiguous_answer_ends_with_its_first_candidates(store):
 def test_what_changes_an_answers_meaning_stays_on_a_crowded_screen(store):
     answer = printed(terminal.show_answer, crowded(store))
     wanted = ["Provisional:", "virtual gfx942", "fails in 20%", "99.99%", *STOPPED]
-    wanted += ["could not be kept apart", "more warnings"]
+    wanted += ["was given as good", "more warnings"]
     assert [each for each in wanted if each not in answer] == []
 
 

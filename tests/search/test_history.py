@@ -1,16 +1,25 @@
 """A failure that changes over time: its history, and which commit is named."""
 
+import random
 import re
 import subprocess
 
 import pytest
 from support import Repo, spaced
+from support.made_up_search import straight
 from support.ordinary_history import draw, leave_work_undone
 
 from mgx_bisect import find_culprit
+from mgx_bisect.bisect.answers import Question
+from mgx_bisect.bisect.choice import Guide
+from mgx_bisect.bisect.observations import Observation, Stage
+from mgx_bisect.bisect.planner import Planner
 from mgx_bisect.bisect.search import MOST_CHANGES
 from mgx_bisect.git import Repository
 from mgx_bisect.git.carrying import Carrier
+from mgx_bisect.oracles.judge import Judge, Rules
+
+SPARE = Guide(rerun_share=0.02, spare_reruns=99)
 
 
 @pytest.fixture
@@ -88,7 +97,7 @@ def test_a_second_bug_is_named_if_it_needs_nothing_of_the_first(repo, bisect):
     repo.commit()
     result = bisect(PARTS, good)
     assert (result.culprit, [p.since for p in result.history]) == (culprit, [None, older, culprit])
-    assert any(f"with {older[:10]} undone" in note for note in result.notes)
+    assert any(f"With {older[:10]} undone" in note for note in result.notes)
 
 
 def test_a_bug_that_an_older_one_hid_is_found_behind_it(repo, bisect, cli):
@@ -120,6 +129,65 @@ def test_where_nothing_can_be_undone_the_same_test_is_one_bug(repo, bisect):
     result = bisect(script, commits[0])
     assert result.culprit == commits[2]
     assert any("since the same tests fail" in note for note in result.notes)
+
+
+def test_a_check_that_came_with_the_bug_may_be_reworded(repo, bisect):
+    def check(message):
+        return {"check": f'echo start\necho "{message}"; exit 1\necho end\n'}
+
+    good = repo.commit({"check": "echo start\necho end\n"})
+    culprit, _, _ = repo.commit(check("no good")), repo.commit(), repo.commit(check("it is off"))
+    assert bisect("sh check", good).culprit == culprit
+
+
+@pytest.mark.parametrize(
+    ("error", "named"),
+    [("FAILED t.py::sum - in $(cat uses)", True), ("error: no sum in $(cat uses)", False)],
+)
+def test_a_commit_that_copies_the_bug_is_not_blamed(error, named, repo, bisect):
+    good = repo.commit({"old": "ok", "uses": "old"})
+    culprit, _ = repo.commit({"old": "bug"}), repo.commit()
+    repo.commit({"new": "bug", "uses": "new"})
+    result = bisect(f'grep -q ok $(cat uses) || {{ echo "{error}"; exit 1; }}', good)
+    assert (result.culprit, result.candidates[0]) == (culprit if named else None, culprit)
+
+
+def test_a_test_that_still_fails_keeps_the_blame_when_another_joins_it(repo, bisect):
+    good = repo.commit({"a": "ok", "b": "ok"})
+    culprit, _, _ = repo.commit({"a": "bug"}), repo.commit(), repo.commit({"b": "bug"})
+    script = "! grep -L ok a b | sed 's/^/FAILED t.py::/' | grep ."
+    assert bisect(script, good).culprit == culprit
+
+
+def test_a_commit_that_only_added_the_code_is_not_blamed_for_a_later_bug(repo, bisect):
+    good, _ = repo.commit(), repo.commit({"a": "ok", "b": "has a typo"})
+    repo.commit()
+    culprit, _ = repo.commit({"a": "leaks"}), repo.commit({"b": "ok"})
+    assert bisect(f"test -e a || exit 0; {PARTS}", good).culprit == culprit
+
+
+def test_a_flaky_failure_in_other_words_is_no_pass():
+    rng = random.Random(0)
+    for _ in range(10):
+        planner = Planner(Question(straight(17), "16", "0"), Judge(Rules()), guide=lambda *_: SPARE)
+        while (step := planner.step()).need:
+            at = int(commit := step.need.commits[0])
+            fails = at >= 3 and rng.random() < 0.6
+            output = ("boom" if at < 8 else "it went badly") * fails
+            planner.record(Observation(commit, Stage.RUN, int(fails), output))
+        changes = [change.commit for change in step.conclusion.changes]
+        assert (step.conclusion.culprit, changes) == ("3", ["8"])
+
+
+def test_a_hidden_bug_is_looked_for_inside_a_merged_branch(repo, bisect):
+    good, _ = repo.commit({"a": "ok", "b": "ok"}), repo.commit({"a": "is empty"})
+    repo.git("checkout", "-qb", "side")
+    _, culprit, _ = (repo.commit(files) for files in ({"c": "1"}, {"b": "leaks"}, {"c": "2"}))
+    repo.git("checkout", "-q", "develop")
+    repo.commit()
+    repo.git("merge", "-q", "--no-ff", "-m", "Merge", "side")
+    repo.commit({"a": "ok"})
+    assert bisect(PARTS, good).culprit == culprit
 
 
 def test_a_change_that_a_merge_brings_is_pinned_in_its_branch(repo, bisect):

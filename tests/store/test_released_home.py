@@ -64,6 +64,9 @@ class NoProbes:
     def identity(self, toolchain, context):
         return "image"
 
+    def clone_state(self, recipe):
+        return None
+
     def observe(self, probe, context):
         pytest.fail(f"{probe.case.name} was probed at {probe.spec.commit}")
 

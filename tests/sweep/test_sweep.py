@@ -674,7 +674,7 @@ def test_a_new_version_or_line_of_log_is_no_news_but_another_error_is(failure, n
     nights.sweep()
     broke = repo.commit({"state": "bug"})
     assert told(nights.sweep()) == [("broke", broke)]
-    repo.commit({"log": "Version: v0.2.0\nLoading the plugins\n"})
+    repo.commit({"log": "Version: v0.2.0-rc1\nThe plugins were not found\n"})
     assert told(nights.sweep()) == []
     worse = repo.commit({"other": "error: no such table\n"})
     assert told(nights.sweep()) == [("fails-differently", worse)]
@@ -683,5 +683,5 @@ def test_a_new_version_or_line_of_log_is_no_news_but_another_error_is(failure, n
 def test_a_sweep_of_a_clone_leaves_out_its_uncommitted_edits(nights, repo):
     nights.add("pass")
     (repo.path / "state").write_text("layout\n")
-    assert states(nights.sweep(repo=str(repo.path))) == {"conv (host)": "passing"}
+    assert states(nights.sweep(repo=str(repo.path))) == {"conv": "passing"}
     assert (repo.path / "state").read_text() == "layout\n"

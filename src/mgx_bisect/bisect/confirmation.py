@@ -8,9 +8,10 @@ from collections.abc import Iterable
 
 from mgx_bisect.bisect import belief
 from mgx_bisect.bisect.observations import Tallies, Tally, Verdict
-from mgx_bisect.bisect.sampling import Standard, needs_run
+from mgx_bisect.bisect.sampling import FAILURES_TO_BE_SURE, Standard, needs_run
 
 _FAILURES_TO_CONVICT = 2
+_RUNS_OF_ANOTHER_FAILURE = 4
 _MARGIN = 3
 
 
@@ -27,8 +28,11 @@ def strays(tallies: Tallies, confidence: float) -> list[str]:
     return [c for c, t in once.items() if not needs_run(Tally(Verdict.GOOD, t.passes), standard)]
 
 
-def rests_on_one_run(tally: Tally, runs: int) -> bool:
-    """`runs` counts those of partial builds too, if they agree."""
+def rests_on_too_few_runs(tally: Tally, runs: int, unsteady: bool) -> bool:
+    """`runs` counts those of partial builds too, if they agree. `unsteady` says that the runs of
+    some commit differ, so that another failure in several runs may yet be chance."""
+    if tally.wording and not tally.passes:
+        return runs < (FAILURES_TO_BE_SURE if unsteady else _RUNS_OF_ANOTHER_FAILURE)
     if tally.verdict is Verdict.DIFFERENT_FAILURE:
         return runs < _FAILURES_TO_CONVICT
     failures = _FAILURES_TO_CONVICT if tally.passes or runs < _FAILURES_TO_CONVICT else 1

@@ -118,6 +118,8 @@ class Ends:
 
     def _why_untestable(self, commit: str) -> str:
         verdict = self.verdict(commit, Purpose.REPEAT)
+        if verdict is Verdict.DIFFERENT_FAILURE:
+            return "it fails in another way"
         return self.tallies[commit].reason[:200] if verdict is Verdict.UNTESTABLE else verdict
 
     def _insist(self, commit: str, purpose: Purpose) -> Verdict:

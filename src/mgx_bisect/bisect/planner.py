@@ -159,6 +159,10 @@ class Planner:
 
     def _unconfirmed(self, conclusion: Conclusion) -> list[str]:
         tallies = self.tallies()
+        unsteady = any(t.wording for t in tallies.values()) and any(
+            len({self.oracle.tally([run]).wording for run in runs}) > 1
+            for runs in self.seen.values()
+        )
         wanted = []
         for commit in conclusion.rests_on:
             if commit not in tallies or commit in self.question.skipped:
@@ -173,7 +177,7 @@ class Planner:
                 tally.fails and now and now.verdict is Verdict.GOOD and tally.value is None
             )
             stale = tally.verdict.testable and (needs_run(now, Standard()) or must_fail)
-            if stale or confirmation.rests_on_one_run(tally, runs):
+            if stale or confirmation.rests_on_too_few_runs(tally, runs, unsteady):
                 wanted.append(commit)
         return wanted
 

@@ -89,18 +89,20 @@ class Reason(Enum):
         "The failures that the pattern matched differ from each other: {commit:.10} prints "
         '"{theirs}" where the bad end prints "{ours}". If they are two bugs, narrow --expect.'
     )
-    UNDOING_CURES = "It is one bug in several forms: {at:.10} passes with {commit:.10} undone."
+    UNDOING_CURES = "It is one bug in several forms: {at:.10} passes with {undone}."
+    OLDER_IS_GONE = "The other failure in its history is gone: {at:.10} passes with {undone}."
     LATER_ONLY_REWORD = (
         "It is one bug in several forms: with the later changes applied, {commit:.10} alone turns "
         "a pass into today's failure."
     )
-    ONE_BUG_BY_TEXT = (
-        "The failures since {commit:.10} count as one bug, since {rules}. Undoing it did not show "
-        "whether they are."
-    )
+    ONE_BUG_BY_TEXT = "All its failures count as one bug, since {rules}."
     OLDER_UNDONE = (
-        "An older failure comes first, and is not the cause of today's: with {undone} undone, "
-        "{before:.10} passes and {after:.10} fails."
+        "The other failure in its history is a bug of its own. With {undone}, {before:.10} passes "
+        "and {after:.10} fails, and the evidence is of those runs."
+    )
+    LINES_LOST = (
+        "The output is too long to keep whole, so lines that were left out may have decided "
+        "whether two failures are the same. --expect keeps the lines that it matches."
     )
     MAY_BE_ANOTHER_BUG = (
         "Neither the text of the failures nor undoing these commits shows whether this is one bug "

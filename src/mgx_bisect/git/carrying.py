@@ -1,8 +1,8 @@
 """Carries as much of a change as will go onto another commit, whose code may have been reworked.
 
-Where lines conflict, the files are merged word by word, which gets past a renamed variable. Code
-that has left its file is looked for in others. What still conflicts stays as it is, so the result
-is a guess, and only a run of it shows anything.
+Where lines conflict, the files are merged word by word, which gets past a renamed variable, and
+then without rewordings. Code that has left its file is looked for in others. What still conflicts
+stays as it is, so the result is a guess, and only a run of it shows anything.
 """
 
 import os
@@ -15,6 +15,7 @@ from mgx_bisect.git.checkout import Checkout
 from mgx_bisect.git.command import GitError
 
 _WORD = re.compile(rb"\w+|[ \t]+|.", re.S)
+_MESSAGE = re.compile(rb""""[^"\n]* [^"\n]*"|'[^'\n]* [^'\n]*'""")
 _LARGEST_FILE = 2**20
 _MOST_MERGED = 100
 _MOST_HOMES = 3
@@ -24,6 +25,14 @@ _SHORTEST_TELLING_LINE = 8
 class _Blob(NamedTuple):
     mode: str
     sha: str
+
+
+def _with_messages_of(base: bytes, text: bytes) -> bytes:
+    """With the base's line in place of each that differs from it only in a quoted message."""
+    lines, old = text.splitlines(keepends=True), base.splitlines(keepends=True)
+    known, kept = set(old), set(lines)
+    gone = {_MESSAGE.sub(b'""', line): line for line in old if line not in kept}
+    return b"".join(x if x in known else gone.get(_MESSAGE.sub(b'""', x), x) for x in lines)
 
 
 class Carrier(Checkout):
@@ -45,7 +54,7 @@ class Carrier(Checkout):
             for home in homes:
                 ours = result.get(home) or target[home]
                 texts = self._text(ours), base, theirs
-                if merged := all(texts) and (self._by_words(texts) or self._by_lines(texts)):
+                if merged := all(texts) and self._merged(*texts):
                     sha = self._git("hash-object", "-w", "--stdin", "--no-filters", stdin=merged)
                     result[home] = _Blob(ours.mode, sha)
         removal = _Blob("0", "0" * len(onto))
@@ -69,6 +78,10 @@ class Carrier(Checkout):
         """Empty for what cannot be merged."""
         text = self._run("cat-file", "blob", blob.sha) if blob.mode.startswith("100") else b""
         return b"" if b"\0" in text or len(text) > _LARGEST_FILE else text
+
+    def _merged(self, ours: bytes, base: bytes, theirs: bytes) -> bytes:
+        texts, unreworded = (ours, base, theirs), (_with_messages_of(base, ours), base, theirs)
+        return self._by_words(texts) or self._by_words(unreworded) or self._by_lines(texts)
 
     def _by_words(self, texts: Sequence[bytes]) -> bytes | None:
         """None if any word conflicts, since half of an edit to a line may mean anything."""

@@ -27,6 +27,7 @@ _EXCEPTION = re.compile(
     r".*\b[Aa]ssertion `.*['`] failed"
 )
 _DIAGNOSTIC = re.compile(r"\S+: (?:fatal )?error: ")
+_STATED = re.compile(r"(?i)(?:^|: )\W*(?:error|fatal|fail(?:ed|ure)?|panic)\b")
 _FRAME = re.compile(r'File ".*", ?, in (\S+)')
 _PATH = re.compile(r"(?<![\w./-])[\w./-]*\w\.[A-Za-z]\w{0,3}:")
 # How pytest, unittest, Go, cargo, CTest, TAP and Google Test's kind name a test that failed.
@@ -157,14 +158,18 @@ def _same_error(one: Failure, other: Failure) -> bool:
 
 
 def _only_details_differ(one: Failure, other: Failure) -> bool:
-    if one.errors or other.errors:
-        return _masked(one.errors) == _masked(other.errors)
-    ours, theirs = (_masked(x for x in f.lines if not is_wrapper(x)) for f in (one, other))
-    return _nested(ours, theirs)
+    """A log may hold words such as "not found", so only what is plainly an error must agree."""
+    stated = [_masked([*f.exceptions, *filter(_STATED.search, f.errors)]) for f in (one, other)]
+    if any(stated):
+        return stated[0] == stated[1]
+    ours, theirs = ([masked(x) for x in f.lines if not is_wrapper(x)] for f in (one, other))
+    return ours[-1:] == theirs[-1:] or _nested(set(ours), set(theirs))
 
 
 def _similar_words(one: Failure, other: Failure) -> bool:
-    ours, theirs = (set(re.findall(r"\w+", " ".join(each.lines))) for each in (one, other))
+    """In their alarms if both have any, since all tracebacks have much in common."""
+    texts = (one.alarms, other.alarms) if one.alarms and other.alarms else (one.lines, other.lines)
+    ours, theirs = (set(re.findall(r"\w+", " ".join(lines))) for lines in texts)
     return bool(ours) and 4 * len(ours & theirs) >= len(ours) + len(theirs)
 
 

@@ -37,7 +37,8 @@ _INCIDENTAL = [
         r"(failures=|out of )\d+",
     )
 ]
-_NUMBER = r"(?<!\w)(?<!\w-)[-v]?\d(?:\w|\.\d|(?<=\de)[+-]\d)*"
+_PRERELEASE = r"[-.+](?:rc|dev|alpha|beta|post)"
+_NUMBER = rf"(?<!\w)(?<!\w-)[-v]?\d(?:\w|\.\d|(?<=\de)[+-]\d|{_PRERELEASE})*"
 _TOKEN = re.compile(rf"{_NUMBER}|\w+|\S")
 _NEVER_CHATTER = re.compile(r"(?i)\b(?:failed|error|fatal|not ok)\b")
 # Progress, warnings and tests that pass.

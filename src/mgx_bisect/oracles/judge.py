@@ -1,6 +1,7 @@
 """Derives verdicts from stored output."""
 
 import re
+from collections import Counter
 from collections.abc import Callable, Collection, Mapping, Sequence
 from dataclasses import dataclass, replace
 
@@ -20,7 +21,9 @@ from mgx_bisect.bisect.planner import Oracle
 from mgx_bisect.bisect.reasons import Purpose, Reason
 from mgx_bisect.bisect.sampling import FAILURES_TO_BE_SURE, FAILURES_TO_LEARN, Standard, needs_run
 from mgx_bisect.oracles.failure import Likeness, last_exception
+from mgx_bisect.oracles.failure_text import masked, normal
 from mgx_bisect.oracles.signature import Signature, learn, locations
+from mgx_bisect.sandbox.capture import LINES_LOST
 from mgx_bisect.text import first_error, plain
 
 # What MIGraphX prints when a program's results are not the reference's.
@@ -80,6 +83,7 @@ class Judge(Oracle):
         self._exact_files: frozenset[str] = frozenset()
         self._learned: Signature | None = None  # from the bad end alone
         self._signature: Signature | None = None
+        self._noise: set[str] | None = None  # other failures at the bad end, if its own is flaky
         self._evidence: tuple[object, ...] = ()  # what the two were learned from
         self._by_rules_of: dict[int, tuple[Observation, Verdict, str]] = {}
         self._likeness_of: dict[int, tuple[Observation, Likeness]] = {}
@@ -116,14 +120,21 @@ class Judge(Oracle):
         if self._any_failure:
             return
         signature = self._learn(failures[:FAILURES_TO_BE_SURE], ends.tallies)
-        if self.rules.expect or not signature.failure.lines:
+        if self.rules.expect:
             return
+        flaky = any(
+            _add_up(each, self.judge).fails and ends.tallies[c].passes for c, each in seen.items()
+        )
+        self._noise = set(self._other_failures(seen[bad])) if flaky else None
         # If some runs are alike and some are not, it may be another failure and not a varying part.
         unlearned = replace(signature, varying={}, steady=None)
         kinds = len({frozenset(unlearned.read(each).lines) for each in failures})
         others = [*failures, *_shown(ends.tallies, Verdict.BAD)]
         differing = 1 < kinds < len(failures) or not all(self._likeness(o).is_same for o in others)
-        if differing and needs_run(runs, Standard(failures=FAILURES_TO_BE_SURE)):
+        mixed = any(tally.passes and tally.fails for tally in ends.tallies.values()) and not flaky
+        if (mixed or (differing and signature.failure.lines)) and needs_run(
+            runs, Standard(failures=FAILURES_TO_BE_SURE)
+        ):
             raise ends.need(bad, Purpose.WHAT_VARIES)
 
     def _learn(self, failures: Sequence[Observation], tallies: Tallies) -> Signature:
@@ -161,6 +172,8 @@ class Judge(Oracle):
             return [Reason.EXIT_CODE_COUNTS(ending=self._cannot_run.ending)]
         if not (self._signature and self._learned):
             return []
+        if not self.rules.expect and LINES_LOST in self._learned.example.output:
+            return [Reason.LINES_LOST()]
         if not self.rules.expect:
             drifts = self._signature.varying != self._learned.varying
             return [Reason.NUMBER_VARIES()] if drifts else []
@@ -175,15 +188,34 @@ class Judge(Oracle):
     def tally(self, observations: Sequence[Observation]) -> Tally:
         # Of several failures, one that is just the bad end's is shown.
         tally = _add_up(observations, self.judge, lambda run: not self._likeness(run).is_same)
+        if tally.verdict is Verdict.GOOD and self._recurs_amid_passes(observations):
+            tally = _add_up(observations, self._by_rules)
         failure, signature = tally.shown, self._signature
         if not (signature and failure and tally.verdict in _FAILING):
             return tally
+        if masked(normal(tally.reason.partition(": ")[2])) in signature.usual:
+            own = [line.strip() for line in signature.read(failure).lines.values()]
+            tally = replace(tally, reason=": ".join([failure.ending, *own[-1:]])[:300])
         if tally.verdict is Verdict.BAD and (self.rules.expect or self._likeness(failure).is_same):
             return tally
         rule = self._likeness(failure)
         # A pattern has said which failures count, whatever else their text shares.
         one_bug = rule.value if rule.is_one_bug and not self.rules.expect else ""
         return replace(tally, wording=signature.read(failure).gist, one_bug=one_bug)
+
+    def _recurs_amid_passes(self, runs: Sequence[Observation]) -> bool:
+        """Where today's failure is flaky, another flaky one may be the same bug in other words.
+        One that the bad end has too is only the noise of the machine."""
+        if self._noise is None:
+            return False
+        return any(
+            n > 1 and gist not in self._noise for gist, n in self._other_failures(runs).items()
+        )
+
+    def _other_failures(self, runs: Sequence[Observation]) -> Counter[str]:
+        signature = self._signature
+        others = (run for run in runs if self.judge(run)[0] is Verdict.DIFFERENT_FAILURE)
+        return Counter(signature.read(run).gist for run in others) if signature else Counter()
 
     def judge(self, observation: Observation) -> tuple[Verdict, str]:
         """The verdict of one run, and the reason for it."""

@@ -87,6 +87,7 @@ def headline(result: Result) -> str:
     if result.culprit:
         return f"{short(result.culprit)} {change}"
     if result.status is Status.AMBIGUOUS:
+        change = f"probably {change}" if history(result) else change
         return f"One of {count(len(result.candidates), 'commit')} {change}"
     if result.status is Status.NO_GOOD:
         return "No good commit was found for"

@@ -73,7 +73,7 @@ def try_newest(result: Result, outcome: SearchOutcome, before_run: Callable[[], 
         found[commit] = found.get(commit) or newest.at(commit, where)
     status = _OF_THE_HEAD.get(found[head][0]) if head in found else None
     summary = _in_words({where: found[commit] for where, commit in places.items()})
-    if status is FixStatus.GONE and not settings.find_fix:
+    if status is FixStatus.GONE and result.direction is Direction.BREAK and not settings.find_fix:
         summary += " --find-fix finds the fix."
     result.fix = Fix(status=status or FixStatus.UNKNOWN, branch=branch, head=head, summary=summary)
     list_affected(result, experiment, outcome.oracle)

@@ -15,6 +15,7 @@ _KEPT_LINES = 100  # for each pattern
 _CONTEXT = 500  # characters around a match, where a line is longer than that
 _ALARMS = (b"error", b"fail", b"what():", b"assert", b"fault", b"exception", b"mismatch", b"killed")
 _ALARM = re.compile(b"|".join(map(re.escape, _ALARMS)).decode(), re.IGNORECASE)
+LINES_LOST = "[... end of the cut, which left out lines that are like no other ...]"
 _DIGITS = b"0123456789abcdef"
 
 
@@ -79,7 +80,7 @@ class Capture:
                 self._head.decode(errors="replace"),
                 "[... output cut here; some of its lines follow ...]",
                 *self._kept,
-                "[... end of the cut ...]",
+                "[... end of the cut ...]" if self._room > 0 else LINES_LOST,
                 self._tail.decode(errors="replace"),
             ]
         )

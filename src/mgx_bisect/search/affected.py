@@ -43,7 +43,7 @@ def status_of(tally: Tally) -> RefStatus | None:
     """What a commit's own runs show, if they show anything."""
     if tally.verdict is Verdict.GOOD:
         return RefStatus.NOT_AFFECTED
-    if tally.verdict is Verdict.BAD and not tally.wording:
+    if tally.verdict is Verdict.BAD and (tally.one_bug or not tally.wording):
         return RefStatus.AFFECTED
     fails = tally.verdict in (Verdict.BAD, Verdict.DIFFERENT_FAILURE)
     return RefStatus.OTHER_FAILURE if fails else None
@@ -111,7 +111,10 @@ def _seen(
     result: Result, experiment: Experiment, oracle: Oracle, tips: set[str]
 ) -> dict[str, RefStatus]:
     """Of this run's own commits, and of the tips that any run has tested."""
-    settled = {p.commit: Tally(p.verdict, p.runs - p.fails, p.fails) for p in result.probes}
+    # With older failures undone, the pair's runs are not of those commits as they are.
+    altered = result.good_and_bad if result.undoing else ()
+    probes = (probe for probe in result.probes if probe.commit not in altered)
+    settled = {p.commit: Tally(p.verdict, p.runs - p.fails, p.fails) for p in probes}
     stored: dict[str, list[Observation]] = defaultdict(list)
     of_fix = result.fix.tested if result.fix else {}
     for each in experiment.stored(list({*tips, *settled, *of_fix})):
@@ -129,7 +132,9 @@ def _seen(
     for commit, fails in of_fix.items():
         seen[commit] = RefStatus.AFFECTED if fails else RefStatus.NOT_AFFECTED
     # A verdict alone does not say whether the failure is quite the same, or whether it is a pass.
-    unlike = [commit for commit, tally in tallies.items() if tally.wording]
+    one_bug = any(change.reworded for change in result.wording_changes)
+    counted = {c for c, tally in settled.items() if one_bug and tally.verdict is Verdict.BAD}
+    unlike = [c for c, t in tallies.items() if t.wording and not (t.one_bug or c in counted)]
     unlike += [probe.commit for probe in result.probes if probe.another_failure]
     seen |= dict.fromkeys(unlike, RefStatus.OTHER_FAILURE)
     return {commit: status for commit, status in seen.items() if status}

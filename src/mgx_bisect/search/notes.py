@@ -35,8 +35,8 @@ def summary_of(outcome: SearchOutcome) -> str:
             summary += f" It has failed since then, and in today's words since {since}."
         return summary
     if isinstance(conclusion, NoGood):
-        oldest = short(conclusion.oldest_failing)
-        return f"No good commit was found. The oldest seen to fail is {oldest}."
+        oldest, so = short(conclusion.oldest_failing), " in this way" if changes else ""
+        return f"No good commit was found. The oldest seen to fail{so} is {oldest}."
     if isinstance(conclusion, NotReproduced):
         return f"Not reproduced. {conclusion.why}"
     candidates = count(len(conclusion.candidates), "commit")
@@ -47,7 +47,10 @@ def summary_of(outcome: SearchOutcome) -> str:
         )
     if is_open(outcome):
         likeliest = short(conclusion.candidates[0])
-        return f"One of {candidates} {change} it. The likeliest is {likeliest}."
+        return (
+            f"One of {candidates} probably {change} it. The likeliest is {likeliest}, but one "
+            "failure may hide where another begins."
+        )
     return f"One of {candidates} {change} it. No probe could say which."
 
 
@@ -98,7 +101,7 @@ def _may_be_needed(experiment: Experiment) -> Iterator[str]:
 def _of_builds(outcome: SearchOutcome) -> Iterator[str]:
     tallies = (outcome.tallies.get(commit) for commit in outcome.conclusion.rests_on[:2])
     shown = [tally.shown for tally in tallies if tally and tally.shown]
-    if len({each.facts.get("patches") for each in shown}) > 1:
+    if len({each.facts.get("patches") for each in shown}) > 1 and not outcome.undoing:
         yield "A patch applies on only one side of the change, and may be what differs."
     yield from outcome.experiment.edit_notes()
     yield from facts.notes_on(each for runs in outcome.seen.values() for each in runs)

@@ -3,7 +3,7 @@
 import os
 import shlex
 import time
-from dataclasses import asdict
+from dataclasses import asdict, replace
 from pathlib import Path
 
 from mgx_bisect.bisect import belief
@@ -141,6 +141,10 @@ def _probes(outcome: SearchOutcome) -> list[Probe]:
     probes = []
     for commit in [*earlier, *(commit for commit in outcome.logs if commit in tallies)]:
         tally, log = tallies[commit], outcome.logs.get(commit, CommitLog("earlier run"))
+        if outcome.undoing and commit in conclusion.rests_on:
+            log = replace(
+                log, purpose="with the other failure undone", observations=[*outcome.seen[commit]]
+            )
         assert tally.shown
         counts = [each.compiled for each in log.observations if each.compiled is not None]
         probe = Probe(

@@ -3,9 +3,12 @@
 from collections.abc import Sequence
 
 from mgx_bisect.bisect.answers import Ambiguous, Conclusion, Direction, Found, OutcomeChange
-from mgx_bisect.bisect.observations import Tallies, Verdict
+from mgx_bisect.bisect.observations import Tallies, Tally, Verdict
 from mgx_bisect.bisect.reasons import Reason, reason_of
+from mgx_bisect.oracles.failure import is_alarm
+from mgx_bisect.oracles.failure_text import normal_lines
 from mgx_bisect.store.result import Period
+from mgx_bisect.text import clip
 
 
 def changes_of(conclusion: Conclusion, tallies: Tallies) -> tuple[OutcomeChange, ...]:
@@ -21,20 +24,25 @@ def changes_of(conclusion: Conclusion, tallies: Tallies) -> tuple[OutcomeChange,
 
 
 def periods_of(changes: Sequence[OutcomeChange], tallies: Tallies) -> list[Period]:
-    sides = [(each.before, each.after) for each in changes]
-    if changes and all(each.direction is Direction.FIX for each in changes):
-        changes, sides = changes[::-1], [(after, before) for before, after in reversed(sides)]
+    """In the order of time. Of a way back to a fork and on again, only the second part."""
+    forward = [each for each in changes if each.direction is Direction.BREAK]
+    steps = [(each.before, each.after, each) for each in forward]
+    steps = steps or [(each.after, each.before, each) for each in reversed(changes)]
+    periods = [_period(tallies[old]) for old, _, _ in steps[:1]]
+    for old, new, change in steps:
+        period = _period(tallies[new], tallies[old])
+        period.since, period.pinned = change.commit, len(change.commits) == 1
+        periods.append(period)
+    return periods
 
-    def period(commit: str, change: OutcomeChange | None) -> Period:
-        tally = tallies[commit]
-        other = reason_of(tally.reason) is Reason.ANOTHER_FAILURE  # which a sweep counts as good
-        passes = tally.verdict is Verdict.GOOD and not other
-        return Period(
-            since=change.commit if change else None,
-            pinned=not change or len(change.commits) == 1,
-            passes=passes,
-            failure="" if passes else tally.reason,
-        )
 
-    first = [period(before, None) for before, _ in sides[:1]]
-    return first + [period(after, each) for (_, after), each in zip(sides, changes, strict=True)]
+def _period(tally: Tally, previous: Tally | None = None) -> Period:
+    other = reason_of(tally.reason) is Reason.ANOTHER_FAILURE  # which a sweep counts as good
+    if tally.verdict is Verdict.GOOD and not other:
+        return Period(since=None, passes=True)
+    failure = tally.reason
+    if previous and previous.reason == failure and previous.shown and tally.shown:
+        old, new = normal_lines(previous.shown.output), normal_lines(tally.shown.output)
+        if added := sorted((x for x in new if x not in old), key=lambda x: not is_alarm(x)):
+            failure = f"the same, and it prints: {clip(new[added[0]].strip(), 300)}"
+    return Period(since=None, passes=False, failure=failure)

@@ -1,18 +1,19 @@
 """Decides which commit to name, where the case has failed in several ways since it last passed.
 
 The first change may be the one bug, which later commits only reword, or today's failure may be a
-second bug. Runs decide where they can: the changes are undone or carried to other commits, until
-one of them alone makes the difference. Only then does the text of the failures count.
+second bug. The same test or the same error makes it one bug, unless runs show that the first one is
+gone. Otherwise the changes are undone, or carried to other commits, until one of them alone makes
+the difference.
 """
 
-from collections.abc import Iterable, Iterator, Sequence
+from collections.abc import Iterable, Iterator
 from dataclasses import replace
 
 from mgx_bisect.bisect.answers import Ambiguous, Conclusion, Direction, Found, OutcomeChange
 from mgx_bisect.bisect.observations import Tally, Verdict
 from mgx_bisect.bisect.reasons import Reason
 from mgx_bisect.git.carrying import Carrier
-from mgx_bisect.search.history.trials import Trials
+from mgx_bisect.search.history.trials import Changes, Trials
 from mgx_bisect.search.outcome import SearchOutcome
 from mgx_bisect.text import short
 
@@ -22,37 +23,78 @@ def settle(outcome: SearchOutcome, exact: bool) -> SearchOutcome:
     changes = outcome.changes
     if len(changes) < 2 or outcome.tallies[changes[0].before].verdict is not Verdict.GOOD:
         return outcome
+    rules = [tally.one_bug for tally in _older_failures(outcome).values()]
     # The commits of a pinned dependency are built as they are.
     if not outcome.experiment.outer:
         outcome.experiment.workspace.say(
             "The failure changes on the way. Trying which of those commits causes today's."
         )
         with outcome.experiment.home.scratch() as scratch:
-            carrier = Carrier(outcome.experiment.repository, scratch)
-            if settled := _by_running(outcome, Trials(outcome, carrier, exact)):
+            trials = Trials(outcome, Carrier(outcome.experiment.repository, scratch), exact)
+            decide = _if_replaced if all(rules) else _by_running
+            if settled := _if_older_is_gone(outcome, trials) or decide(outcome, trials):
                 return settled
-    failures = _older_failures(outcome).values()
-    if all(tally.one_bug for tally in failures):
-        rules = ", or ".join(dict.fromkeys(tally.one_bug for tally in failures))
-        return _one_bug(outcome, Reason.ONE_BUG_BY_TEXT(commit=changes[0].commit, rules=rules))
+    if all(rules):
+        since = ", or ".join(dict.fromkeys(rules))
+        return _one_bug(outcome, Reason.ONE_BUG_BY_TEXT(rules=since))
     return _left_open(outcome)
+
+
+def _if_older_is_gone(outcome: SearchOutcome, trials: Trials) -> SearchOutcome | None:
+    """A bad end that passes without the newer changes no longer has the first one's bug."""
+    changes, bad = outcome.changes, outcome.question.bad
+    for at in reversed(range(1, len(changes))):
+        if changes[at].commits and trials.undoing_cures(changes[at:], bad):
+            why = Reason.OLDER_IS_GONE(at=bad, undone=_undone(changes[at:]))
+            return _blaming(changes[at], outcome).noting(why)
+    return None
+
+
+def _if_replaced(outcome: SearchOutcome, trials: Trials) -> SearchOutcome | None:
+    """One test may fail for one bug, and then for another."""
+    changes = outcome.changes
+    for at, change in enumerate(changes):
+        if at and change.commits and trials.undoes(change, changes[:at]):
+            return _second_bug(trials, change, changes[:at])
+    return None
 
 
 def _by_running(outcome: SearchOutcome, trials: Trials) -> SearchOutcome | None:
     changes = outcome.changes
-    first, last = changes[0], changes[-1]
-    for commit in dict.fromkeys([outcome.question.bad, last.after]):
-        if trials.undoing_cures([first], commit):
-            return _one_bug(outcome, Reason.UNDOING_CURES(commit=first.commit, at=commit))
-    if not all(change.commits for change in changes):
-        return None
-    for change in _likeliest_first(outcome):
+    first, *newer = changes
+    pinned = all(change.commits for change in changes)
+    # To undo a commit that added the code or its test cures any bug in them.
+    if not (pinned and _may_be_mended(outcome, trials)):
+        for commit in dict.fromkeys([outcome.question.bad, newer[-1].after]):
+            if trials.undoing_cures([first], commit):
+                return _one_bug(outcome, Reason.UNDOING_CURES(at=commit, undone=_undone([first])))
+    for change in _likeliest_first(outcome) if pinned else ():
         older = changes[: changes.index(change)]
-        if not older and trials.is_only_reworded(first, changes[1:]):
+        if not older and trials.is_only_reworded(first, newer):
             return _one_bug(outcome, Reason.LATER_ONLY_REWORD(commit=first.commit))
-        if older and (found := trials.second_bug(change, older)):
-            return _blaming(*found, older)
+        if older and (settled := _second_bug(trials, change, older)):
+            return settled
     return None
+
+
+def _may_be_mended(outcome: SearchOutcome, trials: Trials) -> bool:
+    """Whether there is a sign that the first change's bug is gone."""
+    first, *newer = outcome.changes
+    cures = (trials.undoing_cures([each], outcome.question.bad) for each in newer)
+    return trials.is_mended_by(first, newer) or any(cures)
+
+
+def _second_bug(trials: Trials, change: OutcomeChange, older: Changes) -> SearchOutcome | None:
+    if not (found := trials.second_bug(change, older)):
+        return None
+    pair = {"before": found[0].before, "after": found[0].after}
+    return _blaming(*found).noting(Reason.OLDER_UNDONE(undone=_undone(older), **pair))
+
+
+def _undone(changes: Changes) -> str:
+    """On the way back to a fix, to undo a change is to apply its commit."""
+    verbs = {Direction.BREAK: "undone", Direction.FIX: "applied"}
+    return " and ".join(f"{short(each.commit)} {verbs[each.direction]}" for each in changes)
 
 
 def is_open(outcome: SearchOutcome) -> bool:
@@ -102,11 +144,7 @@ def _left_open(outcome: SearchOutcome) -> SearchOutcome:
     return replace(outcome, conclusion=doubt)
 
 
-def _blaming(
-    change: OutcomeChange, outcome: SearchOutcome, older: Sequence[OutcomeChange]
-) -> SearchOutcome:
-    undone = ", ".join(short(each.commit) for each in older)
-    why = Reason.OLDER_UNDONE(undone=undone, before=change.before, after=change.after)
+def _blaming(change: OutcomeChange, outcome: SearchOutcome) -> SearchOutcome:
     pair, old = (change.before, change.after), outcome.conclusion
     conclusion: Conclusion = Found(
         rests_on=pair,
@@ -121,7 +159,7 @@ def _blaming(
         conclusion = Ambiguous(
             rests_on=pair, direction=change.direction, candidates=change.commits, notes=old.notes
         )
-    return _counting(replace(outcome, conclusion=conclusion), [change.after]).noting(why)
+    return _counting(replace(outcome, conclusion=conclusion), [change.after])
 
 
 def what_changes(outcome: SearchOutcome, change: OutcomeChange) -> str:

@@ -44,13 +44,19 @@ class Trials:
     def undoing_cures(self, changes: Changes, commit: str) -> bool:
         return self._confirmed({self._without(changes, commit): _passes})
 
+    def is_mended_by(self, first: OutcomeChange, newer: Changes) -> bool:
+        """Whether the newer changes fix what the first one broke."""
+        return self._is(self._with(newer, self._without([], first.after)), _passes)
+
     def is_only_reworded(self, first: OutcomeChange, newer: Changes) -> bool:
         """Whether the first change turns a pass into today's failure, given the newer ones."""
-        before = self._with(newer, self._without([], first.before))
-        after = self._with([first], _Variant(first.after, before.tree))
-        # A newer change that rewrites the first may replace its bug, so a part of it will not do.
-        whole = after == self._with(newer, self._without([], first.after))
-        return whole and self._confirmed({before: _passes, after: _fails_as_today})
+        pair = self._pair(first, [], newer)
+        return bool(pair and self._confirmed({pair[0]: _passes, pair[1]: _fails_as_today}))
+
+    def undoes(self, change: OutcomeChange, older: Changes) -> bool:
+        """Whether a change itself takes back all that can be undone of the older ones."""
+        pair = self._pair(change, older, [])
+        return bool(pair and self._patch(pair[0]) and not self._patch(pair[1]))
 
     def second_bug(
         self, change: OutcomeChange, older: Changes
@@ -58,30 +64,47 @@ class Trials:
         """The change that turns a pass into today's failure once the older ones are undone, and
         the outcome with those runs. It is this one, or one that the older failures hid."""
         wording = self.outcome.tallies[change.after].wording
+        is_near = self.outcome.tallies[change.before].verdict is Verdict.BAD
 
         def fails(tally: Tally) -> bool:
             alike = tally.wording and (tally.wording == wording or tally.one_bug)
             return _fails_as_today(tally) or bool(alike)
 
-        change = self._hidden(older, change.before, fails) or change
-        before = self._without(older, change.before)
-        after = self._with([change], _Variant(change.after, before.tree))
+        if self._is(self._without(older, change.before), fails):
+            if not (hidden := self._hidden(older, older[0].after, change.before, fails)):
+                return None
+            change = hidden
+        elif is_near and not self.undoes(change, older):
+            return None  # it may have copied the older bug, or written it again
+        if not (pair := self._pair(change, older, [])):
+            return None
+        before, after = pair
         if not self._confirmed({before: _passes, after: fails}):
             return None
         bad = self.outcome.question.bad
         if not (self._is(after, _fails_as_today) or self.undoing_cures([*older, change], bad)):
             return None
-        runs = {each.commit: self._runs(each, self.exact)[1] for each in (before, after)}
-        outcome = replace(
-            self.outcome, of_pair=self._experiment(before), undoing=self._patch(before)
-        )
-        return change, outcome.resting_on(runs)
+        runs = {each.commit: self._runs(each, self.exact)[1] for each in pair}
+        patched, undoing = self._experiment(before), self._patch(before)
+        return change, replace(self.outcome, of_pair=patched, undoing=undoing).resting_on(runs)
 
-    def _hidden(self, older: Changes, end: str, fails: _Test) -> OutcomeChange | None:
-        """Where a failure begins, if it is at `end` already, behind the older ones."""
-        if not self._is(self._without(older, end), fails):
-            return None
-        line = self.outcome.question.graph.line(older[0].after, end)
+    def _pair(
+        self, change: OutcomeChange, older: Changes, newer: Changes
+    ) -> tuple[_Variant, _Variant] | None:
+        """Its two sides, with the older changes undone and the newer ones applied.
+
+        None unless they still differ by just this change. One that rewrites the code of another
+        may keep that one's bug or replace it, and no run could tell which.
+        """
+        before, after = (
+            self._with(newer, self._without(older, side)) for side in (change.before, change.after)
+        )
+        return (before, after) if self._with([change], before).tree == after.tree else None
+
+    def _hidden(self, older: Changes, start: str, end: str, fails: _Test) -> OutcomeChange | None:
+        """Where a failure begins that is at `end` already, behind the older ones."""
+        graph = self.outcome.question.graph
+        line = graph.line(start, end)
         low, high = 0, len(line.commits) - 1
         while high - low > 1:
             middle = (low + high) // 2
@@ -92,6 +115,11 @@ class Trials:
                 high = middle
             else:
                 return None
+        parents = graph.parents[line.commits[high]] if high and line.forward(high) else ()
+        for tip in (parent for parent in parents if parent != line.commits[low]):
+            if not self._is(self._without(older, tip), _passes):
+                base = graph.merge_base(line.commits[low], tip)
+                return self._hidden(older, base, tip, fails) if base else None
         return OutcomeChange.across(line, low, high) if high else None
 
     def _without(self, changes: Changes, commit: str) -> _Variant:
