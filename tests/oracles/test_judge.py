@@ -132,6 +132,7 @@ KERNEL = (
         (TRACEBACK.format("a.py", "f", "'p'"), TRACEBACK.format("b.py", "g", "'p'"), "SAME_ERROR"),
         ("what():  a/x.cpp:3: no rank", "what():  b/y.cpp:9: no rank", "SAME_ERROR"),
         ("error: no such row", "now the rows\nerror: no such row", "SAME_ERROR"),
+        ("the sum is off", "now the rows\nthe sum is off", "SAME_ERROR"),
         ("FAILED t.py::a", "FAILED t.py::a\nFAILED t.py::b", "SHARED_TEST"),
         ("it is empty\nerror: no good", "it is full\nerror: no good", "OTHER_DETAILS"),
         ("error: launch gave 0x18", "error: launch gave 0x11", "OTHER_DETAILS"),

@@ -131,6 +131,12 @@ def test_where_nothing_can_be_undone_the_same_test_is_one_bug(repo, bisect):
     assert any("since the same tests fail" in note for note in result.notes)
 
 
+def test_another_failure_in_between_does_not_take_the_blame(repo, bisect):
+    commits = repo.states(["ok", "dims", "dims", "values", "values", "values", "values", "dims"])
+    result = bisect(THREE_WAYS, commits[0])
+    assert (result.culprit, len(result.history)) == (commits[1], 4)
+
+
 def test_a_check_that_came_with_the_bug_may_be_reworded(repo, bisect):
     def check(message):
         return {"check": f'echo start\necho "{message}"; exit 1\necho end\n'}

@@ -95,7 +95,7 @@ class Reason(Enum):
         "It is one bug in several forms: with the later changes applied, {commit:.10} alone turns "
         "a pass into today's failure."
     )
-    ONE_BUG_BY_TEXT = "All its failures count as one bug, since {rules}."
+    ONE_BUG_BY_TEXT = "Its first failure and today's count as one bug, since {rules}."
     OLDER_UNDONE = (
         "The other failure in its history is a bug of its own. With {undone}, {before:.10} passes "
         "and {after:.10} fails, and the evidence is of those runs."

@@ -90,6 +90,11 @@ class Failure:
         return [line for line in self.lines if is_alarm(line)]
 
     @cached_property
+    def said(self) -> list[str]:
+        """All lines but those which say only that something failed."""
+        return [line for line in self.lines if not is_wrapper(line)]
+
+    @cached_property
     def errors(self) -> list[str]:
         """The alarms that say what went wrong."""
         return [line for line in self.alarms if not is_wrapper(line)]
@@ -153,8 +158,8 @@ def _same_error(one: Failure, other: Failure) -> bool:
     if one.exceptions:
         ours, theirs = ({_PATH.sub("", line) for line in f.exceptions} for f in (one, other))
         return ours == theirs and len(one.tests) == len(other.tests)
-    same = bool(one.errors) and set(one.errors) == set(other.errors)
-    return same and _nested(set(one.lines), set(other.lines))
+    ours, theirs = (set(each.errors or each.said[-1:]) for each in (one, other))
+    return bool(ours) and ours == theirs and _nested(set(one.lines), set(other.lines))
 
 
 def _only_details_differ(one: Failure, other: Failure) -> bool:
@@ -162,7 +167,7 @@ def _only_details_differ(one: Failure, other: Failure) -> bool:
     stated = [_masked([*f.exceptions, *filter(_STATED.search, f.errors)]) for f in (one, other)]
     if any(stated):
         return stated[0] == stated[1]
-    ours, theirs = ([masked(x) for x in f.lines if not is_wrapper(x)] for f in (one, other))
+    ours, theirs = ([*map(masked, each.said)] for each in (one, other))
     return ours[-1:] == theirs[-1:] or _nested(set(ours), set(theirs))
 
 

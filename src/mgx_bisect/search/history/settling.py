@@ -13,6 +13,7 @@ from mgx_bisect.bisect.answers import Ambiguous, Conclusion, Direction, Found, O
 from mgx_bisect.bisect.observations import Tally, Verdict
 from mgx_bisect.bisect.reasons import Reason
 from mgx_bisect.git.carrying import Carrier
+from mgx_bisect.oracles.failure import Likeness
 from mgx_bisect.search.history.trials import Changes, Trials
 from mgx_bisect.search.outcome import SearchOutcome
 from mgx_bisect.text import short
@@ -23,7 +24,9 @@ def settle(outcome: SearchOutcome, exact: bool) -> SearchOutcome:
     changes = outcome.changes
     if len(changes) < 2 or outcome.tallies[changes[0].before].verdict is not Verdict.GOOD:
         return outcome
-    rules = [tally.one_bug for tally in _older_failures(outcome).values()]
+    # Another failure that comes and goes in between says nothing of the first one.
+    first = (outcome.tallies[side] for side in (changes[0].after, changes[1].before))
+    rules = [tally.one_bug if tally.wording else Likeness.SAME_OUTPUT.value for tally in first]
     # The commits of a pinned dependency are built as they are.
     if not outcome.experiment.outer:
         outcome.experiment.workspace.say(
@@ -36,7 +39,9 @@ def settle(outcome: SearchOutcome, exact: bool) -> SearchOutcome:
                 return settled
     if all(rules):
         since = ", or ".join(dict.fromkeys(rules))
-        return _one_bug(outcome, Reason.ONE_BUG_BY_TEXT(rules=since))
+        alike = [commit for commit, tally in _older_failures(outcome).items() if tally.one_bug]
+        outcome = replace(_counting(outcome, alike), one_bug=True)
+        return outcome.noting(Reason.ONE_BUG_BY_TEXT(rules=since))
     return _left_open(outcome)
 
 
