@@ -64,7 +64,9 @@ def main(folder, settings, cores):
     Host.start = lambda host, command, output: start(host, _modelled(command), output)
     with (folder / "events.jsonl").open("w") as log:
         stopwatch = Stopwatch(log)
-        result = run(Settings(**settings), Workspace(Home.at(folder / "home"), stopwatch))
+        result = run(
+            Settings(**settings, skip_newest=True), Workspace(Home.at(folder / "home"), stopwatch)
+        )
         stopwatch._note("end", result.culprit, result.provisional, result.summary)
 
 
