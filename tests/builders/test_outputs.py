@@ -39,7 +39,7 @@ def test_a_file_that_an_older_commit_installed_does_not_hide_the_culprit(
     command = f"test -e {out}/prefix/$(cat where)/needed"
     result = search(f"{url}{repo}", commits[0], command, build=build, jobs=jobs)
     assert result.culprit == commits[2] and not list(out.iterdir())
-    assert f"The build wrote {out}/prefix, which was not kept." in result.notes
+    assert f"Not kept: what the build wrote to {out}/prefix." in result.notes
 
 
 @pytest.mark.parametrize("folder", ["build", "../build", "{}/build"])

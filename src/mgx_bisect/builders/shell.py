@@ -14,6 +14,8 @@ from dataclasses import dataclass, field, replace
 from functools import lru_cache
 from pathlib import Path
 
+import platformdirs
+
 from mgx_bisect.bisect.observations import Observation
 from mgx_bisect.builders.build import Build, BuildError, BuildSpec
 from mgx_bisect.builders.builder import Builder, OnDevice, ProbeSpec, machine
@@ -24,6 +26,8 @@ from mgx_bisect.builders.views.checkout import CheckoutError, check_out
 from mgx_bisect.builders.views.means import best_view
 from mgx_bisect.builders.views.own_outputs import OwnOutputs
 from mgx_bisect.builders.views.pool import ViewState, free_folder
+from mgx_bisect.builders.views.rehearsal import rehearse
+from mgx_bisect.builders.views.renaming import allow_renames
 from mgx_bisect.builders.views.surroundings import Surroundings, is_cache, within
 from mgx_bisect.builders.views.view import BUILT, RAN, Means, View
 from mgx_bisect.builders.views.writes import Writes
@@ -67,6 +71,8 @@ class _AcrossProbes:
     # By case and commit, while that commit's build was the last.
     failed: dict[tuple[str, str], set[bool]] = field(default_factory=lambda: defaultdict(set))
     views_decide: bool = False
+    rehearsing: threading.Lock = field(default_factory=threading.Lock)
+    rehearsed: dict[str, set[str]] = field(default_factory=lambda: defaultdict(set))  # by case
 
 
 @lru_cache(64)
@@ -99,7 +105,8 @@ class _ShellProbe:
         with self._shared.lock:
             if exactness and suspects not in self._shared.outputs:
                 with self._view("", exactness) as view:
-                    found = own_outputs.find(view, self._shared.rewritten, self._try_build)
+                    rewritten = self._shared.rewritten
+                    found = own_outputs.find(view, rewritten, self._try_build, self._context)
                     self._shared.outputs[suspects] = found
         with self._view(self._at, exactness) as view:
             seen = self._observe_in(view, exactness)
@@ -124,10 +131,14 @@ class _ShellProbe:
         if is_built_now := state.at != self._at:
             with machine(self._home, self._context):
                 state = self._build(view, state, exactness)
+        self._rehearse(view)
         # With no --build the command may be the build, and what it makes stays for the next.
+        view.tidy()
         keeps = view.means is not Means.OVERLAYS or not (build or exactness)
         if keeps:
             ViewState.forget(view.folder)
+        elif state.exactness:
+            allow_renames(view, [BUILT, RAN], self._context)
         seen, held = self._run(view, [BUILT] if keeps else [BUILT, RAN], state.facts)
         if keeps and held and not build:
             state.written, state.exactness = True, ""
@@ -137,6 +148,22 @@ class _ShellProbe:
             return replace(seen, exact=seen.exact and bool(exactness or state.exactness))
         replace(state, at="").save(view.folder)
         return self._observe_in(view, exactness)
+
+    def _rehearse(self, view: View) -> None:
+        """At the first two commits, which in a search are its ends."""
+        around, spec = view.around, self._spec
+        with self._shared.rehearsing:
+            done = self._shared.rehearsed[self._recipe.text]
+            if not (view.outside and around.clone) or self._at in done or len(done) > 1:
+                return
+            # What a command builds from the user's own checkout is not stale.
+            is_own = (
+                spec.edits and not spec.patches and spec.commit == around.repository.find("HEAD")
+            )
+            if not is_own or around.beside or any(view.changes(BUILT)):
+                view.tidy()
+                rehearse(view, lambda: self._run(view, [BUILT, RAN], {}, is_trial=True))
+            done.add(self._at)
 
     def _counts(self, seen: Observation, was_built_last: bool) -> bool:
         """A build may also change what no view holds, such as a server. So a run after another
@@ -156,6 +183,7 @@ class _ShellProbe:
         own = self._shared.outputs[exactness] if exactness else OwnOutputs()
         if is_new := not state.owner:
             view.reset(own.hidden)
+            allow_renames(view, [BUILT], self._context)
             state = ViewState(self._owner, exactness=exactness or digest([]))
         try:
             applied, state.patch = check_out(view, self._spec, state.patch, self._context)
@@ -173,7 +201,8 @@ class _ShellProbe:
                 command, execution = self._run_build(view)
             self._shared.rewritten |= {*held}
             state.written = True
-            state.facts |= facts.listed(facts.BUILD_WROTE, _named(view, held))
+            far = (path for path in held if not within(path, [*view.project, *view.around.beside]))
+            state.facts |= facts.listed(facts.BUILD_WROTE, _named(view, far))
             state.save(view.folder)
             if execution.timed_out:
                 problem = f"First error: the build did not end within {duration(command.timeout)}"
@@ -209,7 +238,9 @@ class _ShellProbe:
         home, case = self._home, self._probe.case
         covered, open_folders = (view.outside, []) if is_trial else view.command_folders()
         brought = [*filter(None, [case.folder]), *case.files(home).values()]
-        view.tidy()
+        for result in [p for p in {*view.around.results} if p.parent in open_folders]:
+            if not (os.path.lexists(result) or view.around.is_log(result)):
+                result.touch()  # only a file that is there can be mounted
         with home.scratch() as scratch:
             command = self._command(view, [], scratch, brought)
             command = view.shown(command, layers, covered, open_folders)
@@ -221,6 +252,7 @@ class _ShellProbe:
                 )
         held = [path for path in held if not any(each.is_relative_to(path) for each in brought)]
         wrote = facts.listed(facts.COMMAND_WROTE, _named(view, held, layers[-1]))
+        wrote |= facts.refusal(seen.output) if seen.exit_code else {}
         return replace(seen, facts={**seen.facts, **wrote}), held
 
     def _command(
@@ -240,7 +272,10 @@ class _ShellProbe:
 
 def _named(view: View, paths: Iterable[Path], layer: str = BUILT) -> Iterator[Path]:
     """For a reader: without caches, and from the top of the tree if they are in it."""
+    caches = Path.home() / ".npm", platformdirs.user_cache_path()
     for path in paths:
-        if not (is_cache(path) or is_cache(view.place(path, layer), view.folder)):
+        place = view.place(path, layer)
+        if not (is_cache(path) or is_cache(place, view.folder) or within(path, caches)):
             is_near = within(path, [view.top, view.folder])
-            yield Path(os.path.relpath(path, view.top)) if is_near else path
+            shown = os.path.relpath(path, view.top) if is_near else path
+            yield Path(os.fsencode(shown).decode(errors="replace"))

@@ -1,5 +1,6 @@
 """What a probe of the user's own command records, and the notes that come of it."""
 
+import re
 from collections.abc import Iterable, Iterator
 from pathlib import Path
 
@@ -13,15 +14,22 @@ OWN_BUILD = "built over"
 NO_CHECKOUT = "no checkout"
 COPIED = "ran in"
 UNCOVERED = "outside files"
+REFUSED = "refused"
+LEFT_SUBMODULE = "submodule left"
 _NOTES = {
     NO_CHECKOUT: "Git could not check out some commits, so they were not tested: {}",
     COPIED: "Overlays are not available here, so the commands ran in {}.",
     UNCOVERED: "What the commands wrote outside that copy stays on your disk, and may have decided "
     "a verdict.",
     OWN_BUILD: "Each commit was built on top of your own {}, which may hold your configuration.",
-    COMMAND_WROTE: "The command wrote {}, which was not kept. Write results to an absolute path "
-    "outside the clone, and do any building in --build.",
-    BUILD_WROTE: "The build wrote {}, which was not kept.",
+    REFUSED: "A run failed with '{}', which may have decided a verdict. In a view, a file cannot "
+    "be renamed or linked between the clone and other folders, and some folders cannot be renamed "
+    "or removed.",
+    LEFT_SUBMODULE: "The shallow submodule {} lacks a commit, so it was left as git leaves it. "
+    "That may have decided a verdict.",
+    COMMAND_WROTE: "Not kept: what the command wrote to {}. Do any building in --build. To keep "
+    "results, write them to a folder outside the clone that MGX_BISECT_SHARED names.",
+    BUILD_WROTE: "Not kept: what the build wrote to {}.",
 }
 _MOST_NAMED = 5
 _MORE = " and more"
@@ -34,6 +42,12 @@ def some_of(paths: Iterable[Path | str]) -> str:
 
 def listed(fact: str, paths: Iterable[Path]) -> dict[str, str]:
     return {fact: text} if (text := some_of(paths)) else {}
+
+
+def refusal(output: str) -> dict[str, str]:
+    """The errors that a view's mounts can cause."""
+    found = re.search(r"cross-device link|EXDEV|resource busy|EBUSY", output)
+    return {REFUSED: found[0]} if found else {}
 
 
 def notes_on(observations: Iterable[Observation]) -> Iterator[str]:

@@ -5,7 +5,7 @@ import re
 import tempfile
 from collections.abc import Collection, Iterable, Iterator
 from contextlib import suppress
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 from functools import cached_property
 from itertools import takewhile
 from pathlib import Path
@@ -22,6 +22,8 @@ _UPWARDS = r"(\.\./)+[A-Za-z0-9_][A-Za-z0-9_.-]*"
 _APPENDING = r"""(>>|tee -a) *["']?"""
 _PATH = r"""[^ "';|&<>)]+"""
 LOG_NAME = re.compile(r"(.*\.)?log|nohup\.out")
+# How programs, objects, archives, bitcode, classes and WebAssembly begin.
+_PROGRAMS = (b"\x7fELF", b"!<ar", b"!<th", b"PK\3\4", b"BC\xc0\xde", b"\xca\xfe\xba\xbe", b"\0asm")
 _KERNELS = [Path(name) for name in ("/dev", "/proc", "/sys", "/run")]
 
 
@@ -58,6 +60,12 @@ def is_cache(path: Path, below: Path = Path("/")) -> bool:
     return any(f.name == "__pycache__" or os.path.lexists(f / "CACHEDIR.TAG") for f in folders)
 
 
+def is_program(file: Path) -> bool:
+    with suppress(OSError), file.open("rb") as opened:
+        return opened.read(4) in _PROGRAMS
+    return False
+
+
 def mentions(file: Path, path: Path) -> bool:
     with suppress(OSError):
         if file.is_symlink():
@@ -73,6 +81,9 @@ class Surroundings:
     home: Home
     repository: Repository
     recipe: ShellRecipe
+    # A rehearsal fills these, and adds to `beside` and `appended`.
+    remade: set[Path] = field(default_factory=set)  # what cannot be a mount point
+    results: set[Path] = field(default_factory=set)  # files that every run writes to
 
     @property
     def clone(self) -> Clone | None:
@@ -118,7 +129,7 @@ class Surroundings:
             return set()
         found = {top / each[0] for each in re.finditer(_UPWARDS, self.text)}
         found |= {path for path in self.untracked if path.is_symlink() and path.is_dir()}
-        return self._apart({*found, *filter(self._is_build_folder, self.recipe.readable)})
+        return self._apart({*found, *filter(self.is_build_folder, self.recipe.readable)})
 
     @cached_property
     def beside(self) -> set[Path]:
@@ -126,11 +137,11 @@ class Surroundings:
         if not self.clone:
             return set()
         env = {**os.environ, **dict(self.recipe.env), "PWD": "", "OLDPWD": ""}
-        in_env = filter(self._is_build_folder, (Path(v) for v in env.values() if v[:1] == "/"))
+        in_env = filter(self.is_build_folder, (Path(v) for v in env.values() if v[:1] == "/"))
         in_files = (file.parent / text for file, text in self.clone.matches(_UPWARDS))
         return self.named_beside | self._apart({*in_env, *in_files})
 
-    def _is_build_folder(self, folder: Path) -> bool:
+    def is_build_folder(self, folder: Path) -> bool:
         """Whether it is marked as a cache, or has a file that names the clone."""
         top, files = self.repository.work_tree, children(folder)[:200]
         return top is not None and any(f.name == "CACHEDIR.TAG" or mentions(f, top) for f in files)
@@ -141,7 +152,7 @@ class Surroundings:
             path
             for path in {Path(os.path.realpath(each)) for each in paths}
             if is_folder(path) or (is_folder(path.parent) and not os.path.lexists(path))
-            if not within(path, [*taken, *_KERNELS]) and path.name not in self._appended
+            if not within(path, [*taken, *_KERNELS]) and path.name not in self.appended
             if not any(each.is_relative_to(path) for each in (*taken, *self.shared))
         }
 
@@ -153,15 +164,19 @@ class Surroundings:
         return {*(path.resolve() for path in general), *above}
 
     @cached_property
-    def _appended(self) -> set[str]:
+    def appended(self) -> set[str]:
         outward = self.clone.matches(rf"{_APPENDING}(/|\.\./){_PATH}") if self.clone else ()
         text = " ".join([self.text, *(found for _, found in outward)])
         return {Path(path).name for _, path in re.findall(f"{_APPENDING}({_PATH})", text)}
 
+    def is_overwritten(self, log: Path) -> bool:
+        found = re.findall(rf"""(?:(?<!>)>|tee) *["']?({_PATH})""", self.text)
+        return log.name in {Path(path).name for path in found}
+
     def is_log(self, path: Path) -> bool:
         """Whether the commands append to it by name, or it is called a log and is no build's."""
         is_called_one = LOG_NAME.fullmatch(path.name) and not within(path, self.beside)
-        is_log = path.name in self._appended or bool(is_called_one)
+        is_log = path.name in self.appended or bool(is_called_one)
         return is_log and not within(path, self.git_folders)
 
     @cached_property
@@ -193,4 +208,9 @@ class Surroundings:
         """With this tool's folders, and sockets, which do not work through an overlay."""
         names = re.findall(rb"(?m) (/.*)$", Path("/proc/net/unix").read_bytes())
         sockets = {Path(os.path.realpath(os.fsdecode(name))) for name in names}
-        return {*self.own, *self._let_through, *sockets}
+        return {
+            *self.own,
+            *self._let_through,
+            *sockets,
+            *filter(Path.is_fifo, self.recipe.readable),
+        }

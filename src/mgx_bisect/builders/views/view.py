@@ -23,7 +23,8 @@ from mgx_bisect.builders.views.surroundings import (
     within,
 )
 from mgx_bisect.home import remove_tree
-from mgx_bisect.sandbox.commands import Command
+from mgx_bisect.sandbox.commands import Command, Context, run
+from mgx_bisect.sandbox.host import Host
 from mgx_bisect.sandbox.mounts import Mount
 from mgx_bisect.text import digest
 
@@ -139,7 +140,7 @@ class View:
             for path, status in walk(root, {self.place(each, layer) for each in gits})
         }
 
-    def _is_merged(self, path: Path, layer: str) -> bool:
+    def is_merged(self, path: Path, layer: str) -> bool:
         """Whether the real folder shows through the layer's."""
         place = self.place(path, layer)
         is_both = is_folder(place) and is_folder(path)
@@ -149,7 +150,7 @@ class View:
         """The outermost paths that the layer adds, replaces or removes outside the project."""
         skipped = {*self.around.git_folders, *self.around.beside, *self.around.own}
         for path in {folder / each.name for each in children(self.place(folder, layer))} - skipped:
-            yield from self.changes(layer, path) if self._is_merged(path, layer) else [path]
+            yield from self.changes(layer, path) if self.is_merged(path, layer) else [path]
 
     def cover(self, folder: Path, layers: Sequence[str], whole: bool = False) -> Mount:
         """With `whole`, nothing real shows through."""
@@ -170,7 +171,9 @@ class View:
         """
         around = self.around
         changed = [*self.changes(BUILT)] if self.outside else []
-        held = {path for path in (*changed, *around.beside) if within(path.parent, self.outside)}
+        # A folder that stays in its place gets a mount of its own, and its parent can be real.
+        replaced = (p for p in around.beside if p in around.remade or self._replaces(p))
+        held = {path for path in (*changed, *replaced) if within(path.parent, self.outside)}
         outputs = {p.parent for p in held - around.beside if not around.is_log(p)} - around.shared
         covered = {path.parent for path in held}
         inner = {folder for path in (*held, *self.project) for folder in path.parents}
@@ -195,7 +198,9 @@ class View:
         if self.means is Means.OVERLAYS:
             folders |= {f for f in self.around.mount_points if within(f, project)}
         real = {p for f in open_folders for p in children(f) if is_folder(p)}
-        real -= {p for p in real if p in open_folders or p in wanted or self._holds(p)}
+        real |= {p for p in self.around.results if p.parent in open_folders and p.is_file()}
+        real -= {*self.around.remade, *self.around.beside}
+        real -= {p for p in real if p in open_folders or p in wanted or self.holds(p)}
         real |= {p for p in always_real if within(p, folders)}
         mounts = {path: Mount(path, path) for path in real}
         for path in (*command.readable, *command.writable):
@@ -206,17 +211,22 @@ class View:
             mounts |= self._for_container(command, layers)
         return replace(command, cwd=self.top, mounts=tuple(mounts.values()))
 
-    def for_git(self, command: Command) -> Command:
+    def for_git(self, command: Command, layers: Sequence[str] = (BUILT,)) -> Command:
         """A command for the host, where the user's own settings, filters and hooks are."""
         if self.means is not Means.OVERLAYS:
             return replace(command, cwd=self.place(self.top))
         on_host = replace(self, in_container=False)
-        return replace(command, mounts=[on_host.cover(f, [BUILT]) for f in self.around.git_folders])
+        return on_host.shown(command, layers, self.outside)
 
-    def _holds(self, path: Path) -> bool:
-        if not os.path.lexists(self.place(path)):
-            return False
-        return not self._is_merged(path, BUILT) or any(self.changes(BUILT, path))
+    def prepare(self, script: str, layers: Sequence[str], context: Context) -> None:
+        command = Command(["sh", "-c", script], self.top, inherit=True)
+        run(Host(), self.for_git(command, layers), context)
+
+    def _replaces(self, path: Path) -> bool:
+        return os.path.lexists(self.place(path)) and not self.is_merged(path, BUILT)
+
+    def holds(self, path: Path) -> bool:
+        return self._replaces(path) or any(self.changes(BUILT, path))
 
     def _for_container(self, command: Command, layers: Sequence[str]) -> dict[Path, Mount]:
         """A private folder around the clone, where ../build outlasts each container."""

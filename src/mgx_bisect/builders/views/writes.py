@@ -49,8 +49,8 @@ class Writes:
                     continue
                 if view.around.is_log(path):
                     old = logs[path] if path in logs else _content(path)
-                    self._append(path, place, old, is_builds=open_folders is None)
-                elif path.parent in (open_folders or ()) and path not in below:
+                    self._keep_log(view, path, place, old, is_builds=open_folders is None)
+                elif _is_result(view, path, open_folders or (), below):
                     _move_out(place, path)
                 elif is_folder(place) and not children(place) and path not in below:
                     path.mkdir()  # a marker
@@ -59,15 +59,25 @@ class Writes:
                 written = {each for each in written if not each.is_relative_to(path)}
         held += outermost(written)
 
-    def _append(self, log: Path, place: Path, old: bytes | None, is_builds: bool) -> None:
+    def _keep_log(
+        self, view: View, log: Path, place: Path, old: bytes | None, is_builds: bool
+    ) -> None:
+        if is_whole := view.around.is_overwritten(log):
+            old = None
         if not (place.is_file() and (new := place.read_bytes()).startswith(old or b"")):
             raise FileExistsError(log)  # it was rewritten, as an output is
         if is_builds:
             self._first.setdefault(log, _content(log))
-        with log.open("ab") as file:
+        with log.open("wb" if is_whole else "ab") as file:
             file.write(new[len(old or b"") :])
         if not is_builds:
             place.unlink()
+
+
+def _is_result(view: View, path: Path, open_folders: Sequence[Path], below: set[Path]) -> bool:
+    """Whether the command would have written it to the real disk, had the parent been real."""
+    root = next((each for each in path.parents if each in view.around.remade), path)
+    return root.parent in open_folders and not within(path, below)
 
 
 def _move_out(place: Path, path: Path) -> None:
