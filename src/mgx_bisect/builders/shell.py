@@ -186,7 +186,7 @@ class _ShellProbe:
             allow_renames(view, [BUILT], self._context)
             state = ViewState(self._owner, exactness=exactness or digest([]))
         try:
-            applied, state.patch = check_out(view, self._spec, state.patch, self._context)
+            known, state.patch = check_out(view, self._spec, state.patch, self._context)
         except CheckoutError:
             if is_new:
                 raise
@@ -194,7 +194,7 @@ class _ShellProbe:
         if state.written or state.exactness != (exactness or self._suspects()):
             state.exactness = ""
         state.at, state.facts = "", facts.listed(facts.OWN_BUILD, _named(view, own.kept))
-        state.facts |= {"patches": ", ".join(applied)} if applied else {}
+        state.facts |= known
         if self._recipe.command:
             self._shared.last_built = self._at
             with self._shared.writes.of_step(view, BUILT) as held:

@@ -31,6 +31,25 @@ class Clone:
         rows = self._rows("ls-files", "-zv")
         return [row[2:] for row in rows if row[0] in "hsS"]
 
+    def submodules(self) -> dict[str, "Clone"]:
+        """Those that are checked out, by their paths."""
+        rows = self._rows("ls-files", "-zs") if (self.top / ".gitmodules").exists() else []
+        names = (row.partition("\t")[2] for row in rows if row.startswith("160000"))
+        return {n: Clone(self.top / n) for n in names if (self.top / n / ".git").exists()}
+
+    def with_submodules(self) -> list["Clone"]:
+        inner = self.submodules().values()
+        return [self, *(each for clone in inner for each in clone.with_submodules())]
+
+    def is_shallow(self) -> bool:
+        return run_git("-C", self.top, "rev-parse", "--is-shallow-repository").strip() == b"true"
+
+    def first_pin(self, submodule: str, after: str) -> str | None:
+        """Its commit when it was added, if that came after the given commit."""
+        options = ("-z", "--raw", "--no-abbrev", "--format=", "--diff-filter=A", "--no-renames")
+        rows = self._rows("log", *options, f"{after}..HEAD", "--", f":(literal){submodule}")
+        return next((row.split()[3] for row in rows[::-1] if ":000000 160000" in row), None)
+
     def moved_submodules(self) -> list[str]:
         rows = self._rows("diff-files", "-z", "--ignore-submodules=dirty")
         pairs = zip(rows[::2], rows[1::2], strict=True)
