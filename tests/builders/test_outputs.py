@@ -191,3 +191,72 @@ def test_a_user_with_no_privileges_gets_overlays_and_stays_who_they_are(tmp_path
     assert subprocess.check_output(command) == b"1234\n"
     assert list(snapshot(tmp_path / "upper")) == [tmp_path / "upper/a"]
     assert not snapshot(tmp_path / "real")
+
+
+@pytest.mark.parametrize("is_built", [False, True])
+def test_a_folder_that_only_a_makefile_names_stays_the_users(is_built, repo, home, out):
+    repo.commit({"Makefile": f"{out}/o/app: state\n\tmkdir -p $(@D); cp state $@\n"})
+    old, _ = repo.states(["old", "new"])
+    sh("make" if is_built else "true", repo.path)
+    before = snapshot(out)
+    assert observe(home, repo, old, "make -s; cat $(sed 's/:.*//;q' Makefile)").output == "old\n"
+    assert snapshot(out) == before
+
+
+def test_a_command_may_remake_its_folder_beside_a_builds_output(repo, home, out):
+    command = f"rm -r {out} && mkdir {out} && cat ../app"
+    seen = [observe(home, repo, c, command, "cp state ../app") for c in repo.states("ab")]
+    assert [each.output for each in seen] == ["a\n", "b\n"]
+
+
+def test_a_result_beside_a_builds_output_is_real_while_the_command_runs(repo, home):
+    result = repo.path.parent / "result"
+    command = f"cp state {result}; cat /proc/{os.getpid()}/root{result}"
+    seen = [observe(home, repo, c, command, "cp state ../app") for c in repo.states("ab")]
+    assert [each.output for each in seen] == ["a\n", "b\n"]
+
+
+def test_the_build_and_the_command_may_rename_a_folder(repo, home):
+    rename = f"""{sys.executable} -c 'import os; os.rename("{{}}", "{{}}")'"""
+    build, command = rename.format("a", "b"), rename.format("b", "c") + " && ls c"
+    assert observe(home, repo, repo.commit({"a/file": ""}), command, build).output == "file\n"
+
+
+def test_a_program_that_is_never_built_alike_does_not_decide(repo, home):
+    rule = "app: Makefile\n\t(printf '\\177ELF'; date +%N; cat state) > app; date +%N >> journal\n"
+    repo.commit({"Makefile": rule, ".gitignore": "app\njournal\n"})
+    old, _ = repo.states(["old", "new"])
+    sh("make", repo.path)
+    assert observe(home, repo, old, "tail -n1 app", "make").output == "old\n"
+
+
+def test_no_trial_runs_without_a_file_that_nothing_writes(repo, home, out, monkeypatch):
+    monkeypatch.setenv("MGX_BISECT_SHARED", str(out))
+    commit = repo.commit({".gitignore": ".env\n"})
+    write(repo.path, {".env": "mine\n"})
+    observe(home, repo, commit, f"(cat .env || echo default) >> {out}/seen")
+    assert {*(out / "seen").read_text().split()} == {"mine"}
+
+
+def test_a_hook_builds_in_the_view(repo, home):
+    old, _ = repo.states(["old", "new"])
+    write(repo.path, {"../build/app": "new\n", ".git/hooks/post-checkout": "cp state ../build/app"})
+    (repo.path / ".git/hooks/post-checkout").chmod(0o755)
+    assert observe(home, repo, old, "cat ../build/app", exact=False).output == "old\n"
+    assert (repo.path / "../build/app").read_text() == "new\n"
+
+
+def test_a_log_that_is_overwritten_has_the_last_builds_lines(repo, home, out):
+    for commit in repo.states("ab"):
+        observe(home, repo, commit, "true", f"cat state > {out}/build.log")
+    assert (out / "build.log").read_text() == "b\n"
+
+
+def test_notes_name_any_file_but_no_ordinary_output(repo, home):
+    seen = observe(home, repo, repo.commit(), r"""touch "$(printf 'caf\351')" """, "touch app")
+    assert seen.facts["command wrote"] == "caf\ufffd" and "build wrote" not in seen.facts
+
+
+def test_a_link_out_of_the_view_is_named_as_a_cause(repo, home, out):
+    seen = observe(home, repo, repo.states("a")[0], f"LC_ALL=C ln state {out}/state")
+    assert seen.facts["refused"] == "cross-device link"

@@ -18,10 +18,12 @@ from support.work_trees import FROM_FILES, LOCAL, observe, sh, snapshot, write
 
 from mgx_bisect import find_culprit
 from mgx_bisect.bisect.observations import Stage
+from mgx_bisect.builders.shell_recipe import ShellRecipe
 from mgx_bisect.builders.views import means
 from mgx_bisect.errors import BadInputError, BrokenEnvironmentError
-from mgx_bisect.git import Patch
+from mgx_bisect.git import Patch, Repository
 from mgx_bisect.home import Home
+from mgx_bisect.lab.local import LocalLab
 from mgx_bisect.sandbox.commands import Command, Context, run
 from mgx_bisect.sandbox.container import Engine
 from mgx_bisect.sandbox.host import Host
@@ -333,3 +335,34 @@ def test_a_patch_saved_with_colours_is_read_as_a_clean_one(repo, tmp_path):
 
     assert read("--color=always", "HEAD^") == read("HEAD^")
     assert b"+\x1b[31mred" in read("HEAD")
+
+
+def test_a_submodule_is_at_its_oldest_before_it_was_added_unless_it_is_shallow(
+    home, repo, tmp_path
+):
+    (lib := Repo(tmp_path / "lib")).states(["one"])
+    without = repo.commit()
+    repo.git(*FROM_FILES, "submodule", "add", "-q", f"file://{lib.path}", "lib")
+    added = repo.commit()
+    lib.states(["two"])
+    repo.git("-C", "lib", "pull", "-q")
+    repo.commit()
+    assert observe(home, repo, without, "cat lib/state").output == "one\n"
+    options = ("-q", "--recurse-submodules", "--shallow-submodules")
+    repo.git(*FROM_FILES, "clone", *options, str(repo), str(tmp_path / "shallow"))
+    seen = observe(home, tmp_path / "shallow", added, "cat lib/state")
+    assert (seen.output, seen.facts["submodule left"]) == ("two\n", "lib")
+
+
+@pytest.mark.parametrize("name", ["lib/state", "data/input.log"])
+def test_an_edit_to_an_input_changes_the_key_of_results(name, home, repo, tmp_path):
+    Repo(tmp_path / "lib").states(["pinned"])
+    repo.git(*FROM_FILES, "submodule", "add", "-q", str(tmp_path / "lib"), "lib")
+    repo.commit()
+
+    def key_with(text):
+        write(repo.path, {name: text})
+        lab = LocalLab(home, Repository.open(str(repo), home))
+        return lab.clone_state(ShellRecipe(text=f"cat {name}")).key(True)
+
+    assert key_with("one") != key_with("another")
