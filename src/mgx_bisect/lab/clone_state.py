@@ -54,7 +54,8 @@ class CloneState:
             return bool(LOG_NAME.fullmatch(name)) and name not in named
 
         files = (file for root in roots for file in _files(str(root), skipped))
-        self._untracked = _stamps(sorted(file for file in files if not is_log(file)))
+        stamps = _stamps(sorted(file for file in files if not is_log(file)))
+        self._untracked = digest(stamps) if stamps else ""
 
     def key(self, with_edits: bool) -> str:
         """Empty if there is nothing but the commits."""
