@@ -54,6 +54,7 @@ class Trial:
             before = self.stored()
             # A variable with this prefix is no part of an observation's key.
             env = os.environ | {"MGX_BISECT_LAUNCH": str(len(self.kept))}
+            env["MGX_BISECT_SHARED"] = str(self.steps)  # so that a build's start shows at once
             pipes = {"stdout": subprocess.PIPE, "stderr": subprocess.PIPE, "text": True}
             with subprocess.Popen(command, env=env, **pipes) as process:
                 if self.kills < KILLS:
@@ -128,7 +129,7 @@ def test_fifty_kills_lose_nothing_and_leave_nothing(repo, home, tmp_path):
     assert [(each["kind"], each["culprit"]) for each in told.values()] == expected
     assert trial.count("half-made") == 0 and trial.count("building") > trial.count("built")
     assert list((home.cache / "scratch").iterdir()) == []
-    assert all((build / "build.json").is_file() for build in (home.cache / "builds").iterdir())
+    assert all((build / "build.json").is_file() for build in home.cache.glob("builds/*"))
     pages = [path for path in (home.data / "dashboard").rglob("*") if path.is_file()]
     assert {path.suffix for path in pages} == {".html", ".json"}
 

@@ -86,7 +86,9 @@ def _findings(result: Result) -> Iterator[Entry]:
         if not (findings.has_stopped(section) or doubts.casts_doubt(section.text)):
             yield Entry("Finding", f"{section.title}: {section.text}", rank=_FINDING)
     if result.reduced:
-        yield Entry("Reduced", f"{result.reduced.case}: {result.reduced.summary}", rank=_FINDING)
+        yield Entry(
+            "Reduced", f"{result.reduced.case}: {result.reduced.summary}", rank=_FINDING - 1
+        )
     if names := affected.short_list(result):
         yield Entry("Releases", names, rank=_FINDING + 1)
     if result.fix:

@@ -9,6 +9,7 @@ from dataclasses import dataclass, field
 from functools import cached_property
 from itertools import takewhile
 from pathlib import Path
+from string import Template
 
 import platformdirs
 import psutil
@@ -113,7 +114,8 @@ class Surroundings:
                 texts += (
                     [path.read_text()] if path.is_file() and path.stat().st_size < 2**20 else []
                 )
-        return os.path.expandvars(" ".join(" ".join(texts).split()))
+        env = {**os.environ, **dict(self.recipe.env)}
+        return Template(" ".join(" ".join(texts).split())).safe_substitute(env)
 
     @cached_property
     def git_folders(self) -> list[Path]:
