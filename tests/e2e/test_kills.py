@@ -19,8 +19,8 @@ from mgx_bisect.store.database import Store
 KILLS = 50
 # A build lasts long enough that a kill which follows its start always cuts it short.
 BUILD = """
-echo building >> "$STEPS"; echo half > built; sleep 0.4
-echo "$MGX_COMMIT" > built; echo built >> "$STEPS"
+echo building >> "$STEPS-of-builds"; echo half > built; sleep 0.4
+echo "$MGX_COMMIT" > built; echo built >> "$STEPS-of-builds"
 """
 CHECK = """
 [ "$(cat built)" = "$MGX_COMMIT" ] || echo half-made >> "$STEPS"
@@ -32,7 +32,9 @@ grep -q pass state || { echo "error: the layout goes wrong"; exit 1; }
 class Trial:
     def __init__(self, home, folder):
         self.home, self.steps = home, folder / "steps"
+        self.builds = folder / "steps-of-builds"
         self.steps.touch()
+        self.builds.touch()
         self.random = random.Random(7)
         self.kills = 0
         self.printed = []
@@ -40,7 +42,8 @@ class Trial:
         Store(home)
 
     def count(self, step=None):
-        return sum(step in (None, each) for each in self.steps.read_text().split())
+        steps = (self.steps.read_text() + self.builds.read_text()).split()
+        return sum(step in (None, each) for each in steps)
 
     def stored(self):
         with closing(sqlite3.connect(Store(self.home).path)) as db:
@@ -54,7 +57,7 @@ class Trial:
             before = self.stored()
             # A variable with this prefix is no part of an observation's key.
             env = os.environ | {"MGX_BISECT_LAUNCH": str(len(self.kept))}
-            env["MGX_BISECT_SHARED"] = str(self.steps)  # so that a build's start shows at once
+            env["MGX_BISECT_SHARED"] = str(self.builds)  # so that a build's start shows at once
             pipes = {"stdout": subprocess.PIPE, "stderr": subprocess.PIPE, "text": True}
             with subprocess.Popen(command, env=env, **pipes) as process:
                 if self.kills < KILLS:
