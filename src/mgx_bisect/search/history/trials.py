@@ -14,7 +14,7 @@ from mgx_bisect.lab.observer import Observer
 from mgx_bisect.search.outcome import SearchOutcome
 from mgx_bisect.text import short
 
-_PURPOSE = "telling the failures apart"
+_PURPOSE = "with changes undone or applied"
 Changes = Sequence[OutcomeChange]
 _Test = Callable[[Tally], bool]
 
