@@ -50,9 +50,9 @@ def test_a_stranger_repeats_the_search_in_another_clone_and_home(home, repo, tmp
 
 def test_the_folders_that_builds_wrote_to_are_hidden(home, repo, tmp_path):
     good, _ = repo.states(["ok", "bug"])
-    build = "mkdir -p ../out; cp state ../out"
-    find_culprit(repo=repo, good=good, build=build, command=["grep", "ok", "../out/state"])
-    assert "The build wrote `./out`" in (report := make_report())
+    build = "out=$(dirname $PWD)/out; mkdir -p $out; cp state $out"
+    find_culprit(repo=repo, good=good, build=build, command=["grep", "ok", "state"])
+    assert "what the build wrote to `./out`" in (report := make_report())
     assert str(tmp_path) not in report + make_report(format="html")
 
 

@@ -383,7 +383,7 @@ def test_a_new_build_folder_beside_the_clone_is_emptied_for_the_pair(repo, bisec
     build = "mkdir -p ../out && cp parts/* ../out"
     result = bisect(f"test $PWD = {repo} && test ! -e ../out/bug", commits[0], build=build)
     assert result.culprit == commits[5]
-    assert any(f"The build wrote {repo.path.parent}/out," in note for note in result.notes)
+    assert not (repo.path.parent / "out").exists()
 
 
 @pytest.mark.parametrize(
