@@ -142,7 +142,7 @@ class HunkSearch:
     def _check_the_parent(self) -> None:
         self._oracle, parent = self._rerun.oracle_of_pair(), str(self._result.parent)
         exact = not self._result.provisional
-        verdict = self._rerun.tally(self._oracle, parent, Purpose.CONFIRM, None, exact).verdict
+        verdict = self._rerun.tally(self._oracle, parent, Purpose.CONFIRM, exact).verdict
         if verdict is self._wanted or not verdict.testable:
             raise BadInputError(f"The parent, {short(parent)}, is {verdict} with no hunk.")
 

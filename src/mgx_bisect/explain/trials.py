@@ -44,8 +44,9 @@ class TimeBudget:
         exact: bool = True,
         changing: frozenset[str] = frozenset(),
     ) -> Tally:
-        """As `Rerun.tally`. The files that are `changing` may differ at the next try."""
+        """With the patch before the user's own. `changing` files may differ at the next try."""
         experiment = rerun.experiment
+        # What was set aside of the run's own commits is no better with a patch.
         after = experiment.store.fresh_start(experiment.subject)
         patched = replace(experiment, patches=(patch, *experiment.patches), after=after)
         observer = Observer(patched, commit, patch.name, exact, needs_kernels(rerun), changing)

@@ -113,19 +113,6 @@ class Rerun:
             )
         return oracle
 
-    def tally(
-        self,
-        oracle: Oracle,
-        commit: str,
-        purpose: str,
-        patch: Patch | None = None,
-        exact: bool = True,
-    ) -> Tally:
-        """The verdict on a commit, with the patch before the user's own."""
-        experiment = self.experiment
-        if patch:
-            # What was set aside of the run's own commits is no better with a patch.
-            after = experiment.store.fresh_start(experiment.subject)
-            experiment = replace(experiment, patches=(patch, *experiment.patches), after=after)
-        observer = Observer(experiment, commit, purpose, exact)
+    def tally(self, oracle: Oracle, commit: str, purpose: str, exact: bool = True) -> Tally:
+        observer = Observer(self.experiment, commit, purpose, exact)
         return observer.sample(oracle.tally, standard_of(self.result))
