@@ -84,15 +84,28 @@ def _age(release: Release) -> tuple[float, list[int], str]:
 
 def newest_release(repository: Repository, head: str) -> Release | None:
     """The last to branch off the head's history. A patch of an older series may be more recent."""
+    series = release_series(repository, head)
+    return series[0][-1] if series else None
+
+
+def release_series(
+    repository: Repository, head: str, since: str | None = None
+) -> list[list[Release]]:
+    """The releases, grouped by where they branch off the head's history. The newest series comes
+    first, and in it the oldest release. Those that branch off before `since` does are left out."""
     if not (releases := find_releases(repository)):
-        return None
-    graph = repository.graph(head, *(each.commit for each in releases))
+        return []
+    graph = repository.graph(head, since or head, *(each.commit for each in releases))
     own = graph.ancestors(head)
     branched: dict[str, int] = {}
     for age, commit in enumerate(reversed(list(graph.parents))):
         inherited = (branched[parent] for parent in graph.parents[commit])
         branched[commit] = age if commit in own else max(inherited, default=-1)
-    return max(reversed(releases), key=lambda each: branched[each.commit])
+    series: dict[int, list[Release]] = {}
+    for each in releases:
+        if not since or branched[each.commit] >= branched[since]:
+            series.setdefault(branched[each.commit], []).append(each)
+    return [series[age] for age in sorted(series, reverse=True)]
 
 
 def release_branches(repository: Repository, also: Collection[str]) -> dict[str, str]:

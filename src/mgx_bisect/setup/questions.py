@@ -6,17 +6,21 @@ from mgx_bisect.errors import BadInputError
 from mgx_bisect.forms.selected import SelectedCase
 from mgx_bisect.git.repository import Repository
 from mgx_bisect.lab.experiment import Experiment
-from mgx_bisect.migraphx.releases import OLDEST_SUPPORTED, unsupported
+from mgx_bisect.migraphx.releases import OLDEST_SUPPORTED, release_series, unsupported
 from mgx_bisect.migraphx.revisions import Resolver
 from mgx_bisect.options import Settings
 from mgx_bisect.store.result import Revision
 from mgx_bisect.store.sweep_status import timestamp
 from mgx_bisect.text import short
 
+# Upstream's supported releases are fewer. Another project may have hundreds of tags.
+_MOST_RELEASES = 24
+
 
 def choose_revisions(
-    settings: Settings, case: SelectedCase, resolver: Resolver, head: str
+    settings: Settings, case: SelectedCase, repository: Repository, resolver: Resolver
 ) -> dict[str, Revision]:
+    head = "HEAD" if settings.command and not repository.url else repository.mainline
     given = {
         "good": settings.good or case.form.good,
         "bad": settings.bad or case.form.bad or head,
@@ -32,14 +36,44 @@ def choose_revisions(
     return revisions
 
 
+def failing_candidates(
+    settings: Settings, case: SelectedCase, repository: Repository
+) -> list[Revision]:
+    """Where the failure is to be looked for, in order. The bad revision comes first.
+
+    If that is only the development branch, which may have a fix by now, the releases follow.
+    """
+    resolver = Resolver(repository)
+    revisions = choose_revisions(settings, case, repository, resolver)
+    bad = revisions.pop("bad")
+    moving = (None, "develop", repository.mainline, repository.development_branch)
+    if settings.bad or settings.command or case.form.bad not in moving:
+        return [bad]
+    far_end = revisions.get("good") or revisions.get("since")
+    oldest = far_end.commit if far_end else repository.find(OLDEST_SUPPORTED)
+    left_out = {commit for text in settings.skip for commit in resolver.resolve_range(text)}
+    found = {bad.commit: bad}
+    for series in release_series(repository, bad.commit, oldest):
+        # A bug that neither end of a series has must have come and gone on its branch.
+        for release in (series[-1], series[0]):
+            is_older = any(
+                repository.holds(end.commit, release.commit) for end in revisions.values()
+            )
+            if not (is_older or release.commit in left_out or len(found) > _MOST_RELEASES):
+                revision = Revision(
+                    given=release.tag, commit=release.commit, how=f"tag {release.tag}"
+                )
+                found.setdefault(release.commit, revision)
+    return list(found.values())
+
+
 def make_question(
     settings: Settings, case: SelectedCase, repository: Repository
 ) -> tuple[Question, dict[str, Revision]]:
     if not 0.5 <= settings.confidence <= 0.999999:
         raise BadInputError(f"--confidence is from 0.5 to 0.999999, not {settings.confidence}.")
     resolver = Resolver(repository)
-    head = "HEAD" if settings.command and not repository.url else repository.mainline
-    revisions = choose_revisions(settings, case, resolver, head)
+    revisions = choose_revisions(settings, case, repository, resolver)
     commits = {name: revision.commit for name, revision in revisions.items()}
     goods = [commit for name, commit in commits.items() if name.startswith("good")]
     bad = commits["bad"]
