@@ -3,9 +3,7 @@
 import re
 import shlex
 from collections.abc import Callable
-from contextlib import suppress
 from dataclasses import replace
-from functools import cache
 from pathlib import Path
 
 from mgx_bisect.cases import archive
@@ -14,19 +12,16 @@ from mgx_bisect.cases.kinds.models import MODEL
 from mgx_bisect.errors import BadInputError
 from mgx_bisect.forms.files import is_url, without_query
 from mgx_bisect.forms.pasted import read_text
-from mgx_bisect.git.command import GitError
-from mgx_bisect.git.repository import UPSTREAM, Repository
 from mgx_bisect.home import Home
 from mgx_bisect.intake.bug_reports import report_case
 from mgx_bisect.intake.bug_reports.claims import is_prose
+from mgx_bisect.intake.bug_reports.ends import RevisionCheck
 from mgx_bisect.intake.draft import Draft, Report, fetch
 from mgx_bisect.intake.inputs import commands, cpp_tests, diffs, models, scripts
 from mgx_bisect.intake.inputs.scripts import with_assertions
 from mgx_bisect.intake.sources.posts import LARGEST_REPORT, BugReport, require_size
 from mgx_bisect.intake.sources.registry import reader_of
 from mgx_bisect.migraphx import ir
-from mgx_bisect.migraphx.revisions import Resolver
-from mgx_bisect.text import digest
 from mgx_bisect.toolchains.toolchain import Target
 
 _MARKDOWN = (".md", ".markdown")
@@ -49,9 +44,9 @@ def draft(
     say: Callable[[str], None] = lambda _: None,
 ) -> Draft:
     """A case for a bug report, a file, a URL, some pasted text, a command or a test's name."""
-    revisions = _Revisions(report.repo, home)
+    revisions = RevisionCheck(report.repo, home)
     if posted := _bug_report(report, home, say):
-        drafted = report_case.draft(posted, report, home, say, revisions.problem)
+        drafted = report_case.draft(posted, report, home, say, revisions)
     elif report.repro is not None:
         raise BadInputError("--repro goes with a bug report.")
     else:
@@ -99,38 +94,6 @@ def _is_bare(text: str) -> bool:
     )
     holds = diffs.parse(text) or commands.DRIVER.search(text) or ir.looks_like_ir(text)
     return not (labelled or (written and tells)) if holds else "migraphx" not in text.lower()
-
-
-class _Revisions:
-    """Checks that revisions exist, where there is a repository to ask."""
-
-    def __init__(self, repo: str | None, home: Home) -> None:
-        self._open = cache(lambda: Repository.open(repo, home))
-        self._can_ask = repo or (home.cache / "repos" / f"{digest(UPSTREAM)}.git").exists()
-        self.unchecked = ""  # why not, as the end of a sentence
-
-    def problem(self, text: str) -> str | None:
-        if not self._can_ask:
-            self.unchecked = ", since MIGraphX is not cloned yet. --repo names a clone to ask."
-        if self.unchecked:
-            return None
-        try:
-            return _problem(self._open(), text)
-        except GitError as error:
-            self.unchecked = f". {str(error).splitlines()[0]}"
-            return None
-
-
-def _problem(repository: Repository, text: str) -> str | None:
-    # It only has to exist, so a mirror is fetched only for what it lacks.
-    with suppress(BadInputError):
-        Resolver(repository, refreshed=True).resolve(text)
-        return None
-    try:
-        Resolver(repository).resolve(text)
-    except BadInputError as error:
-        return str(error)
-    return None
 
 
 def _draft(report: Report, home: Home) -> Draft:

@@ -8,12 +8,12 @@ from textwrap import indent
 from mgx_bisect.cases.kinds.models import PRECISIONS
 from mgx_bisect.errors import MissingFlagError
 from mgx_bisect.home import Home
-from mgx_bisect.intake.bug_reports import gpus, versions
+from mgx_bisect.intake.bug_reports import gpus
 from mgx_bisect.intake.bug_reports.chosen_repro import Drafter
 from mgx_bisect.intake.bug_reports.claims import (
     FAILS,
-    Claim,
 )
+from mgx_bisect.intake.bug_reports.ends import RevisionCheck, choose_ends
 from mgx_bisect.intake.bug_reports.failures import ReportedFailure
 from mgx_bisect.intake.bug_reports.repros import Reading, Repro, ReproKind
 from mgx_bisect.intake.bug_reports.script_analysis import MODEL, Script
@@ -22,9 +22,6 @@ from mgx_bisect.intake.draft import Draft, Report
 from mgx_bisect.intake.sources.attachments import Attachments, bare_name
 from mgx_bisect.intake.sources.posts import BugReport, Finding
 from mgx_bisect.toolchains.toolchain import Target
-
-Check = Callable[[str], str | None]
-"""Says what is wrong with a revision, if anything is known to be."""
 
 _SLOWER = (
     r"\bslow|\b(?:perf(?:ormance)?|throughput|latency|speed|time) +"
@@ -40,8 +37,6 @@ _WRONG = (
 _REPRO_FILE = re.compile(r".*\.(?:py|cpp|diff|patch|onnx)")
 _TOTAL_TIME = r"Total time: ([\d.]+)"
 _DEFAULTS = {
-    "good": "the search steps back to find one",
-    "bad": "the newest commit is used",
     "expect": "it is learned from the bad revision",
 }
 
@@ -210,62 +205,23 @@ class _ReportCase:
             for name, claim in names.items():
                 self.take(draft, Finding("precision", name, claim.line))
 
-    def ends(self, claims: Sequence[Claim], check: Check) -> dict[str, Finding]:
-        said = versions.ends(claims)
-        if (both := said.both) and not {"good", "bad"} & self.flags.values.keys():
-            lines = "".join(f"\n  {line}" for line in dict.fromkeys(each.line for each in both))
-            problem = f"The report says both that {both[0].value} works and that it fails:{lines}"
-            raise MissingFlagError(problem, "--good", "REV")
-        unclear = [each for each in said.unclear if each.value != self.flags.values.get("good")]
-        most = 1 if said.bad else 0  # the bad one itself is among them
-        if len(unclear) > most and "bad" not in self.flags.values:
-            lines = "".join(f"\n  {each.value}, {each.line}" for each in unclear[:10])
-            problem = f"It is not clear at which revision the report fails. It names:{lines}"
-            raise MissingFlagError(problem, "--bad", "REV")
-        chosen = {
-            "good": self._end("good", said.good, check),
-            "bad": self._end("bad", said.bad, check),
-        }
-        unused = [each for each in said.unused if each.value != chosen["bad"].value]
-        if unused and not chosen["good"].value:
-            doubt = f"it is not clear that it broke after {unused[0].value}"
-            remark = f"{doubt}, so {_DEFAULTS['good']}"
-            chosen["good"] = replace(unused[0], value=None, remark=remark)
-        return chosen
-
-    def _end(self, end: str, findings: Sequence[Finding], check: Check) -> Finding:
-        if end in self.flags.values:
-            return Finding(end, self.flags.values[end], remark="from a flag")
-        other = self.flags.values.get("bad" if end == "good" else "good")
-        findings = [each for each in findings if each.value != other][:5]
-        if not findings:
-            return Finding(end, None, remark=_DEFAULTS[end])
-        first = findings[0]
-        if not (why := check(str(first.value))):
-            return first
-        if usable := next((each for each in findings[1:] if not check(str(each.value))), None):
-            return replace(usable, remark=f"{first.value} is not in the repository")
-        problem = f"The report's {end} revision cannot be used. {why}\n  {first.line}"
-        raise MissingFlagError(problem, f"--{end}", "REV")
-
 
 def draft(
-    report: BugReport, flags: Report, home: Home, say: Callable[[str], None], check: Check
+    report: BugReport, flags: Report, home: Home, say: Callable[[str], None], check: RevisionCheck
 ) -> Draft:
     reading = Reading(report)
     case = _ReportCase(reading, flags)
     attachments = Attachments(report, home, say)
     repro = case.choose(attachments)
     claims = reading.claims_about(repro)
-    ends = case.ends(claims, check)
+    ends = choose_ends(claims, flags.values, check)
     others = len(reading.repros) > 1 and flags.repro is None and repro in reading.repros
     remark = f"number {reading.repros.index(repro) + 1} of {len(reading.repros)}" if others else ""
     case.found.append(Finding("repro", str(repro), repro.line, remark))
     if flags.model:
         case.found.append(Finding("model", flags.model, remark="from a flag"))
     # A test is looked for at the report's revisions.
-    revisions = {end: each.value for end, each in ends.items() if each.value}
-    own = replace(flags, source=None, untrusted=True, values={**flags.values, **revisions})
+    own = replace(flags, source=None, untrusted=True, values={**flags.values, **ends.values})
     with home.scratch() as folder:
         made = Drafter(reading, attachments, own, folder, home, case.found).draft(repro)
     failure = case.failure(made, repro)
@@ -278,8 +234,8 @@ def draft(
     made.taken.add("env")
     for finding in variables(claims, set(repro.lines), reading.lines_of_others(repro), env):
         case.take(made, finding)
-    for finding in ends.values():
-        case.take(made, finding)
+    made.table |= ends.values
+    case.found += ends.found
     if failure and failure.on_gpu and Target.GPU in made.targets:
         made.targets = (Target.GPU,)
         made.virtual = {} if "Max diff" in (failure.expect or "") else made.virtual
