@@ -20,6 +20,7 @@ from mgx_bisect.reduce import reduction
 from mgx_bisect.replays.replaying import Replayed, Replays
 from mgx_bisect.reports import formats
 from mgx_bisect.run import culprit_search
+from mgx_bisect.run.report_trial import BadRevisions
 from mgx_bisect.search.reopening import Rerun
 from mgx_bisect.setup import given_file
 from mgx_bisect.store.result import Reduced, Result
@@ -54,8 +55,10 @@ def find_culprit(case: str | Path | None = None, **options: Any) -> Result:
     """Bisect, as `mgx-bisect run` does. Each option is named as its flag is."""
     given = _validated(options, Settings, SourceOptions)
     settings = Settings.of(given).changed(case=None if case is None else str(case))
-    settings = given_file.with_case(settings, given, lambda _: None)
-    return culprit_search.run(settings, Workspace(Home.find()))
+    workspace = Workspace(Home.find())
+    check = BadRevisions(settings, workspace).check
+    settings = given_file.with_case(settings, given, workspace.say, check=check)
+    return culprit_search.run(settings, workspace)
 
 
 @_checked

@@ -245,13 +245,6 @@ class SourceOptions:
     from_log: str | None = _one(
         Group.FAILURE, "FILE", "Expect the failure that this saved log shows."
     )
-
-
-@dataclass(frozen=True, kw_only=True)
-class CaseOptions:
-    """What only `case add` takes."""
-
-    test: str | None = _one(Group.CASE, "[BINARY:]NAME", "Use a test of MIGraphX's own.")
     check: str | None = _one(
         Group.FAILURE,
         "KIND",
@@ -263,6 +256,16 @@ class CaseOptions:
         "ref|good|PATH",
         "What to compare with. PATH has stored outputs or an interface.",
     )
+    attach: tuple[str, ...] = _many(Group.CASE, "PATH", "Add a file it needs.", names=("--with",))
+    require: tuple[str, ...] = _many(Group.CASE, "PACKAGE", "A script's pip requirement.")
+    arg: tuple[str, ...] = _many(Group.CASE, "WORD", "An argument for the program.")
+
+
+@dataclass(frozen=True, kw_only=True)
+class CaseOptions:
+    """What only `case add` takes."""
+
+    test: str | None = _one(Group.CASE, "[BINARY:]NAME", "Use a test of MIGraphX's own.")
     inputs: str | None = _one(Group.CASE, "PATH", "Read inputs from this .npz or folder.")
     batch: int | None = _one(
         Group.CASE, "NUMBER", "The batch size, if the model leaves it open.", is_key=True
@@ -284,9 +287,6 @@ class CaseOptions:
         Group.FAILURE, "Passes must keep the outputs' strides too.", is_key=True
     )
     shapes_only: bool = _switch(Group.FAILURE, "Do not evaluate the model around the passes.")
-    attach: tuple[str, ...] = _many(Group.CASE, "PATH", "Add a file it needs.", names=("--with",))
-    require: tuple[str, ...] = _many(Group.CASE, "PACKAGE", "A script's pip requirement.")
-    arg: tuple[str, ...] = _many(Group.CASE, "WORD", "An argument for the program.")
 
 
 def names_of(options: Any) -> list[str]:

@@ -6,7 +6,7 @@ from typing import Any, TypeVar
 
 from mgx_bisect.cli.output import say
 from mgx_bisect.errors import BadInputError, MissingFlagError
-from mgx_bisect.options import FLAGS
+from mgx_bisect.options import FLAGS, Settings, names_of
 
 T = TypeVar("T")
 _STORE_IT_FIRST = "That is a flag of `mgx-bisect case add NAME REPORT`, so store a case first."
@@ -20,7 +20,7 @@ def asking(attempt: Callable[[dict[str, Any]], T], arguments: dict[str, Any]) ->
         except MissingFlagError as missing:
             name = missing.flag.removeprefix("--").replace("-", "_").replace("with", "attach")
             if name not in arguments:
-                if name == "trust":
+                if name in names_of(Settings):
                     raise
                 raise BadInputError(f"{missing} {_STORE_IT_FIRST}") from None
             if not (sys.stdin.isatty() and sys.stderr.isatty()):

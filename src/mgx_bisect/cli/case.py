@@ -3,6 +3,7 @@
 import shlex
 from collections.abc import Callable, Sequence
 from functools import cache
+from pathlib import Path
 from typing import TYPE_CHECKING, Annotated, Any
 
 import typer
@@ -10,6 +11,7 @@ from rich.console import Console
 from typer import Argument, Option
 
 from mgx_bisect.cli import case_input, options
+from mgx_bisect.cli.labs import open_workspace
 from mgx_bisect.cli.output import print_json, reporting_errors, say
 from mgx_bisect.errors import BadInputError
 from mgx_bisect.home import Home
@@ -18,7 +20,7 @@ from mgx_bisect.text import plain
 
 if TYPE_CHECKING:
     from mgx_bisect.cases.case import Case
-    from mgx_bisect.intake.draft import Report
+    from mgx_bisect.intake.draft import Draft, Report
     from mgx_bisect.intake.sources.posts import Finding
 
 app = typer.Typer(
@@ -41,6 +43,7 @@ class _AddCommand(options.GroupedCommand):
     *names_of(SourceOptions),
     *names_of(CaseOptions),
     *("repo", "build", "metric", "assertions", "input_dim", "fill"),
+    *(*options.SANDBOX, "rocm", "full_build", "trust"),
     good="A revision where the case passes.",
     bad="A revision where the case fails.",
     expect="The text by which to recognise the failure. [default: learned]",
@@ -62,6 +65,11 @@ def add(
     description: Annotated[str, Option(help="One line for `mgx-bisect cases`.")] = "",
     link: Annotated[str, Option(metavar="URL", help="Where the bug was reported.")] = "",
     force: Annotated[bool, Option("--force", help="Replace a case of this name.")] = False,
+    at: Annotated[str | None, Option(metavar="REV", help="Check the case at this commit.")] = None,
+    image: Annotated[str | None, Option(help="Check it on the MIGraphX in this image.")] = None,
+    prefix: Annotated[
+        Path | None, Option(metavar="DIR", help="Check it on the MIGraphX installed here.")
+    ] = None,
     as_json: options.Json = False,
     *,
     given: options.Given,
@@ -80,13 +88,19 @@ def add(
     # After a question the command starts again, and need not repeat itself.
     say_once = context.meta.setdefault("say", cache(say))
     report = _report(source or [], context.meta["command"], given, say_once)
-    found: list[Finding] = []
+    draft, is_checked = None, (at, image, prefix) != (None, None, None)
     if report.source and drafting.is_archive(report.source):
+        if is_checked:
+            raise BadInputError("Add an exported case as it is. `mgx-bisect replay` then runs it.")
         warnings = unpack(fetch(report.source, home), report, folder, home, force)
     else:
-        draft = drafting.draft(report, home, say=say_once)
-        found, warnings = draft.found, write(draft, report, folder, home, force)
-    _print_case(case := load(folder), warnings, as_json, found)
+        if is_checked:
+            draft = _checked_draft(report, Settings.of(given), at, image, prefix)
+        else:
+            draft = drafting.draft(report, home, say=say_once)
+        warnings = write(draft, report, folder, home, force)
+    found = draft.found if draft else []
+    _print_case(case := load(folder), warnings, as_json, found, checked=is_checked)
     if not as_json:
         form = case.select().form
         words = ["--repo", shlex.quote(report.repo)] if report.repo else []
@@ -96,11 +110,31 @@ def add(
         print("\nNext:", "mgx-bisect run", name, *words)
 
 
-def _architecture(gpu: str) -> str:
+def _checked_draft(
+    report: "Report", settings: Settings, at: str | None, image: str | None, prefix: Path | None
+) -> "Draft":
+    from mgx_bisect.replays.checked_case import checked_draft
+    from mgx_bisect.replays.replaying import Replays
+
+    # The others become keys of the case.
+    where = ("builder", "base_image", "rocm", "full_build", "trust", "target")
+    is_virtual = (settings.gpu or "").strip().lower().startswith("virtual")
+    settings = Settings(
+        repo=report.repo,
+        gpu=settings.gpu if is_virtual else None,
+        **{name: getattr(settings, name) for name in where},
+    )
+    with open_workspace() as workspace:
+        return checked_draft(report, Replays(settings, at, image, prefix, workspace))
+
+
+def _architecture(gpu: str) -> str | None:
     """It may be written as `run` takes it for a virtual GPU."""
     from mgx_bisect.gpu.topology import ARCHITECTURE
 
     name = gpu.strip().lower().removeprefix("virtual:")
+    if name == "virtual":
+        return None
     if not ARCHITECTURE.fullmatch(name):
         raise BadInputError(f"For a case, --gpu takes an architecture such as gfx942, not '{gpu}'.")
     return name
@@ -168,7 +202,11 @@ def export(
 
 
 def _print_case(
-    case: "Case", warnings: Sequence[str], as_json: bool, found: Sequence["Finding"] = ()
+    case: "Case",
+    warnings: Sequence[str],
+    as_json: bool,
+    found: Sequence["Finding"] = (),
+    **more: object,
 ) -> None:
     from mgx_bisect.forms.selected import FILE_NAME
     from mgx_bisect.toolchains.toolchain import Target
@@ -186,7 +224,7 @@ def _print_case(
             for f in found
         ]
         origin = {"source": case.source, "untrusted": case.untrusted, "found": taken}
-        print_json(**about, **origin, forms=forms, files=files, warnings=warnings)
+        print_json(**about, **origin, forms=forms, files=files, warnings=warnings, **more)
         return
     path = case.folder / FILE_NAME
     print(plain(f"# {path}\n{path.read_text(encoding='utf-8-sig').strip()}"))

@@ -4,18 +4,26 @@ import shlex
 import sys
 from collections.abc import Callable, Sequence
 from functools import cache
-from typing import Any, BinaryIO
+from typing import TYPE_CHECKING, Any, BinaryIO
 
 from mgx_bisect.options import Settings
 
+if TYPE_CHECKING:
+    from mgx_bisect.setup.case_selection import Check
 
-def with_case(settings: Settings, given: dict[str, Any], say: Callable[[str], None]) -> Settings:
+
+def with_case(
+    settings: Settings,
+    given: dict[str, Any],
+    say: Callable[[str], None],
+    check: "Check | None" = None,
+) -> Settings:
     """As in `setup.given_file`, where the case `-` is the text on stdin."""
     from mgx_bisect.setup import given_file
 
     is_pasted = settings.case == "-" and not settings.command
     return given_file.with_case(
-        settings, given, say, _read(sys.stdin.buffer) if is_pasted else None
+        settings, given, say, _read(sys.stdin.buffer) if is_pasted else None, check
     )
 
 

@@ -65,6 +65,7 @@ def _bisect(shared: dict[str, Any], as_json: bool) -> None:
     from mgx_bisect.lab.workspace import Workspace
     from mgx_bisect.reports import run_page
     from mgx_bisect.run.culprit_search import run
+    from mgx_bisect.run.report_trial import BadRevisions
 
     with _practice_repository() as (home, made, view):
         report, repo = str(made.report), str(made.repo)
@@ -74,7 +75,8 @@ def _bisect(shared: dict[str, Any], as_json: bool) -> None:
             case=report, repo=repo, fresh=True, trust=True, explain=True, reduce=True, **shared
         )
         workspace = Workspace(home, view)
-        result = run(with_case(settings, {}, view.say), workspace)
+        check = BadRevisions(settings, workspace).check
+        result = run(with_case(settings, {}, view.say, check), workspace)
         if result.reduced:
             # Among the user's own cases, it would be swept on MIGraphX.
             moved = shutil.move(home.cases / result.reduced.case, made.report.parent)

@@ -1,7 +1,8 @@
 """`run`."""
 
 import sys
-from functools import cache
+from collections.abc import Callable
+from functools import cache, partial
 from typing import TYPE_CHECKING, Annotated, Any
 
 import typer
@@ -17,6 +18,8 @@ from mgx_bisect.home import Home
 from mgx_bisect.options import Settings, SourceOptions, names_of
 
 if TYPE_CHECKING:
+    from mgx_bisect.intake.bug_reports.candidates import Candidates
+    from mgx_bisect.intake.draft import Draft, Report
     from mgx_bisect.lab.local import LabFactory
     from mgx_bisect.run.dry_run import SearchPlan
     from mgx_bisect.store.result import Result
@@ -54,14 +57,30 @@ def run(
 
     settings = Settings.of(given | {"command": context.meta["command"]})
     # After a question the command starts again, and need not repeat itself.
-    settings = with_case(settings, given, context.meta.setdefault("say", cache(say)))
+    say_once = context.meta.setdefault("say", cache(say))
     with open_lab(settings.scheduler) as lab:
+        check = None if dry_run else partial(_check, settings, lab)
+        settings = with_case(settings, given, say_once, check)
         if searches := per_architecture(settings, Workspace(Home.find(), make_lab=lab)):
             _run_each(searches, lab, dry_run, as_json)
         elif dry_run:
             show_plan(_plan(settings, lab), as_json)
         else:
             finish(_run(settings, lab), as_json)
+
+
+def _check(
+    settings: Settings,
+    lab: "LabFactory",
+    candidates: "Candidates",
+    to_write: "Callable[[Draft], Report]",
+) -> "Draft":
+    from mgx_bisect.run.report_trial import BadRevisions
+    from mgx_bisect.setup.trial import Trial
+
+    with watched(lab) as workspace:
+        finalist = Trial(BadRevisions(settings, workspace), candidates, to_write).run()
+    return finalist.to_search()
 
 
 def _run_each(

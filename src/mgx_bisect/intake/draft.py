@@ -7,11 +7,15 @@ from itertools import count
 from pathlib import Path
 from typing import Any
 
+from mgx_bisect.cases.kinds.models import MODEL
+from mgx_bisect.cases.kinds.programs import VERIFY_TEST
 from mgx_bisect.errors import BadInputError
 from mgx_bisect.forms.files import download, is_file, is_url, sha256, typed_path
 from mgx_bisect.forms.selected import FILE_NAME
 from mgx_bisect.home import Home
 from mgx_bisect.intake.sources.posts import Finding
+from mgx_bisect.migraphx.models import printed
+from mgx_bisect.migraphx.models.dimensions import Declared
 from mgx_bisect.toolchains.toolchain import Target
 
 LARGEST_COPY = 10 * 2**20
@@ -57,6 +61,14 @@ def fetch(source: str, home: Home) -> Path:
     return path
 
 
+@dataclass(frozen=True)
+class Choice:
+    """Another reading of one thing that a report leaves open."""
+
+    flags: str  # that give it
+    values: Mapping[str, Any]  # the form's keys
+
+
 @dataclass
 class Draft:
     description: str
@@ -72,6 +84,23 @@ class Draft:
     name: str = ""  # of the bug report
     source: str = ""  # where the bug was reported
     found: list[Finding] = field(default_factory=list)  # what a bug report gave, and where
+    choices: list[Choice] = field(default_factory=list)
+    inputs: Mapping[str, Declared] | None = None  # of its model, if that can be inspected
+    checked: bool = False  # whether it was seen to fail as its report says
+
+    @property
+    def is_printed(self) -> bool:
+        return printed.has_suffix(self.table.get("files", {}).get(MODEL, {}).get("path", ""))
+
+    @property
+    def verifies(self) -> bool:
+        """Whether its GPU form is a test that compares the GPU's values with the reference's."""
+        program = self.own.get((self.table | self.gpu).get("program", ""))
+        return self.table["kind"] == "test" and VERIFY_TEST in str(program)
+
+    def keep_to_gpu(self) -> None:
+        if Target.GPU in self.targets:
+            self.targets = (Target.GPU,)
 
     def refer(self, path: Path, link: str, url: str | None = None, key: str | None = None) -> None:
         """Leave a file where it is, known by its hash, with a link to it in the working folder."""

@@ -13,7 +13,7 @@ from mgx_bisect.errors import BadInputError
 from mgx_bisect.forms.files import is_url, without_query
 from mgx_bisect.forms.pasted import read_text
 from mgx_bisect.home import Home
-from mgx_bisect.intake.bug_reports import report_case
+from mgx_bisect.intake.bug_reports.candidates import Candidates
 from mgx_bisect.intake.bug_reports.claims import is_prose
 from mgx_bisect.intake.bug_reports.ends import RevisionCheck
 from mgx_bisect.intake.draft import Draft, Report, fetch
@@ -42,11 +42,12 @@ def draft(
     home: Home,
     check_revisions: bool = True,
     say: Callable[[str], None] = lambda _: None,
+    choose: Callable[[Candidates], Draft] | None = None,
 ) -> Draft:
     """A case for a bug report, a file, a URL, some pasted text, a command or a test's name."""
     revisions = RevisionCheck(report.repo, home)
     if posted := _bug_report(report, home, say):
-        drafted = report_case.draft(posted, report, home, say, revisions)
+        drafted = (choose or Candidates.unchecked)(Candidates(posted, report, home, say, revisions))
     elif report.repro is not None:
         raise BadInputError("--repro goes with a bug report.")
     else:

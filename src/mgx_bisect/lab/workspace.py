@@ -4,7 +4,7 @@ import threading
 import uuid
 from collections.abc import Iterator
 from contextlib import contextmanager
-from functools import cached_property
+from functools import cache, cached_property
 
 from mgx_bisect.git import Repository
 from mgx_bisect.home import Home
@@ -24,6 +24,7 @@ class Workspace:
         self.name = uuid.uuid4().hex  # tells this command from any other
         self._repositories: dict[str | None, Repository] = {}
         self._labs: dict[str, Lab] = {}
+        self.say_once = cache(self.say)
 
     @cached_property
     def store(self) -> Store:

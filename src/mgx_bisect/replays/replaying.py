@@ -1,18 +1,20 @@
 """Tests cases on one MIGraphX, with no search: at a commit, in an image, or under a prefix."""
 
-from collections.abc import Iterator, Sequence
+from collections.abc import Callable, Iterator, Sequence
 from dataclasses import dataclass
 from functools import cached_property
 from pathlib import Path
+from typing import TYPE_CHECKING
 
 from mgx_bisect.bisect.observations import Tally, Verdict
 from mgx_bisect.builders.views.facts import notes_on
 from mgx_bisect.cases import library
-from mgx_bisect.cases.case import Case
+from mgx_bisect.cases.case import Case, load
 from mgx_bisect.errors import BadInputError
 from mgx_bisect.forms.execution import require_judgeable
 from mgx_bisect.forms.selected import SelectedCase
 from mgx_bisect.home import write_atomically
+from mgx_bisect.intake.draft import Draft, Report
 from mgx_bisect.lab.experiment import Experiment
 from mgx_bisect.lab.observer import Observer
 from mgx_bisect.lab.workspace import Workspace
@@ -20,9 +22,13 @@ from mgx_bisect.options import Settings
 from mgx_bisect.replays.installed import Installed, InstalledCase
 from mgx_bisect.search.evidence import log_text
 from mgx_bisect.setup.arguments import Setup, resolve
-from mgx_bisect.setup.case_selection import is_virtual
+from mgx_bisect.setup.case_selection import find_case, is_virtual
 from mgx_bisect.setup.questions import resolve_aloud
 from mgx_bisect.toolchains.toolchain import Target
+
+if TYPE_CHECKING:
+    from mgx_bisect.intake.bug_reports.candidates import Candidates
+    from mgx_bisect.setup.trial import Venue
 
 
 @dataclass(frozen=True)
@@ -66,19 +72,32 @@ class Replays:
         return list(map(self._replay, setups, self.observers(setups)))
 
     def setups(self, names: Sequence[str]) -> list[Setup]:
-        can_compile = None if self.at is not None else lambda: self.installed.install.gpu
-        setups = [
-            resolve(
-                self.settings.changed(case=name),
-                self.workspace,
-                can_compile=can_compile,
-                loaded=loaded,
-            )
-            for name, loaded in ([(name, None) for name in names] or self._stored())
-        ]
+        home, say = self.workspace.home, self.workspace.say
+        found = [(name, find_case(name, self.settings, home, say, self._check)) for name in names]
+        setups = [self._setup(name, case) for name, case in found or self._stored()]
         for setup in setups:
             setup.require_device()
         return setups
+
+    def _setup(self, name: str, case: Case) -> Setup:
+        can_compile = None if self.at is not None else lambda: self.installed.install.gpu
+        settings = self.settings.changed(case=name)
+        return resolve(settings, self.workspace, can_compile=can_compile, loaded=case)
+
+    def _check(self, candidates: "Candidates", to_write: Callable[[Draft], Report]) -> Draft:
+        from mgx_bisect.setup.trial import Trial
+
+        return Trial(self, candidates, to_write).run().to_replay()
+
+    def setup(self, folder: Path) -> Setup:
+        return self._setup(str(folder), load(folder))
+
+    def venues(self, setup: Setup) -> "list[Venue]":
+        from mgx_bisect.setup.trial import Venue
+
+        setup.require_device()
+        name = f"at {self.at}" if self.at is not None else f"in {self.image or self.prefix}"
+        return [Venue(name, lambda: self.observers([setup])[0])]
 
     def _stored(self) -> Iterator[tuple[str, Case]]:
         virtual = is_virtual(self.settings)

@@ -128,7 +128,7 @@ def _repository(settings: Settings, workspace: Workspace) -> Repository:
     return workspace.repository(settings.repo or ("." if settings.command else None))
 
 
-def _gpus_on_offer(settings: Settings, workspace: Workspace) -> list[str]:
+def gpus_on_offer(settings: Settings, workspace: Workspace) -> list[str]:
     if workspace.is_local:  # which takes no clone
         return local_architectures()
     return workspace.lab(_repository(settings, workspace)).architectures()
@@ -179,14 +179,14 @@ def with_default_gpu(
     if settings.target or settings.gpu or Target.GPU not in case.forms:
         return settings
     needs = _forms_taking_files(case, settings) == [Target.GPU]
-    if not (needs or case.without_gpu == VIRTUAL_GPU) or _gpus_on_offer(settings, workspace):
+    if not (needs or case.without_gpu == VIRTUAL_GPU) or gpus_on_offer(settings, workspace):
         return settings
     if not (needs or (can_compile() if can_compile else has_rocm(settings))):
         return settings
     form = case.select(Target.GPU, virtual=True).form
     arch = GpuChoice.parse(VIRTUAL_GPU, settings.gpu_arch).architecture(form.arch)
     way_out = " --target host runs its host form." if Target.HOST in case.forms else ""
-    workspace.say(f"No AMD GPU was found, so {case.name} uses a virtual {arch}.{way_out}")
+    workspace.say_once(f"No AMD GPU was found, so {case.name} uses a virtual {arch}.{way_out}")
     return settings.changed(target=Target.GPU.value, gpu=VIRTUAL_GPU)
 
 

@@ -5,6 +5,7 @@ import shlex
 from collections.abc import Callable
 from dataclasses import replace
 from pathlib import Path
+from typing import TYPE_CHECKING
 
 from mgx_bisect.cases import archive, library
 from mgx_bisect.cases.case import Case, load, parse_form
@@ -17,11 +18,18 @@ from mgx_bisect.forms.form import Form
 from mgx_bisect.forms.selected import SelectedCase
 from mgx_bisect.gpu.choice import GpuChoice
 from mgx_bisect.home import Home
-from mgx_bisect.intake.draft import Report, fetch
+from mgx_bisect.intake.draft import Draft, Report, fetch
 from mgx_bisect.intake.writing import to_toml, unpack, write
 from mgx_bisect.options import Settings
 from mgx_bisect.text import digest
 from mgx_bisect.toolchains.toolchain import Target
+
+if TYPE_CHECKING:
+    from mgx_bisect.intake.bug_reports.candidates import Candidates
+
+    # Chooses among a report's candidates by running them. Its second argument gives the flags
+    # with which a draft is written.
+    Check = Callable[[Candidates, Callable[[Draft], Report]], Draft]
 
 
 def select_case(settings: Settings, home: Home, loaded: Case | None = None) -> SelectedCase:
@@ -65,11 +73,15 @@ def _without_case(name: str, form: Form, settings: Settings) -> SelectedCase:
 
 
 def find_case(
-    name: str, settings: Settings, home: Home, say: Callable[[str], None] = lambda _: None
+    name: str,
+    settings: Settings,
+    home: Home,
+    say: Callable[[str], None] = lambda _: None,
+    check: "Check | None" = None,
 ) -> Case:
     """A case by its name or folder, or the one that `case add` would write for a file."""
     if is_source(name, home):
-        return drafted_case(Report(name), settings, home, say)
+        return drafted_case(Report(name), settings, home, say, check)
     if name.lower().endswith(archive.SUFFIXES):
         path = fetch(name, home)
         folder = home.cache / "cases" / sha256(path)[:24] / path.name.partition(".")[0][:100]
@@ -94,7 +106,13 @@ def is_source(name: str, home: Home) -> bool:
     return is_text or suffix in drafting.SUFFIXES or bool(reader_of(name))
 
 
-def drafted_case(flags: Report, settings: Settings, home: Home, say: Callable[[str], None]) -> Case:
+def drafted_case(
+    flags: Report,
+    settings: Settings,
+    home: Home,
+    say: Callable[[str], None],
+    check: "Check | None" = None,
+) -> Case:
     """It is kept in a folder that is named for its content, and is not among the stored cases."""
     from mgx_bisect.intake import drafting
 
@@ -107,10 +125,15 @@ def drafted_case(flags: Report, settings: Settings, home: Home, say: Callable[[s
     }
     target = Target(settings.target) if settings.target else None
     asked = replace(flags, repo=settings.repo, target=target, values={**values, **flags.values})
-    draft = drafting.draft(asked, home, check_revisions=False, say=say)
-    if not target and has_gpu_options(settings) and len(draft.targets) == 1:
-        target = Target.GPU
-    report = replace(flags, target=target, values={**flags.values, "note": " ".join(draft.notes)})
+
+    def to_write(draft: Draft) -> Report:
+        is_moved = not target and has_gpu_options(settings) and len(draft.targets) == 1
+        values = {**flags.values, "note": " ".join(draft.notes)}
+        return replace(flags, target=Target.GPU if is_moved else target, values=values)
+
+    choose = (lambda candidates: check(candidates, to_write)) if check else None
+    draft = drafting.draft(asked, home, check_revisions=False, say=say, choose=choose)
+    report = to_write(draft)
     own = {n: sha256(each) if isinstance(each, Path) else each for n, each in draft.own.items()}
     name = draft.name or Path(flags.source or "pasted").name[:100]
     # A report's case cannot be made again without its issue and the user's answers.

@@ -2,7 +2,7 @@
 
 from collections.abc import Callable, Sequence
 from dataclasses import replace
-from typing import Any
+from typing import TYPE_CHECKING, Any
 
 from mgx_bisect.cases.kinds.models import parse_fill
 from mgx_bisect.errors import BadInputError
@@ -15,9 +15,16 @@ from mgx_bisect.migraphx.models.passes import split_list
 from mgx_bisect.options import FLAGS, Settings, SourceOptions, names_of
 from mgx_bisect.setup.case_selection import drafted_case, is_source
 
+if TYPE_CHECKING:
+    from mgx_bisect.setup.case_selection import Check
+
 
 def with_case(
-    settings: Settings, given: dict[str, Any], say: Callable[[str], None], pasted: str | None = None
+    settings: Settings,
+    given: dict[str, Any],
+    say: Callable[[str], None],
+    pasted: str | None = None,
+    check: "Check | None" = None,
 ) -> Settings:
     """With the folder of the case that a bug report, or a file and these flags, describe."""
     settings = settings.changed(expect=expected(settings.expect, given.get("from_log"), say))
@@ -27,14 +34,17 @@ def with_case(
     is_pasted = pasted is not None
     if settings.case and not settings.command and (is_pasted or is_source(settings.case, home)):
         source = None if is_pasted else settings.case
-        report = Report(source, text=pasted, model=flags.get("model"), repro=flags.get("repro"))
-        case = drafted_case(replace(report, values=values(flags)), settings, home, say)
+        named = {name: flags[name] for name in names_of(Report) if name in flags}
+        report = Report(source, pasted, attached=flags.get("attach", ()), **named)
+        case = drafted_case(replace(report, values=values(flags)), settings, home, say, check)
         # A plain file keeps its name in the result, so that the same search can be typed again.
         is_plain = not (flags or is_pasted or case.untrusted)
         return settings if is_plain else settings.changed(case=str(case.folder))
     if flags:
         own = "" if settings.command else " A case has its own keys."
-        raise BadInputError(f"--{next(iter(flags))} goes with a bug report or a file.{own}")
+        first = next(iter(flags))
+        flag = next(iter(FLAGS[first].names), f"--{first}")
+        raise BadInputError(f"{flag} goes with a bug report or a file.{own}")
     return settings
 
 

@@ -3,15 +3,17 @@
 import re
 from dataclasses import replace
 from pathlib import Path
+from typing import ClassVar
 
 from pydantic import Field
 
-from mgx_bisect.errors import BadInputError
+from mgx_bisect.errors import BadInputError, MissingFlagError
 from mgx_bisect.forms.form import Form, ReplayPaths
 from mgx_bisect.forms.recipe import BuildRecipe
 from mgx_bisect.home import Home
 from mgx_bisect.migraphx.build.cmake import is_on
 from mgx_bisect.migraphx.build.recipe import MigraphxRecipe
+from mgx_bisect.migraphx.prerequisites import BEYOND_VIRTUAL_GPU, Prerequisite, prerequisite_of
 from mgx_bisect.oracles.judge import Rules
 from mgx_bisect.toolchains.toolchain import SandboxKind, Toolchain
 
@@ -23,8 +25,6 @@ export MIGRAPHX_TRACE_PASSES=1 MIGRAPHX_GPU_COMPILE_PARALLEL=1 MGX_RESULT="$trac
 gzip -dc "$trace" | tail -n 30
 exit "$(cat "$trace.exit")"
 """
-# How MIGraphX's verification reports values that differ.
-_WRONG_VALUES = re.compile(r"RMS\b|Max diff|Mismatch at|wrong values")
 # MIGraphX's own exceptions and assertions, and its driver's comparison of shapes.
 _INSIDE_MIGRAPHX = (
     r"(?:what\(\)|RuntimeError|Exception): +\S*src/\S+\.[ch]pp:\d+: |"
@@ -42,6 +42,10 @@ _PROGRESS = r"@\d+ = | = @param:|module: \"|Running \[ MIGraphX|Reading: |Quanti
 
 
 class MigraphxForm(Form):
+    JUDGING: ClassVar[frozenset[str]] = Form.JUDGING | {"needs"}
+    ADDED: ClassVar[frozenset[str]] = Form.ADDED | {"needs"}
+
+    needs: Prerequisite | None = None  # unless it is given, what `expect` shows
     optimize: bool | None = None  # by default, only for a measurement
     assertions: bool = False  # unless it is given, whether `expect` is of an assertion
     cmake: dict[str, str] = Field(default_factory=dict)
@@ -65,10 +69,16 @@ class MigraphxForm(Form):
         ours = toolchain.builder is SandboxKind.DOCKER and not toolchain.base_image
         if ours and is_on(self.cmake.get("MIGRAPHX_ENABLE_CPU", "Off")):
             raise BadInputError(NEEDS_ONEDNN)
+        if toolchain.light and self.prerequisite == "mlir":
+            problem = "The failure is in MLIR, which the virtual GPU's light build leaves out."
+            raise MissingFlagError(problem, "--full-build", meaning="to build rocMLIR too")
+
+    @property
+    def prerequisite(self) -> Prerequisite | None:
+        return self.needs or prerequisite_of(self.expect or "")
 
     def beyond_virtual_gpu(self) -> str | None:
-        values = self.expect and _WRONG_VALUES.search(self.expect)
-        return "values" if values else super().beyond_virtual_gpu()
+        return BEYOND_VIRTUAL_GPU.get(self.prerequisite) or super().beyond_virtual_gpu()
 
     def argv(self, place: ReplayPaths) -> list[str]:
         words = super().argv(place)

@@ -9,7 +9,6 @@ from mgx_bisect.bisect.observations import Observation
 from mgx_bisect.bisect.planner import Oracle
 from mgx_bisect.cases.kinds.runner import RunnerForm
 from mgx_bisect.errors import BadInputError
-from mgx_bisect.forms.form import Form
 from mgx_bisect.migraphx.models import differences
 from mgx_bisect.oracles.checks import CheckJudge, CheckResult
 
@@ -22,7 +21,7 @@ _NO_GOOD = CheckResult(
 
 
 class ComparingForm(RunnerForm):
-    JUDGING: ClassVar[frozenset[str]] = Form.JUDGING | {"rtol", "atol", "strides", "outputs"}
+    JUDGING: ClassVar[frozenset[str]] = RunnerForm.JUDGING | {"rtol", "atol", "strides", "outputs"}
 
     rtol: float | None = Field(default=None, ge=0, allow_inf_nan=False)
     atol: float | None = Field(default=None, ge=0, allow_inf_nan=False)
@@ -132,7 +131,7 @@ def _valid_entry(line: str) -> str:
 
 
 class InterfaceForm(RunnerForm):
-    JUDGING: ClassVar[frozenset[str]] = Form.JUDGING | {"expected"}
+    JUDGING: ClassVar[frozenset[str]] = RunnerForm.JUDGING | {"expected"}
 
     kind: Literal["interface"]
     offload_copy: bool = False  # only then are the outputs parameters, with names

@@ -62,18 +62,23 @@ if read=$(migraphx-driver read "$0" 2>&1) && ! printf %s "$read" | grep -q ' = .
 fi
 exec "$@"
 """
+_IF_MODEL_IS_MADE = """
+python3 -B "$0" || { echo "error: the script that makes the model failed"; exit 125; }
+exec "$@"
+"""
 _SHAPE_FLAGS = ("--input-dim", "--dyn-input-dim")
 _VALUE_FLAGS = ("--load-arg", "--fill0", "--fill1")
 _OWN_DIMENSIONS = {"--dim-param", "--default-dyn-dim", "--dyn-input-dim"}
 
 
 class DriverForm(ModelForm):
-    ADDED: ClassVar[frozenset[str]] = ModelForm.ADDED | {"fill", "requirements"}
+    ADDED: ClassVar[frozenset[str]] = ModelForm.ADDED | {"fill", "requirements", "make_model"}
 
     kind: Literal["driver"]
     action: Action = "verify"
     args: tuple[str, ...] = ()
-    requirements: tuple[str, ...] = ()  # what a model in Python imports
+    requirements: tuple[str, ...] = ()  # what a model in Python, or `make_model`, imports
+    make_model: str | None = None  # a script that saves the model that `args` names
 
     @classmethod
     def parse(  # type: ignore[override]
@@ -94,7 +99,7 @@ class DriverForm(ModelForm):
 
     @property
     def needs_model(self) -> bool:
-        return "--test" not in self.args
+        return not ("--test" in self.args or self.make_model)
 
     @property
     def _action(self) -> Action:
@@ -215,12 +220,16 @@ class DriverForm(ModelForm):
             return "values"
         return "run time" if self.metric else super().beyond_virtual_gpu()
 
+    def own_files(self) -> tuple[str, ...]:
+        return (self.make_model,) if self.make_model else ()
+
     def pip_requirements(self) -> tuple[str, ...]:
         return self.requirements
 
     def build_targets(self, folder: Path) -> tuple[str, ...]:
         parts = {"ref", self.device, *(arg[2:] for arg in self.args if arg in DEVICE_FLAGS)}
-        if self._is_python:
+        maker = (folder / self.make_model).read_text(errors="replace") if self.make_model else ""
+        if self._is_python or re.search(r"(?m)^\s*(?:import|from) .*\bmigraphx\b", maker):
             parts.add("py")
         return tuple(sorted({CORE, "driver", *(f"migraphx_{name}" for name in parts)}))
 
@@ -235,6 +244,8 @@ class DriverForm(ModelForm):
             words.append(f"--{self.precision}")
         words += [*self._shapes(place.files), *self._fills(place.files)]
         words = ["sh", "-c", _IF_FLAGS_ARE_KNOWN, "sh", *words]
+        if self.make_model:
+            words = ["sh", "-c", _IF_MODEL_IS_MADE, str(place.case / self.make_model), *words]
         return ["sh", "-c", _IF_PYTHON_LOADS, *model, *words] if self._is_python else words
 
     def rules(self) -> Rules:

@@ -4,7 +4,7 @@ import re
 from collections.abc import Mapping
 from dataclasses import replace
 from pathlib import Path
-from typing import Annotated, Literal, Self
+from typing import Annotated, ClassVar, Literal, Self
 
 from pydantic import Field, model_validator
 
@@ -26,6 +26,7 @@ _LIBRARY_SIGNS = {
     "migraphx_gpu": r'make_target\("gpu"\)|migraphx/gpu/',
     "migraphx_c": r"migraphx/migraphx\.h",
 }
+VERIFY_TEST = "verify_program<"
 # A test that is not found exits 1, as a failure does.
 _NOT_RUN = r"Test case '.*' not found|\] 0 tests ran"
 _SKIPPED = r"\[ *SKIPPED *\].*"
@@ -94,7 +95,10 @@ class ScriptForm(MigraphxForm):
 
 
 class UnitTestForm(MigraphxForm):
+    ADDED: ClassVar[frozenset[str]] = MigraphxForm.ADDED | {"values"}
+
     kind: Literal["test"]
+    values: bool = True  # whether a verify test in `program` compares them
     program: str | None = None  # a test file of the case's own
     binary: Annotated[str, Field(pattern=r"^test_[\w.-]+$")] | None = None  # each commit's own
     names: tuple[Annotated[str, Field(pattern=r"^[^-]")], ...] = ()
@@ -111,7 +115,7 @@ class UnitTestForm(MigraphxForm):
 
     def beyond_virtual_gpu(self) -> str | None:
         text = (self._folder / self.program).read_text(errors="replace") if self.program else ""
-        verifies = self.binary == "test_verify" or "verify_program<" in text
+        verifies = self.binary == "test_verify" or (VERIFY_TEST in text and self.values)
         return "values" if verifies else super().beyond_virtual_gpu()
 
     def own_files(self) -> tuple[str, ...]:
@@ -128,7 +132,8 @@ class UnitTestForm(MigraphxForm):
         return tuple(sorted({CORE, *own - {"migraphx_gpu"}, *gpu, *binary}))
 
     def command_line(self, place: ReplayPaths) -> list[str]:
-        return test_binaries.command_line(self.binary or str(place.program), self.names)
+        words = test_binaries.command_line(self.binary or str(place.program), self.names)
+        return words if self.values else ["env", "MGX_SKIP_VALUES=1", *words]
 
     def implied(self, files: Mapping[str, Path]) -> list[str]:
         return list(test_binaries.model_folders(self.binary or ""))

@@ -2,7 +2,7 @@
 
 import re
 import sys
-from collections.abc import Iterator, Sequence
+from collections.abc import Callable, Iterator, Sequence
 from contextlib import suppress
 from dataclasses import dataclass, field, replace
 from pathlib import Path
@@ -14,32 +14,24 @@ from mgx_bisect.forms.pasted import read_text
 from mgx_bisect.home import Home
 from mgx_bisect.intake.bug_reports.claims import FAILS
 from mgx_bisect.intake.bug_reports.command_lines import as_keys
-from mgx_bisect.intake.bug_reports.listings import parse_python
+from mgx_bisect.intake.bug_reports.input_shapes import shapes_in
+from mgx_bisect.intake.bug_reports.listings import Listing, parse_python
+from mgx_bisect.intake.bug_reports.provider import through_provider
 from mgx_bisect.intake.bug_reports.repros import Reading, Repro, ReproKind
 from mgx_bisect.intake.bug_reports.script_analysis import DATA, MODEL, Script
-from mgx_bisect.intake.draft import Draft, Report, fetch
+from mgx_bisect.intake.draft import Choice, Draft, Report, fetch
 from mgx_bisect.intake.inputs import commands, cpp_tests, diffs, models, scripts
 from mgx_bisect.intake.sources.attachments import Attachments, bare_name
 from mgx_bisect.intake.sources.posts import Finding, PostLine
 from mgx_bisect.migraphx import ir
 from mgx_bisect.migraphx.ir.unfusing import unfused
+from mgx_bisect.migraphx.models.dimensions import Size
 from mgx_bisect.migraphx.models.passes import check_name
 from mgx_bisect.migraphx.models.printed import parse as parse_printed
 from mgx_bisect.text import plain
 
-# The driver takes a script as a model, and uses the program that it leaves in a variable.
-_MADE_MODEL = """\
-import os
-import runpy
-
-import migraphx
-
-runpy.run_path(os.path.join(os.environ["MGX_CASE"], "make_model.py"), run_name="__main__")
-program = migraphx.{read}({name!r})
-"""
-_READERS = {".onnx": "parse_onnx", ".pb": "parse_tf", ".mxr": "load"}
+_MAKER = "make_model.py"
 _FORMAT_FLAGS = ("--onnx", "--tf", "--migraphx", "--migraphx-json")
-_SHAPE_FLAGS = {"--input-dim", "--dyn-input-dim", "--default-dyn-dim", "--dim-param", "--batch"}
 # Reports call this a pass, but it runs only as a step of these.
 _RUN_BY = {"rewrite_reshapes": ("fuse_pointwise", "fuse_reduce")}
 _IN_PARSER = (
@@ -57,7 +49,9 @@ class Drafter:
     flags: Report  # what the user gave, with nothing of the stranger's
     folder: Path  # for the files that stand in the report's text
     home: Home
-    found: list[Finding] = field(default_factory=list)
+    say: Callable[[str], None]
+    found: list[Finding]
+    _hub_files: dict[str, str] = field(default_factory=dict)
 
     def draft(self, repro: Repro) -> Draft:
         if repro.listing and repro.listing.problem:
@@ -65,6 +59,8 @@ class Drafter:
         self._require_same_steps(repro)
         if repro.kind in (ReproKind.COMMAND, ReproKind.MODEL, ReproKind.IR):
             draft = self._with_model(repro)
+        elif repro.kind is ReproKind.PROVIDER:
+            draft = self._through_provider(repro)
         elif repro.kind is ReproKind.TEST:
             draft = cpp_tests.from_name(repro.text, self.flags, self.home)
         elif repro.kind is ReproKind.FILE:
@@ -108,7 +104,10 @@ class Drafter:
         if source := next(given, None):
             return fetch(source, self.home)
         if not (attachment := self.attachments.find(word)):
-            return None
+            if url := self._hub_files.get(bare_name(word)):
+                self.say(f"Downloading {url} (the script would, in {line.place})")
+                self.found.append(Finding(key, url, line, "the script downloads it"))
+            return fetch(url, self.home) if url else None
         path, where = attachment.path, "linked" if attachment.line else "beside the report"
         if model := read_model({"model": path}):
             self.attachments.weights(word, path, model.external)
@@ -130,7 +129,9 @@ class Drafter:
         if repro.kind is ReproKind.COMMAND and not self._has_saved_program(repro):
             repro = self._from_the_source(repro)
         words = self._driver_words(repro)
-        model = "" if "--test" in words else self.flags.model or str(self._model(repro, words))
+        if not self.flags.model and (maker := self._maker(repro)):
+            return self._with_maker(maker, bare_name(str(repro.model)), words, repro.line)
+        model = "" if "--test" in words else self.flags.model or str(self._model(repro))
         if not model.lower().endswith((".onnx", ".pb", ".mxr", ".json")):
             words = [word for word in words if word not in _FORMAT_FLAGS]
         is_checked = self.flags.check or self.flags.against or "passes" in self.flags.values
@@ -138,9 +139,12 @@ class Drafter:
         passes = self._passes(repro) if is_printed and not (is_checked or words) else {}
         if is_checked or passes:
             return self._without_driver(model, as_keys(words[1:]) | passes)
-        if not words and not model.endswith(".py"):
-            return self._without_driver(model, {})
-        return self._with_driver(model, words or ["verify"], repro.line)
+        if words or model.endswith(".py"):
+            return self._with_driver(model, words or ["verify"], repro.line)
+        draft = self._without_driver(model, {})
+        if blamed := list(self._blamed_passes(repro)):
+            draft.choices.append(Choice(f"--passes {','.join(blamed)}", {"passes": blamed}))
+        return draft
 
     def _driver_words(self, repro: Repro) -> list[str]:
         """The arguments that the report gives the driver, without the model."""
@@ -176,11 +180,11 @@ class Drafter:
         if model:
             words = [words[0], "model.onnx", *words[1:]]
         flags = replace(self.flags, model=model, attached=attached)
-        draft = commands.from_words(words, {}, flags, self.home)
+        draft = commands.from_words(words, {}, flags, self.home, reads_model=bool(model))
         for path in sorted(self.folder.glob("*.py")):
             draft.own[path.name] = path
             script = Script(read_text(path))
-            needed = [scripts.PACKAGES[n] for n in sorted(script.imports) if n in scripts.PACKAGES]
+            needed = scripts.packages_for(script.imports, script.text)
             draft.table["requirements"] = sorted({*draft.table.get("requirements", ()), *needed})
         return draft
 
@@ -203,16 +207,9 @@ class Drafter:
         program = ir.parse(repro.text)
         if self.reading.quotes_an_error or unfused(program) is program:
             return {}
-        named = [
-            (name, claim.line)
-            for claim in self.reading.claims
-            if claim.outcome is FAILS and not (claim.guess or claim.line.fenced)
-            for name in _passes_in(claim.text)
-            if claim.line.post in (0, repro.line.post)
-        ]
-        if names := list(dict(named)):
-            self.found.append(Finding("passes", ",".join(names), named[0][1]))
-            return {"passes": names}
+        if blamed := self._blamed_passes(repro):
+            self.found.append(Finding("passes", ",".join(blamed), next(iter(blamed.values()))))
+            return {"passes": list(blamed)}
         if "expect" in self.flags.values:
             return {}
         problem = (
@@ -222,23 +219,44 @@ class Drafter:
         )
         raise MissingFlagError(problem, "--passes", "LIST", "for the passes that fail on it")
 
-    def _model(self, repro: Repro, words: Sequence[str]) -> Path:
+    def _blamed_passes(self, repro: Repro) -> dict[str, PostLine]:
+        return {
+            name: claim.line
+            for claim in self.reading.claims
+            if claim.outcome is FAILS and not (claim.guess or claim.line.fenced)
+            for name in _passes_in(claim.text)
+            if claim.line.post in (0, repro.line.post)
+        }
+
+    def _maker(self, repro: Repro) -> Listing | None:
+        word = repro.model
+        return self.reading.maker_of(word) if word and not self.attachments.beside(word) else None
+
+    def _with_maker(self, maker: Listing, name: str, words: list[str], line: PostLine) -> Draft:
+        """The report's script is the model, or saves it before the driver starts."""
+        script, words = self._runnable(maker.text, maker.lines[0]), words or ["verify"]
+        if inputs := [each for each in script.files if each not in script.written]:
+            problem = f"The script that makes {name} reads {inputs[0]}.\n  {maker.lines[0]}"
+            raise MissingFlagError(problem, "--model", "PATH|URL")
+        self.found.append(Finding("model", name, maker.lines[0], "the report's script makes it"))
+        if name.endswith(".py"):
+            words = [word for word in words if word not in _FORMAT_FLAGS]
+            return self._with_driver(str(self._write("model.py", script.text)), words, line)
+        self._write(_MAKER, _with_bare_names(script.text, script.written))
+        draft = self._with_driver("", words, line)
+        draft.table |= {"make_model": _MAKER, "args": [name, *draft.table["args"]]}
+        return draft
+
+    def _through_provider(self, repro: Repro) -> Draft:
+        source = self.flags.model or str(self._file(repro.text, repro.line, "--model"))
+        inputs = models.add_model(Draft("", (), {}), source, self.home)
+        shown = shapes_in(self.reading.report.lines, inputs.shapes if inputs else {})
+        dims: dict[str, list[Size]] = {name: [*next(iter(each))] for name, each in shown.items()}
+        return through_provider(source, dims | self.flags.values.get("dims", {}), self.home)
+
+    def _model(self, repro: Repro) -> Path:
         if not (word := repro.model):
             return self._printed(repro)
-        if not self.attachments.beside(word) and (maker := self.reading.maker_of(word)):
-            line, name = maker.lines[0], bare_name(word)
-            script = self._runnable(maker.text, line)
-            if inputs := [each for each in script.files if each not in script.written]:
-                problem = f"The script that makes {name} reads {inputs[0]}.\n  {line}"
-                raise MissingFlagError(problem, "--model", "PATH|URL")
-            if name.endswith(".py"):
-                self.found.append(Finding("model", name, line, "the script in the report"))
-                return self._write("model.py", script.text)
-            if not _SHAPE_FLAGS & set(words):
-                self.found.append(Finding("model", name, line, "the report's script makes it"))
-                self._write("make_model.py", _with_bare_names(script.text, script.written))
-                read = _READERS.get(Path(name).suffix.lower(), "load")
-                return self._write("model.py", _MADE_MODEL.format(read=read, name=name))
         if path := self._find(word, repro.line, "model"):
             return path
         printed = next((each for each in self.reading.repros if each.kind is ReproKind.IR), None)
@@ -261,11 +279,24 @@ class Drafter:
             raise MissingFlagError(str(error), "--model", "PATH|URL", meaning) from error
         return self._write("ir.txt", repro.text)
 
+    def _offline(self, script: Script, line: PostLine) -> str:
+        self._hub_files |= script.hub_files
+        if left := script.offline.downloads:
+            raise BadInputError(
+                f"The script calls {scripts.called(left[0])}, and a case has no network.\n"
+                f"  {line}\nMake it read a file, and give it to `case add` as a .py file."
+            )
+        if script.downloads:
+            remark = "it reads a file in its place, since a case has no network"
+            self.found.append(Finding("script", scripts.called(script.downloads[0]), line, remark))
+        return script.offline.text
+
     def _runnable(self, text: str, line: PostLine) -> Script:
         try:
             parse_python(text)
         except SyntaxError as error:
             raise BadInputError(f"The script is not valid Python: {error}.\n  {line}") from error
+        text = self._offline(Script(text), line)
         script = Script(text).with_usual_imports
         if script.text != text:
             added = script.text.removesuffix(text).strip().replace("\n", "; ")
@@ -325,6 +356,10 @@ class Drafter:
                 is_first_model = MODEL.fullmatch(word) and not self.flags.model
                 line = next((n for n in repro.lines if word in n.whole), repro.line)
                 file = self._file(word, line, "--model" if is_first_model else "--with")
+            if file.suffix == ".onnxtxt":
+                from mgx_bisect.migraphx.models.onnx_model import from_text
+
+                file = from_text(file, self.home)
             scripts.attach(draft, file, bare_name(word))
         if model:
             raise BadInputError(f"--model does not apply: the report's {repro.kind} names none.")
@@ -332,7 +367,9 @@ class Drafter:
     def _test_alone(self, text: str, line: PostLine, flags: Report) -> Draft:
         """A test with nothing around it. It is added to the test file that the report names."""
         pattern = r"\btest/[\w/]+\.cpp\b"
-        if not (naming := self.reading.says(pattern)):
+        above = (each for each in reversed(self.reading.text) if each < line and not each.fenced)
+        nearest = next((each for each in above if re.search(pattern, each.text)), None)
+        if not (naming := nearest or self.reading.says(pattern)):
             if re.search(r"\brun_pass\w*\(|verify_program<", text):
                 raise BadInputError(
                     f"The test needs helpers from a file that the report does not name.\n  {line}\n"

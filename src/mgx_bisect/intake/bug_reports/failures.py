@@ -7,7 +7,9 @@ from enum import IntEnum
 from itertools import compress, zip_longest
 
 from mgx_bisect.errors import BadInputError
+from mgx_bisect.intake.bug_reports.claims import is_prose
 from mgx_bisect.intake.sources.posts import Finding, PostLine
+from mgx_bisect.migraphx.prerequisites import DEVICE_FAULT
 
 WRONG_VALUES = "Max diff|RMS Error"
 _LONGEST_MESSAGE = 120
@@ -15,7 +17,12 @@ _ASSERTION = re.compile(r"Assertion [`'\u2018\"](.+?)['`\u2019\"] failed|Asserti
 _CUT_ASSERTION = re.compile(r"\b(?:driver|test_\w+|python[\d.]*): \S+pp:\d+: ")
 _PLACE = re.compile(r"\.[ch](?:pp)?:\d+: +(?:(?:operator\S+|[a-z_\d]+): +(?=\S))?")
 _THROWN = re.compile(r"what\(\): +|\b(?:\w+Error|Exception): +|\bError \w+: +(?=\S*\.[ch]pp:)")
-_GPU_FAULT = re.compile(r"(?i)Memory access fault|HSA_STATUS_ERROR_\w+")
+_GPU_FAULT = re.compile(DEVICE_FAULT)
+# HIP and the runtime beneath it each have their own words for this fault.
+_BAD_ACCESS = "illegal memory access|Memory access fault"
+# Where a sentence goes on after the message that it quotes.
+_END_OF_QUOTATION = re.compile(r"(?<=\S) (?:\(|- |(?:when|while|after|but|which|and I)\b)|[.,] ")
+_FUNCTION = re.compile(r"\s*(?:[a-z]+_\w+: +)?")
 _VALUES = re.compile(r"RMS Error: |Max diff: |Mismatch at \d")
 _LOGGED = re.compile(r"(?i)(?:^|[\s\]])(?:(?:error|fatal)[:\]]|(?-i:ERROR|FATAL)) +(?=\S+ +\S)")
 _QUOTED = re.compile(
@@ -39,7 +46,9 @@ _TERSE = re.compile(r"^\w+Error(?:: \S+)?\s*$")
 _DEVICE = re.compile(r"\b(gfx[\da-f]+)(?::\w+[+-]|\s+\d).*")
 _BROKEN_OFF = re.compile(r"(?:what\(\):|pp:\d+:(?: \w+:)?) *$")
 _ON_GPU = re.compile(r"targets/gpu|gpu::|(?i:hiprtc|miopen|rocblas|hipblas|mlir)")
-_ALARM = re.compile(r"(?i)error|fatal|what\(|pp:\d|assert|exception|fault|mismatch|max diff|dump")
+_ALARM = re.compile(
+    r"(?i)error|fatal|what\(|pp:\d|assert|exception|fault|mismatch|max diff|dump|illegal"
+)
 # Each with the pattern that takes its place.
 _INCIDENTAL = {
     r"\{(?:[^{}]|\{[^{}]*\})*\}": r"\{.*\}",
@@ -58,10 +67,11 @@ _DIAGNOSTIC = re.compile(r":\d+: (?:fatal )?error: ")
 class FailureKind(IntEnum):
     """The most telling first."""
 
-    THROWN = 0
-    VALUES = 1
-    LOGGED = 2
-    CRASH = 3  # which the shell reports, so that it is not in the output
+    DEVICE = 0
+    THROWN = 1
+    VALUES = 2
+    LOGGED = 3
+    CRASH = 4  # which the shell reports, so that it is not in the output
 
 
 @dataclass(frozen=True)
@@ -76,16 +86,10 @@ class ReportedFailure:
 
     @property
     def on_gpu(self) -> bool:
-        return self._needs_real_gpu or bool(_ON_GPU.search(self.line.text))
-
-    @property
-    def _needs_real_gpu(self) -> bool:
-        return self.kind is FailureKind.VALUES or bool(_GPU_FAULT.search(self.line.text))
+        return bool(_ON_GPU.search(self.line.text))
 
     @property
     def finding(self) -> Finding:
-        if self._needs_real_gpu:
-            return Finding("expect", self.expect, self.line, "only a real GPU can show this")
         remark = "" if self.expect else "it has no message, so it is learned from the bad revision"
         return Finding("expect", self.expect, self.line, remark)
 
@@ -122,7 +126,11 @@ def _message(line: PostLine, start: int) -> str:
         if not line.fenced and before.count(mark) % 2:
             message = message.partition(mark)[0]
     places = list(_PLACE.finditer(message))
-    return message[places[-1].end() :] if places else message
+    message = message[places[-1].end() :] if places else message
+    in_sentence = not line.fenced and is_prose(_THROWN.split(before)[0].partition("::")[0])
+    end = _END_OF_QUOTATION.search(message) if in_sentence else None
+    # A part of the message matches it too, but one word would match much else.
+    return message[: end.start()] if end and " " in message[: end.start()] else message
 
 
 def _assertion(line: PostLine) -> re.Match[str] | None:
@@ -138,8 +146,8 @@ def _failure(line: PostLine) -> ReportedFailure | None:
     if _CUT_ASSERTION.search(text):
         return ReportedFailure(FailureKind.CRASH, None, line)
     if found := _GPU_FAULT.search(text):
-        expect = found[0].capitalize() if " " in found[0] else found[0]
-        return ReportedFailure(FailureKind.THROWN, expect, line)
+        is_access = re.search(r"(?i)access|address|aperture", found[0])
+        return ReportedFailure(FailureKind.DEVICE, _BAD_ACCESS if is_access else found[0], line)
     if "Shape mismatch" in text:
         return ReportedFailure(FailureKind.THROWN, "Shape mismatch", line)
     if _VALUES.search(text):
@@ -175,6 +183,13 @@ def _telling_pattern(message: str) -> str | None:
     return expect if has_words else None
 
 
+def introduced(line: PostLine) -> ReportedFailure | None:
+    """For a line that has no mark of an error, but that a sentence announces as one."""
+    expect = _telling_pattern(_FUNCTION.sub("", line.text, count=1))
+    is_message = expect and len(line.text.split()) > 2 and not _HARMLESS.search(line.text)
+    return ReportedFailure(FailureKind.LOGGED, expect, line) if is_message else None
+
+
 def failures(lines: Sequence[PostLine]) -> Iterator[ReportedFailure]:
     return filter(None, map(_failure, _unwrapped(lines)))
 
@@ -202,11 +217,19 @@ def telling(found: Sequence[ReportedFailure]) -> list[ReportedFailure]:
     return sorted(distinct.values(), key=lambda each: each.line)
 
 
-def in_log(text: str, name: str) -> ReportedFailure:
-    """A log is of one run, so its first error is the cause of the others."""
+def _log_lines(text: str) -> list[PostLine]:
     numbered = [PostLine(0, n, each, fenced=True) for n, each in enumerate(text.split("\n"), 1)]
-    lines = list(_unwrapped(numbered))
-    found = telling(list(failures([line for line in lines if _ALARM.search(line.text)][:5000])))
+    return list(_unwrapped(numbered))
+
+
+def in_output(text: str) -> list[ReportedFailure]:
+    """Of one run, so the first is the cause of the others."""
+    alarms = [line for line in _log_lines(text) if _ALARM.search(line.text)]
+    return telling(list(failures(alarms[:5000])))
+
+
+def in_log(text: str, name: str) -> ReportedFailure:
+    found, lines = in_output(text), _log_lines(text)
     verdicts = (line for line in lines if re.match(r"\W*(?:FAIL|not ok)|.*\bpanic", line.text))
     if not (found and found[0].expect) and (line := next(verdicts, None)):
         return ReportedFailure(FailureKind.LOGGED, pattern_for(line.text), line)

@@ -87,24 +87,25 @@ def _mentions(claims: Sequence[Claim]) -> Iterator[tuple[_GpuRank, Finding]]:
             yield _GpuRank(False, is_weak, line.post > 0), Finding("arch", arch, line)
 
 
-def architecture(claims: Sequence[Claim]) -> Finding:
-    """With no value if the report names no GPU."""
+def architecture(claims: Sequence[Claim]) -> tuple[Finding, list[str]]:
+    """With no value if the report names no GPU. Also the others on which it may fail."""
     if not (mentions := list(_mentions(claims))):
-        return Finding("arch", None, remark=f"a virtual GPU is a {architectures.DEFAULT}")
+        return Finding("arch", None, remark=f"a virtual GPU is a {architectures.DEFAULT}"), []
     rank = min(rank for rank, _ in mentions)
     best: dict[str, Finding] = {}
     for finding in (finding for each, finding in mentions if each == rank):
         best.setdefault(str(finding.value), finding)
-    if rank.is_cleared or (len(best) > 1 and rank.is_unstated):
+    if rank.is_cleared:
         listed = "".join(f"\n  {arch}, {finding.line}" for arch, finding in best.items())
         problem = f"The report does not say on which GPU it fails. It names:{listed}"
         raise MissingFlagError(problem, "--gpu", "virtual:ARCH")
-    # It fails on each of them, so any will do.
     arch = min(best, key=lambda each: each not in architectures.ARCHITECTURES)
     if not (virtual := architectures.closest(arch)):
         problem = f"No virtual GPU is like the report's {arch} ({best[arch].line})."
         choices = f"with one of {', '.join(architectures.ARCHITECTURES)}"
         raise MissingFlagError(problem, "--gpu", "virtual:ARCH", choices)
-    remarks = [f"the virtual GPU nearest to the report's {arch}"] if virtual != arch else []
-    remarks += [f"it also fails on {each}" for each in best if each != arch]
-    return Finding("arch", virtual, best[arch].line, "; ".join(remarks))
+    remark = f"the virtual GPU nearest to the report's {arch}" if virtual != arch else ""
+    others = dict.fromkeys(map(architectures.closest, best))
+    return Finding("arch", virtual, best[arch].line, remark), [
+        each for each in others if each and each != virtual
+    ]

@@ -21,6 +21,8 @@ _LIKE_PYTHON = re.compile(
     r"\s+\S|[\w.]+(?:\(| ?= )|(?:def|class|for|if|with|import|from|try)\b|\.\.\."
 )
 _FILE = re.compile(r"(?<![\w.-])(\w[\w.-]{0,80}\.(?:py|cpp))\b")
+_AFTER_CPP = re.compile(r"\$ |[A-Z][a-z]*\b[^;({]*$|terminate ")
+_ONLY_A_FILE = re.compile(r"[\s\"'`*]*[\w./-]+\.cpp[\s\"'`*:]*")
 _MOST_LISTINGS = 50
 
 
@@ -83,7 +85,7 @@ def _cpp(lines: Sequence[PostLine]) -> Listing:
         depth += code.count("{") - code.count("}")
         if depth == 0 and code.endswith(("}", "};")) and " -> " not in code:
             end = i
-        elif depth == 0 and re.match(r"(?:\$ |[A-Z][a-z]*\b[^;({]*$|terminate )", code):
+        elif depth == 0 and (_AFTER_CPP.match(code) or _ONLY_A_FILE.fullmatch(line.text)):
             break
     whole = depth == 0 and not any(line.text.strip() == "..." for line in lines[:end])
     problem = "" if whole else "a part of it is left out"

@@ -6,9 +6,8 @@ from collections.abc import Iterator, Sequence
 from dataclasses import dataclass, replace
 from enum import StrEnum
 from functools import cached_property
-from itertools import islice
+from itertools import islice, pairwise
 
-from mgx_bisect.errors import MissingFlagError
 from mgx_bisect.intake.bug_reports.claims import (
     FAILS,
     NOT_NEEDED,
@@ -19,7 +18,7 @@ from mgx_bisect.intake.bug_reports.claims import (
     outcome_of,
 )
 from mgx_bisect.intake.bug_reports.command_lines import ECHO, SETS, commands_in, without_english
-from mgx_bisect.intake.bug_reports.failures import ReportedFailure, failures, telling
+from mgx_bisect.intake.bug_reports.failures import ReportedFailure, failures, introduced, telling
 from mgx_bisect.intake.bug_reports.listings import Listing, listings
 from mgx_bisect.intake.bug_reports.script_analysis import MODEL, Script
 from mgx_bisect.intake.inputs import commands, diffs
@@ -33,6 +32,9 @@ _SUCCEEDED = re.compile(r"verification passed|\] Complete\b|Total time: ")
 _RUNS_FILE = re.compile(r"\bpython[\d.]* +(?:[\w.~/-]{0,200}/)?(\w[\w.-]*\.py)\b([^`|;&>#]*)")
 _RUNS_TEST = re.compile(r"""(?:^[\s$]*(?=\./)|bin/)(?:\./)?(test_\w+) +["']?(\w[\w<>:,*]*)""")
 _RAN_TEST = re.compile(r"\[ +RUN +\] (\w.*)")
+_CHECKS = re.compile(r"assert|throw |return (?!0;)\w|EXPECT|CHECK|verify_program<")
+_USES_PROVIDER = r"onnx ?runtime|execution ?provider|\bORT\b|MIGraphX EP\b"
+_ANNOUNCES = re.compile(r"(?i)\b(?:message|error|exception|says|fails with|throws)\b[^.]*:\W*$")
 _NAMES_MODEL = re.compile(r"(?<![\w.+-])\w[\w.+-]{0,200}\.onnx(?:txt)?\b(?!\.\w)")
 
 
@@ -42,14 +44,15 @@ class ReproKind(StrEnum):
     PROGRAM = "program"
     DIFF = "diff"
     FILE = "file"  # a script, a program or a diff that is attached
-    # These are a repro only where there is none of the above, since logs are full of them.
     TEST = "test"
     IR = "IR"
     MODEL = "model"
+    PROVIDER = "provider"  # a model, run through ONNX Runtime
 
 
 _OF_LISTING = {".py": ReproKind.SCRIPT, ".cpp": ReproKind.PROGRAM, ".diff": ReproKind.DIFF}
 _FALLBACKS = (ReproKind.TEST, ReproKind.IR, ReproKind.MODEL)
+_OF_MODEL = (ReproKind.MODEL, ReproKind.PROVIDER)
 
 
 @dataclass(frozen=True)
@@ -65,7 +68,14 @@ class Repro:
     def model(self) -> str | None:
         if self.kind is ReproKind.COMMAND:
             return commands.model_among(list(self.words[1:]))
-        return self.text if self.kind is ReproKind.MODEL else None
+        return self.text if self.kind in _OF_MODEL else None
+
+    @property
+    def checks(self) -> bool:
+        """Whether its own code can fail it. That is taken on trust for a file that is attached."""
+        if self.kind is ReproKind.SCRIPT:
+            return Script(self.text).checks
+        return not self.listing or bool(_CHECKS.search(self.text))
 
     @cached_property
     def identity(self) -> tuple[object, ...]:
@@ -77,6 +87,8 @@ class Repro:
     def __str__(self) -> str:
         if self.kind is ReproKind.COMMAND:
             return clip(" ".join(["migraphx-driver", *self.words]), 200)
+        if self.kind is ReproKind.PROVIDER:
+            return f"the model {self.text} through ONNX Runtime"
         if self.listing or self.kind is ReproKind.IR:
             return f"the {self.kind} of {len(self.lines)} lines"
         return f"the {self.kind} {self.text}"
@@ -101,7 +113,7 @@ class Reading:
         return listings(self.report)
 
     @cached_property
-    def _text(self) -> list[PostLine]:
+    def text(self) -> list[PostLine]:
         """The lines that are not source code."""
         code = {line for listing in self.listings for line in listing.lines}
         return [line for line in self.report.lines if line not in code]
@@ -111,7 +123,7 @@ class Reading:
         failing = set(self._failing_banners())
         return [
             replace(each, outcome=FAILS) if each.line in failing else each
-            for each in claims(self._text)
+            for each in claims(self.text)
         ]
 
     def _failing_banners(self) -> Iterator[PostLine]:
@@ -127,7 +139,21 @@ class Reading:
 
     @cached_property
     def _failures(self) -> list[ReportedFailure]:
-        return list(failures(self._text))
+        marked = list(failures(self.text))
+        if any(each.expect for each in marked):
+            return marked
+        return sorted([*marked, *self._announced()], key=lambda each: each.line)
+
+    def _announced(self) -> Iterator[ReportedFailure]:
+        """A block of one line, after a sentence that calls it the error."""
+        commands = {each.line for each in self._commands}
+        for above, block in pairwise(self.report.blocks):
+            before, lines = ([n for n in each if n.text.strip()] for each in (above, block))
+            is_alone = len(lines) == 1 and lines[0].fenced and lines[0] in self._texts
+            if is_alone and before and _ANNOUNCES.search(before[-1].text):
+                is_typed = lines[0] in commands or re.search(r"^\W*\$|=| --?\w", lines[0].text)
+                if not is_typed and (failure := introduced(lines[0])):
+                    yield failure
 
     @cached_property
     def _block_of(self) -> dict[PostLine, int]:
@@ -141,7 +167,7 @@ class Reading:
 
     @cached_property
     def _texts(self) -> set[PostLine]:
-        return set(self._text)
+        return set(self.text)
 
     @property
     def mentioned_command(self) -> Repro | None:
@@ -175,7 +201,7 @@ class Reading:
     @cached_property
     def _runs(self) -> list[tuple[PostLine, re.Match[str]]]:
         """The commands that run a script."""
-        found = ((line, run) for line in self._text if (run := _RUNS_FILE.search(line.text)))
+        found = ((line, run) for line in self.text if (run := _RUNS_FILE.search(line.text)))
         return list(islice(found, _MOST_REPROS))
 
     def _of_listing(self, listing: Listing) -> Repro | None:
@@ -215,7 +241,7 @@ class Reading:
     def _tests(self) -> list[Repro]:
         found, running = [], None
         failing = {each.line for each in self._failures}
-        for line in self._text:
+        for line in self.text:
             if run := _RUNS_TEST.search(line.text):
                 found.append(Repro(ReproKind.TEST, line, [line], f"{run[1]}:{run[2]}"))
             elif ran := _RAN_TEST.search(line.text):
@@ -239,8 +265,19 @@ class Reading:
                 yield Repro(ReproKind.IR, printed[0], printed, text)
 
     def _models(self) -> list[Repro]:
-        named = ((line, name) for line in self._text for name in _NAMES_MODEL.findall(line.text))
+        """With those that a script reads, since the model alone may fail as the script does."""
+        scripts = [each for each in self.listings if each.suffix == ".py"]
+        lines = [*self.text, *(line for each in scripts for line in each.lines)]
+        named = ((line, name) for line in lines for name in _NAMES_MODEL.findall(line.text))
         return [Repro(ReproKind.MODEL, n, [n], name) for n, name in islice(named, _MOST_REPROS)]
+
+    def with_provider(self, repros: list[Repro]) -> list[Repro]:
+        """If the reporter uses ONNX Runtime and gives no script, each model is also run so."""
+        is_used = self.says(_USES_PROVIDER) or self.quotes(r"onnxruntime|MGXKernel")
+        if not is_used or any(each.kind is ReproKind.SCRIPT for each in repros):
+            return repros
+        models = [each for each in repros if each.kind is ReproKind.MODEL]
+        return [*repros, *(replace(each, kind=ReproKind.PROVIDER) for each in models)]
 
     @cached_property
     def repros(self) -> list[Repro]:
@@ -250,23 +287,15 @@ class Reading:
         for each in (*self._found, *self._tests(), *self._printed(), *self._models()):
             if each in self._found or each.text not in in_commands:
                 distinct.setdefault(each.identity, each)
-        return list(distinct.values())
+        return self.with_provider(list(distinct.values()))
 
-    def likeliest(self, among: Sequence[Repro]) -> list[Repro]:
-        """Not those that are said to work. The reporter's before a commenter's."""
+    def may_fail(self, repro: Repro) -> bool:
+        """Unless it is said to work."""
+        outcomes = {self._outcome(each) for each in self._copies(repro)}
+        return FAILS in outcomes or outcomes == {None}
 
-        def may_fail(repro: Repro) -> bool:
-            outcomes = {self._outcome(each) for each in self._copies(repro)}
-            return FAILS in outcomes or outcomes == {None}
-
-        def rank(each: Repro) -> tuple[object, ...]:
-            is_made = each.kind is ReproKind.MODEL and each in self._found
-            fallback = (_FALLBACKS.index(each.kind) + 1) if each.kind in _FALLBACKS else 0
-            return 0 if is_made else fallback, each.line.post, not self._failures_after(each)
-
-        left = list(filter(may_fail, among))
-        best = min(map(rank, left), default=None)
-        return [each for each in left if rank(each) == best]
+    def is_blamed(self, repro: Repro) -> bool:
+        return self._outcome(repro) is FAILS or bool(self.failures_after(repro))
 
     def _copies(self, repro: Repro) -> list[Repro]:
         return [each for each in self._found if each.identity == repro.identity] or [repro]
@@ -277,7 +306,7 @@ class Reading:
         next_post = PostLine(repro.line.post + 1, 0, "")
         return min([next_post, *(line for line in others if line > repro.line)])
 
-    def _failures_after(self, repro: Repro) -> list[ReportedFailure]:
+    def failures_after(self, repro: Repro) -> list[ReportedFailure]:
         starts = {self._end(each): each.line for each in reversed(self._copies(repro))}
         spans = sorted((start, end) for end, start in starts.items())
         return [each for span in spans for each in _between(self._failures, *span)]
@@ -290,31 +319,32 @@ class Reading:
         end = min(self._end(repro), replace(last, number=last.number + 1))
         if repro.line.fenced and _between(self._failures, repro.line, end):
             return FAILS
-        if repro.kind is ReproKind.MODEL:
+        if repro.kind in _OF_MODEL:
             naming = (each for each in self.claims if repro.text in each.text and not each.guess)
             outcomes = {each.outcome for each in naming if each.line.post == repro.line.post}
             return next((each for each in (FAILS, WORKS) if each in outcomes), None)
         if repro.kind in _FALLBACKS:
             return None
         beside = re.sub(r"`[^`]*`" if not repro.line.fenced else r"^[^#]*", " ", repro.line.text)
-        at = bisect_left(self._text, repro.line)
-        above = self._text[max(at - 6, 0) : at]
+        at = bisect_left(self.text, repro.line)
+        above = self.text[max(at - 6, 0) : at]
         leading = [n.text for n in above if n.text.strip() and not SETS.match(n.text)][-1:]
         introduces = leading and re.search(r"^\s*#|:\W*$", leading[0])
         sentence = re.split(r"(?<=[.!])\s+|\bbut\b", leading[0])[-1] if introduces else ""
         if said := (None if repro.listing else outcome_of(beside)) or outcome_of(sentence):
             return said
-        output = self._text[at : bisect_left(self._text, end)] if repro.line.fenced else []
+        output = self.text[at : bisect_left(self.text, end)] if repro.line.fenced else []
         succeeded = self._failures and any(_SUCCEEDED.search(line.text) for line in output)
         return WORKS if succeeded else None
 
-    def failure(self, repro: Repro) -> ReportedFailure | None:
-        after = self._failures_after(repro)
+    def failures_of(self, repro: Repro) -> list[ReportedFailure]:
+        """Those that may be its own, the likeliest first."""
+        after = self.failures_after(repro)
         block = {self._block_of[each.line] for each in self._copies(repro)}
         own = telling([f for f in after if f.line.fenced and self._block_of[f.line] in block])
         # An exception would have left its message in that log, so one elsewhere is another run's.
         if own and (own[0].expect or re.search(r"(?i)seg\w* ?fault", own[0].line.text)):
-            return own[0]
+            return own[:1]
         of_post = self._failures_in(repro.line.post) or self._failures_in(0)
         first = min((each.line for each in self._found), default=repro.line)
         # Where errors follow their repros, those of the others are not this one's.
@@ -326,15 +356,15 @@ class Reading:
         fenced = [each for each in logs.values() if each.line.fenced]
         found = fenced[::-1] or found
         # A build with assertions stops sooner, at the same bug.
-        found = [each for each in found if not each.is_assertion] or found
-        if len(found) > 1:
-            listed = "".join(f"\n  '{each.expect}', {each.line}" for each in found[:10])
-            raise MissingFlagError(f"The report has several errors:{listed}", "--expect", "REGEX")
-        return next(iter(found), None)
+        return [each for each in found if not each.is_assertion] or found
 
     @property
     def quotes_an_error(self) -> bool:
         return any(each.expect for each in self._failures)
+
+    def quotes(self, pattern: str) -> bool:
+        """Whether the line of an error matches."""
+        return any(re.search(pattern, each.line.text) for each in self._failures)
 
     def with_compilation(self, repro: Repro) -> tuple[Repro, PostLine] | None:
         """A command on a saved program, joined with the one above that compiled it."""
@@ -360,11 +390,6 @@ class Reading:
                 return None if words[0] in repro.words else (words, claim.line)
         return None
 
-    def fail_alike(self, repros: Sequence[Repro]) -> bool:
-        """Whether the same error follows each of them."""
-        errors = {tuple(f.expect for f in telling(self._failures_after(each))) for each in repros}
-        return len(errors) == 1 and any(errors.pop()) and all(r in self._found for r in repros)
-
     def claims_about(self, repro: Repro) -> list[Claim]:
         """Without the comments that quote only other errors, and so are of another bug."""
         errors = [each for each in self._failures if each.expect]
@@ -379,5 +404,5 @@ class Reading:
 
     def says(self, pattern: str, post: int = 0) -> PostLine | None:
         """The first line of the writer's own words that matches."""
-        own = (line for line in self._text if line.post == post and not line.fenced)
+        own = (line for line in self.text if line.post == post and not line.fenced)
         return next((line for line in own if re.search(pattern, line.text, re.I)), None)

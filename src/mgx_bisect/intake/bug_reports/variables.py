@@ -3,7 +3,6 @@
 import re
 from collections.abc import Collection, Sequence
 
-from mgx_bisect.errors import MissingFlagError
 from mgx_bisect.intake.bug_reports.claims import (
     FAILS,
     NOT_FAILING,
@@ -52,9 +51,9 @@ def variables(
     own: Collection[PostLine],
     others: Collection[PostLine],
     given: Collection[str],
-) -> list[Finding]:
+) -> tuple[list[Finding], dict[str, str]]:
     """`own` are the repro's lines, and `others` those of other repros. A variable that is left out
-    has no value."""
+    has no value. Those that the failure may need all the same are returned too."""
     found: dict[str, Finding] = {}
     doubtful = {}
     for claim in sorted(claims, key=lambda claim: claim.line not in own):
@@ -69,9 +68,7 @@ def variables(
                 found[key] = Finding(key, value, line)
             else:
                 doubtful[name] = value, line
-    for name, (value, line) in doubtful.items():
-        if f"env.{name}" not in found:
-            problem = f"The report does not say whether the failure needs {name}.\n  {line}"
-            meaning = f"with {name}={value} to set it, or {name}= to leave it out"
-            raise MissingFlagError(problem, "--env", "NAME=VALUE", meaning)
-    return list(found.values())
+    left = {name: each for name, each in doubtful.items() if f"env.{name}" not in found}
+    why = "left out: the report does not say that the failure needs it"
+    unset = [Finding(f"env.{name}", None, line, why) for name, (_, line) in left.items()]
+    return [*found.values(), *unset], {name: value for name, (value, _) in left.items()}

@@ -80,15 +80,17 @@ def from_command(text: str, report: Report, home: Home) -> Draft:
     return from_words(words, env, report, home)
 
 
-def from_words(command: list[str], env: dict[str, str], report: Report, home: Home) -> Draft:
+def from_words(
+    command: list[str], env: dict[str, str], report: Report, home: Home, reads_model: bool = True
+) -> Draft:
     report.refuse("driver", "check", "against", "inputs")
     action, *words = command
     draft = Draft(f"migraphx-driver {action}", BOTH, {"kind": "driver", "action": action})
-    if named := model_among(words):
+    if named := model_among(words) if reads_model else None:
         words.remove(named)
     if unfilled := re.search(_PLACEHOLDER, " ".join(words)):
         raise BadInputError(f"The command has {unfilled[0]}. Write its value in its place.")
-    if "--test" not in words:
+    if reads_model and "--test" not in words:
         add_model(draft, report.model or _find_model(named, report), home)
     if "--gpu" in words:
         draft.targets = (Target.GPU,)

@@ -36,6 +36,7 @@ def add_model(draft: Draft, source: str, home: Home, copy: bool = True) -> "Mode
     # The driver goes by the suffix, and knows it only in lower case.
     name = path.stem + path.suffix.lower()
     draft.warn_if_saved(name)
+    draft.inputs = model.shapes if model else None
     sources = {name: source}
     external = model.external if model else ()
     for data in external:

@@ -20,6 +20,7 @@ from mgx_bisect.toolchains.toolchain import Target
 PACKAGES = {
     "numpy": "numpy",
     "onnx": "onnx",
+    "onnxscript": "onnxscript",
     "torch": "torch",
     "onnxruntime": "onnxruntime-migraphx",
     "onnxruntime_ep_migraphx": "onnxruntime-ep-migraphx",
@@ -89,6 +90,15 @@ def imports_of(nodes: Sequence[ast.AST]) -> set[str]:
     return {name.partition(".")[0] for name in names}
 
 
+def _imported_by_torch(text: str) -> set[str]:
+    """Its exporter needs these, and it does not install them."""
+    return {"onnx", "onnxscript"} if "torch.onnx.export(" in text else set()
+
+
+def packages_for(imports: set[str], text: str) -> list[str]:
+    return [PACKAGES[n] for n in sorted((imports | _imported_by_torch(text)) & PACKAGES.keys())]
+
+
 def _only_defines_tests(tree: ast.Module) -> bool:
     """As a file for pytest or unittest does. Run as a script, it would pass whatever they say."""
     defined = [node for node in tree.body if isinstance(node, ast.FunctionDef | ast.ClassDef)]
@@ -124,7 +134,7 @@ def _read_python(path: Path, draft: Draft, report: Report) -> set[str]:
     if re.search(_ON_GPU, ast.unparse(tree)):
         draft.targets = (Target.GPU,)
     nodes = list(ast.walk(tree))
-    others = set()
+    others = _imported_by_torch(ast.unparse(tree))
     for name in sorted(imports_of(nodes)):
         if name and name not in _USE_MIGRAPHX and (path.parent / name / "__init__.py").is_file():
             attach(draft, path.parent / name, name)

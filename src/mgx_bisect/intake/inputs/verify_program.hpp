@@ -100,6 +100,8 @@ void verify(migraphx::compile_options options)
     EXPECT(compiled_program_survives_saving);
 #endif
     const auto actual = evaluate_twice(program, target, inputs);
+    if(std::getenv("MGX_SKIP_VALUES") != nullptr)
+        return;
     const bool agrees_with_reference = std::equal(
         actual.begin(), actual.end(), expected.begin(), expected.end(), [&](const auto& a, const auto& b) {
             return migraphx::verify_args_with_tolerance(

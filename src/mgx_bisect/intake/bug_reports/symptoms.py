@@ -1,0 +1,74 @@
+"""What kind of trouble a report is of. That decides what its case checks."""
+
+import re
+from collections.abc import Sequence
+from enum import StrEnum
+
+from mgx_bisect.intake.bug_reports.claims import NOT_FAILING, Claim
+from mgx_bisect.intake.bug_reports.failures import FailureKind, ReportedFailure
+from mgx_bisect.intake.sources.posts import Finding, PostLine
+
+
+class Symptom(StrEnum):
+    ERROR = "an error"
+    CRASH = "a crash"
+    WRONG_VALUES = "wrong values"
+    SLOWDOWN = "a slowdown"
+    SLOW_COMPILATION = "slow compilation"
+    DEVICE_FAULT = "a fault of the device"
+    UNSTATED = "a failure that it does not describe"
+
+
+_RESULTS = r"(?:results?|outputs?|values?|numbers|answers?|predictions?|logits)"
+_SLOW = (
+    r"\bslow|\b(?:twice|times|\d+x) (?:as long|longer)|"
+    r"\b(?:perf(?:ormance)?|throughput|latency|speed|time) +(?:\w+ +)?"
+    r"(?:regress|drop|degrad|increas)"
+)
+_WRONG = (
+    rf"\b(?:different|garbage|bad) +(?:\w+ +)?{_RESULTS}|"
+    rf"\b{_RESULTS} +(?:\w+ +)?(?:differ|mismatch)|"
+    rf"\b{_RESULTS} +(?:do|does) ?n.t match|\baccuracy|\bNaNs?\b|tolerance|\bdisagree|"
+    r"\bverif\w+ +(?:\w+ +)?fail|\bfail\w* +(?:\w+ +)?verif"
+)
+_CRASH = r"\b(?:crash|thr[oe]w|abort|seg\w* ?fault|hang|exception|assert|core dump|raise)"
+_COMPILATION = r"\bcompil\w+ (?:\w+ ){0,3}(?:time|slow|takes?|took)|\bslow\w* (?:\w+ )?compil"
+_OF_KIND = {
+    FailureKind.DEVICE: Symptom.DEVICE_FAULT,
+    FailureKind.VALUES: Symptom.WRONG_VALUES,
+    FailureKind.CRASH: Symptom.CRASH,
+}
+
+
+def _told_by(claim: Claim) -> Symptom | None:
+    def says(pattern: str, text: str = claim.text) -> bool:
+        return bool(re.search(pattern, text, re.I))
+
+    if says(_SLOW):
+        return Symptom.SLOW_COMPILATION if says(_COMPILATION, claim.sentence) else Symptom.SLOWDOWN
+    is_wrong = says(r"\b(?:wrong|incorrect)\b(?! +(?:\w+ +)?(?:shape|stride|type|dim))")
+    if says(_WRONG) or (is_wrong and says(rf"\b{_RESULTS}\b", claim.sentence)):
+        return Symptom.WRONG_VALUES
+    return Symptom.CRASH if says(_CRASH) else None
+
+
+def symptom_of(
+    failure: ReportedFailure | None, claims: Sequence[Claim], post: int
+) -> tuple[Symptom, PostLine | None]:
+    """What is quoted decides, and else the first sentence that tells. `post` holds the repro."""
+    told = (
+        (symptom, claim.line)
+        for claim in claims
+        if claim.line.post in (0, post) and claim.sentence and not claim.line.fenced
+        if claim.outcome not in NOT_FAILING and (symptom := _told_by(claim))
+    )
+    first = next(told, (Symptom.UNSTATED, None))
+    if not failure or (failure.kind is FailureKind.CRASH and not failure.line.fenced):
+        return first if first[1] or not failure else (Symptom.CRASH, failure.line)
+    if first[0] is Symptom.WRONG_VALUES and "AssertionError" in failure.line.text:
+        return first
+    return _OF_KIND.get(failure.kind, Symptom.ERROR), failure.line
+
+
+def as_finding(symptom: Symptom, line: PostLine | None) -> Finding:
+    return Finding("symptom", symptom.value if line else None, line)

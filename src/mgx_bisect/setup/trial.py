@@ -1,0 +1,287 @@
+"""Runs a report's candidates where it is said to fail, and takes the one that fails as reported."""
+
+from collections.abc import Callable, Iterator, Sequence
+from dataclasses import dataclass, field, replace
+from pathlib import Path
+from typing import Protocol
+
+from mgx_bisect.bisect.observations import Tally, Verdict
+from mgx_bisect.bisect.planner import Oracle
+from mgx_bisect.errors import BadInputError, Error, MissingFlagError
+from mgx_bisect.forms.execution import require_judgeable
+from mgx_bisect.intake.bug_reports.candidates import Candidate, Candidates, listed, with_more
+from mgx_bisect.intake.bug_reports.fit import Fit
+from mgx_bisect.intake.draft import Draft, Report
+from mgx_bisect.intake.sources.posts import Finding
+from mgx_bisect.intake.writing import write
+from mgx_bisect.lab.observer import Observer
+from mgx_bisect.lab.workspace import Workspace
+from mgx_bisect.options import Settings
+from mgx_bisect.oracles.checks import CheckJudge
+from mgx_bisect.setup.arguments import Setup, gpus_on_offer
+from mgx_bisect.text import clip, short_paths
+from mgx_bisect.toolchains.toolchain import Target
+
+_MOST_REPROS = 6
+_MOST_CHOICES = 4  # of each
+
+
+@dataclass(frozen=True)
+class Venue:
+    """One MIGraphX that a candidate can be tried on."""
+
+    name: str  # with its preposition, such as "at develop"
+    observer: Callable[[], Observer]
+
+
+class Venues(Protocol):
+    @property
+    def settings(self) -> Settings: ...
+
+    @property
+    def workspace(self) -> Workspace: ...
+
+    def setup(self, folder: Path) -> Setup: ...
+
+    def venues(self, setup: Setup) -> Sequence[Venue]:
+        """In the order in which to try them."""
+
+
+@dataclass
+class _Try:
+    """One form of one candidate, and the best that it has done."""
+
+    candidate: Candidate
+    draft: Draft | None = None
+    setup: Setup | None = None
+    venues: Sequence[Venue] = ()
+    obstacle: Error | None = None
+    fit: Fit = Fit.UNTESTED
+    where: str = ""
+    what: str = ""
+    expect: str | None = None
+    is_broken: bool = False  # whether MIGraphX itself did not build
+
+    @property
+    def cost(self) -> tuple[bool, bool]:
+        toolchain = self.setup.toolchain if self.setup else None
+        return (toolchain.target is Target.GPU, toolchain.python) if toolchain else (False, False)
+
+
+@dataclass(frozen=True)
+class Finalist:
+    """The candidate that fails as reported, or else the likeliest."""
+
+    candidates: Candidates
+    tried: _Try
+    left_out: Sequence[Candidate]
+
+    def to_replay(self) -> Draft:
+        """Whatever it did, since a replay is to show that."""
+        tried = self.tried
+        if tried.obstacle or not tried.draft:
+            raise self._with_the_rest(tried.obstacle or self._refusal())
+        draft = tried.draft
+        if tried.fit <= Fit.POSSIBLE:
+            draft = _as_seen(draft, tried)
+        return self.candidates.taken(tried.candidate, draft)
+
+    def to_search(self) -> Draft:
+        """Where it passed or nothing was built, a search takes more pains before it gives up."""
+        is_open = self.tried.fit is Fit.PASSES or self.tried.is_broken
+        return self.to_replay() if is_open else self.to_store()
+
+    def to_store(self) -> Draft:
+        if self.tried.fit > Fit.POSSIBLE and not self.tried.obstacle:
+            raise self._with_the_rest(self._refusal())
+        return self.to_replay()
+
+    def _refusal(self) -> Error:
+        tried = self.tried
+        problem = (
+            f"No candidate fails as the report says. The likeliest is {tried.candidate}, and "
+            f"{tried.where} {tried.what}"
+        )
+        if tried.fit is not Fit.OTHER_FAILURE:
+            return BadInputError(problem)
+        such_as = f", such as '{tried.expect}'," if tried.expect else ""
+        return MissingFlagError(problem, "--expect", f"REGEX{such_as}", "to take that failure")
+
+    def _with_the_rest(self, error: Error) -> Error:
+        rest = listed(self.left_out)
+        return with_more(error, f"\nThese were not tried:{rest}") if rest else error
+
+
+def awaits_good_revision(oracle: Oracle, tally: Tally) -> bool:
+    """Whether it ran, and only a run of another revision can say how well."""
+    ran = bool(tally.shown and not tally.shown.exit_code)
+    compares = isinstance(oracle, CheckJudge) and oracle.needs_good and ran
+    return compares or (tally.value is not None and tally.verdict is not Verdict.BAD)
+
+
+def _as_seen(draft: Draft, tried: _Try) -> Draft:
+    found, table, notes = list(draft.found), dict(draft.table), list(draft.notes)
+    if tried.expect and tried.expect != table.get("expect"):
+        table["expect"] = tried.expect
+        line = next((each.line for each in found if each.key == "expect"), None)
+        found = [each for each in found if each.key != "expect"]
+        found.append(Finding("expect", tried.expect, line, "as the run printed it"))
+    if tried.fit is Fit.POSSIBLE and tried.setup and not tried.setup.case.form.measured():
+        notes.append(
+            f"The report quotes no error that shows this to be the reporter's failure: "
+            f"{tried.where} {tried.what}"
+        )
+    return replace(draft, table=table, found=found, notes=notes, checked=True)
+
+
+@dataclass
+class Trial:
+    """A failure that the report quotes settles it. Any other counts only once every likelier
+    candidate has been tried everywhere, since a wrong candidate may well fail too."""
+
+    place: Venues
+    candidates: Candidates
+    to_write: Callable[[Draft], Report]
+    _tries: list[_Try] = field(default_factory=list)  # the likeliest first
+    _left_out: list[Candidate] = field(default_factory=list)
+
+    def run(self) -> Finalist:
+        with self.place.workspace.home.scratch() as folder:
+            self._list(folder)
+            best = self._best()
+        return Finalist(self.candidates, best or self._likeliest(), self._left_out)
+
+    def _list(self, folder: Path) -> None:
+        """Only the likeliest candidate may start a download."""
+        candidates = self.candidates
+        wanted = candidates.downloads(candidates.ranked[0])
+        for rank, candidate in enumerate(candidates.ranked):
+            if rank >= _MOST_REPROS or not candidates.downloads(candidate) <= wanted:
+                self._left_out.append(candidate)
+                continue
+            draft = self._add(candidate, folder)
+            # What a run prints is compared with all of the errors anyway.
+            choices = [c for c in (draft.choices if draft else ()) if "expect" not in c.values]
+            for choice in choices[:_MOST_CHOICES]:
+                self._add(replace(candidate, choice=choice), folder)
+
+    def _add(self, candidate: Candidate, folder: Path) -> Draft | None:
+        try:
+            draft = self.candidates.draft(candidate)
+        except BadInputError as error:
+            self._tries.append(_Try(candidate, obstacle=error))
+            return None
+        setup = self._add_form(candidate, draft, folder)
+        if setup and setup.case.target is Target.HOST and self._has_gpu_too(setup):
+            self._add_form(candidate, replace(draft, targets=(Target.GPU,)), folder)
+        return draft
+
+    def _has_gpu_too(self, setup: Setup) -> bool:
+        has_form = setup.loaded and Target.GPU in setup.loaded.forms and not setup.settings.target
+        return bool(has_form and gpus_on_offer(setup.settings, self.place.workspace))
+
+    def _add_form(self, candidate: Candidate, draft: Draft, folder: Path) -> Setup | None:
+        self._tries.append(each := _Try(candidate, draft))
+        folder = folder / str(len(self._tries)) / draft.name
+        try:
+            write(draft, self.to_write(draft), folder, self.place.workspace.home, replace=False)
+            each.setup = self.place.setup(folder)
+            each.venues = self.place.venues(each.setup)
+        except Error as error:
+            each.obstacle = error
+        return each.setup
+
+    def _best(self) -> _Try | None:
+        tries, say = self._tries, self.place.workspace.say
+        first = tries[0]
+        # The user can clear such an obstacle at once, and a build of another candidate is slow.
+        if first.draft and first.obstacle:
+            return None
+        for each in (each for each in tries if each.obstacle and len(tries) > 1):
+            say(f"Cannot try {each.candidate}. {str(each.obstacle).splitlines()[0]}")
+        hope = len(tries)  # only the tries before this one can still win
+        for rank, venue in self._order():
+            each = tries[rank]
+            if each.obstacle or (rank >= hope and not self.candidates.complaint.is_quoted):
+                continue
+            self._run(each, venue)
+            if each.fit is Fit.AS_REPORTED:
+                return each
+            if each.fit is Fit.POSSIBLE:
+                hope = min(hope, rank)
+        is_hidden = any(each.obstacle for each in tries[:hope])
+        return None if hope == len(tries) or is_hidden else tries[hope]
+
+    def _order(self) -> Iterator[tuple[int, Venue]]:
+        """Venue by venue. Where the report's words can pick the winner, the cheapest goes first."""
+        ranks = list(range(len(self._tries)))
+        if self.candidates.complaint.is_quoted:
+            ranks.sort(key=lambda rank: self._tries[rank].cost)
+        for at in range(max(len(each.venues) for each in self._tries)):
+            for rank in ranks:
+                if at < len(venues := self._tries[rank].venues):
+                    yield rank, venues[at]
+
+    def _likeliest(self) -> _Try:
+        """Or what hid a candidate that was likelier than one that failed."""
+        failed = next((i for i, each in enumerate(self._tries) if each.fit is Fit.POSSIBLE), 0)
+        forms = [each for each in self._tries if each.candidate == self._tries[0].candidate]
+        hiding = (each for each in self._tries[:failed] if each.obstacle)
+        return next(hiding, min(forms, key=lambda each: each.fit))
+
+    def _run(self, each: _Try, venue: Venue) -> None:
+        assert each.setup
+        case, say = each.setup.case, self.place.workspace.say
+        try:
+            observer = venue.observer()
+            runs = [observer.observe()] if self.place.settings.fresh else observer.runs()
+            oracle = case.form.oracle(any_failure=True)
+            tally = oracle.tally(runs)
+            require_judgeable(case, tally)
+        except Error as error:
+            each.obstacle = error
+            if len(self._tries) > 1:
+                say(f"Cannot try {each.candidate}. {str(error).splitlines()[0]}")
+            return
+        fit, what, expect = (
+            (Fit.POSSIBLE, "it runs, to be compared with the good revision", None)
+            if awaits_good_revision(oracle, tally)
+            else self._judged(each, tally)
+        )
+        what = f"{clip(short_paths(what), 400).rstrip('.')}."
+        say(f"Tried {each.candidate} {venue.name}, in its {case.where}: {what}")
+        if fit < each.fit or not each.where:
+            each.fit, each.where, each.what, each.expect = fit, venue.name, what, expect
+            each.is_broken = tally.verdict is Verdict.BUILD_FAILED
+
+    def _judged(self, each: _Try, tally: Tally) -> tuple[Fit, str, str | None]:
+        assert each.setup and tally.shown
+        if tally.verdict is Verdict.GOOD:
+            checks = each.candidate.repro.checks
+            return Fit.PASSES, "it passes" if checks else "it passes, and asserts nothing", None
+        if tally.verdict not in (Verdict.BAD, Verdict.DIFFERENT_FAILURE, Verdict.UNSETTLED):
+            return Fit.UNTESTED, f"{_UNTESTED[tally.verdict]}: {tally.reason}", None
+        fit, expect = self.candidates.complaint.fit(tally.shown)
+        flags, form = self.candidates.flags, each.setup.case.form
+        if self.place.settings.any_failure or "expect" in flags.values:
+            verdict = form.oracle(self.place.settings.any_failure).tally([tally.shown]).verdict
+            is_meant = verdict in (Verdict.BAD, Verdict.UNSETTLED)
+            fit, expect = (Fit.AS_REPORTED, None) if is_meant else (Fit.OTHER_FAILURE, expect)
+        elif form.measured():
+            fit = Fit.AS_REPORTED if tally.verdict is Verdict.BAD else Fit.OTHER_FAILURE
+            expect = None
+        elif flags.check or flags.against:
+            fit, expect = Fit.POSSIBLE, None
+        return fit, f"{_FAILED[fit]}: {tally.reason}", expect
+
+
+_FAILED = {
+    Fit.AS_REPORTED: "it fails as reported",
+    Fit.POSSIBLE: "it fails",
+    Fit.OTHER_FAILURE: "it fails in another way than reported",
+}
+_UNTESTED = {
+    Verdict.BUILD_FAILED: "MIGraphX does not build",
+    Verdict.DOES_NOT_COMPILE: "it does not compile",
+    Verdict.UNTESTABLE: "it cannot be tested",
+}
