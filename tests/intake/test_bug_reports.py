@@ -18,6 +18,7 @@ from mgx_bisect.errors import BadInputError
 from mgx_bisect.intake import drafting
 from mgx_bisect.intake.bug_reports.failures import in_log
 from mgx_bisect.intake.draft import Report
+from mgx_bisect.run.report_trial import BadRevisions
 
 TEMPLATE = """\
 ### Problem Description
@@ -103,7 +104,7 @@ def test_the_issue_template_gives_every_key_with_its_line():
     lines = {each["key"]: int(each["place"].removeprefix("line ")) for each in case["found"]}
     assert lines == {
         **{"repro": 33, "model": 33, "precision": 33, "expect": 7, "good": 3, "bad": 3, "arch": 23},
-        **{"env.MIGRAPHX_ENABLE_NHWC": 32, "env.MIGRAPHX_DISABLE_MLIR": 11},
+        **{"symptom": 7, "env.MIGRAPHX_ENABLE_NHWC": 32, "env.MIGRAPHX_DISABLE_MLIR": 11},
     }
     shown = invoke("case", "add", "shown", "posted/report.md").stderr
     assert re.search(r"arch = gfx1100\n +line 23: Radeon RX 7900 XTX\n", shown)
@@ -275,7 +276,9 @@ def test_the_command_that_fails_is_taken_without_the_variables_of_another():
 
 def test_of_two_commands_each_has_its_own_error():
     path = saved(REPORT + REPORT.replace("compile", "perf").replace("Dangling", "Another"))
-    assert "2. migraphx-driver perf sum.onnx (line 8)\nGive --repro NUMBER" in refused(path)
+    first = added(path)
+    assert (first["form"]["action"], first["form"]["expect"]) == ("compile", "Dangling reference")
+    assert "--repro 2: migraphx-driver perf sum.onnx (line 8)" in first["warnings"][0]
     form = added(path, "--repro", 2)["form"]
     assert (form["action"], form["expect"]) == ("perf", "Another reference")
     alike = added(saved(REPORT + REPORT.replace("compile", "perf")))
@@ -301,16 +304,14 @@ def test_the_error_of_a_release_build_is_taken_before_an_assertion():
         ("My migraphx is broken, please help.", "Give --model"),
         (REPORT.replace("sum", "private"), "needs private.onnx, which is neither"),
         ("sum.onnx works, but big.onnx crashes.", "needs big.onnx"),
-        (REPORT.replace("sum", "a") + REPORT.replace("sum", "b"), "for one of their models"),
-        (f"{REPORT}\nor\n{THROWN.replace('Dangling', 'Other')}", "several errors"),
-        (COMMAND, "does not say what goes wrong"),
+        (
+            REPORT.replace("sum", "a") + REPORT.replace("sum", "b"),
+            "--repro 2: migraphx-driver compile b",
+        ),
         (
             f'```python\nm = migraphx.parse_onnx("sum.onnx", dims={{\n```\n{THROWN}',
             "not valid Python",
         ),
-        (f"The outputs are wrong.\n{COMMAND}", "Give --check numbers"),
-        ("sum.onnx is much slower now.", "Give --check run-time"),
-        (f"I have an MI300X and an RX 7900 XT.\n{REPORT}", "Give --gpu virtual:ARCH"),
         (f"It works on an MI300X, but not on my laptop.\n{REPORT}", "Give --gpu virtual:ARCH"),
         (f"It works on ROCm 7.0 with the cpu target.\n{REPORT}", "Give --bad"),
         (f"I successfully installed ROCm 6.4.1.\n{REPORT}", "Give --bad"),
@@ -320,12 +321,10 @@ def test_the_error_of_a_release_build_is_taken_before_an_assertion():
         (f"What ran under ROCm 6.4.2 now always fails with ROCm 7.0.0.\n{REPORT}", "Give --bad"),
         (f"ROCm 7.0.0 works.\nROCm 7.0 fails.\n{REPORT}", "Give --good"),
         (f"It never ends on ROCm 7.1.0. ROCm 6.4.3 takes a second.\n{REPORT}", "Give --bad"),
-        (f"{REPORT}For now I have\n```\nexport MIGRAPHX_DISABLE_MLIR=1\n```", "Give --env"),
-        (f"{REPORT}| a | b |\n|-|-|\n| MIGRAPHX_DISABLE_MLIR=1 | crash |", "Give --env"),
-        ("The compile time of `migraphx-driver perf sum.onnx` is slower.", "Give --check"),
-        ("My test fails:\n```\nimport migraphx\nprint(migraphx.shape())\n```", "Give --expect"),
+        ("Its output is wrong:\n```\nimport migraphx\nprint(migraphx.shape())\n```", "--expect"),
+        ("This is slow:\n```\nimport migraphx\nprint(migraphx.shape())\n```", "Give --metric"),
+        (f"```\nimport migraphx, torch\ntorch.A.from_pretrained('b')\n```\n{THROWN}", "no network"),
         (f"This has a bug:\n```\n{FUSED}```", "Give --passes"),
-        (f"I was told of MIGRAPHX_ENABLE_CK=1.\n{REPORT}", "Give --env"),
         (f"```\nimport migraphx\nmodel.compile(1)\n```\n{THROWN}", "never defines model"),
         (f"```\nimport migraphx, timm\nmigraphx.load(1)\n```\n{THROWN}", "Give --require"),
         (f"```\n#include <a>\nint main() {{\n...\n}}\n```\n{THROWN}", "a part of it is left out"),
@@ -451,7 +450,8 @@ def test_a_quotation_in_a_sentence_is_the_error_unless_it_is_a_command(said, exp
 def test_a_script_that_saves_the_model_is_run_by_the_driver(home):
     text = f'```\n{BUILDS}migraphx.save(p, "/tmp/a.mxr")\n```\n`migraphx-driver run a.mxr` fails.'
     form = added(saved(text))["form"]
-    assert (form["action"], form["files"]) == ("run", {"model": {"path": "model.py"}})
+    assert (form["action"], form["args"], form["make_model"]) == ("run", ["a.mxr"], "make_model.py")
+    assert "migraphx_py" in load_case("new").select().recipe.targets
     assert 'save(p, "a.mxr")' in (home.cases / "new/make_model.py").read_text()
 
 
@@ -517,7 +517,7 @@ def test_a_flag_settles_which_gpu_a_case_is_for(flags):
 
 
 def test_a_terminal_asks_for_what_is_missing(monkeypatch, capsys, home):
-    path = saved(REPORT.replace("sum", "private") + "I have an MI300X and an RX 7900 XT.")
+    path = saved(REPORT.replace("sum", "private") + "It works on an MI300X, but not here.")
     answers = iter(["posted/sum.onnx\n", "gfx942\n"])
     terminal = type("Terminal", (), {"isatty": lambda _: True, "readline": lambda _: next(answers)})
     monkeypatch.setattr(sys, "stdin", terminal())
@@ -541,6 +541,7 @@ def test_run_takes_a_report_and_asks_before_it_runs_it_outside_a_container(pract
 
 def test_python_takes_a_report_with_the_options_that_it_asks_for(practice, monkeypatch):
     monkeypatch.setattr("mgx_bisect.run.culprit_search.run", lambda settings, _: settings.case)
+    monkeypatch.setattr(BadRevisions, "check", lambda _, candidates, __: candidates.unchecked())
     path = saved(REPORT.replace("sum", "private"))
     with pytest.raises(BadInputError, match="Give --model"):
         find_culprit(path, repo=practice.repo)

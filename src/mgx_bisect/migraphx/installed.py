@@ -33,7 +33,8 @@ describe() {
     echo "stamp $(stat -Lc '%s %y' "$core")"
     echo "file $(readlink -f "$core")"
     grep -qa __assert_fail "$core" && echo "has assertions"
-    [ -n "$(library libmigraphx_gpu)" ] && echo "has gpu"
+    gpu=$(library libmigraphx_gpu) && echo "has gpu" && grep -qaE 'MLIRContext|rocMLIR' "$gpu" &&
+        echo "has mlir"
     if [ -e "$lib/libmigraphx.so" ]; then
         echo "has development files"
     elif owner=$(dpkg-query --search "$(readlink -f "$core")"); then
@@ -75,6 +76,7 @@ _FILE_VERSION = re.compile(r"libmigraphx\.so\.(\d+)(\d{3})(\d{3})\b")
 @dataclass(frozen=True, kw_only=True)
 class FoundInstall(Install):
     rocm: Rocm | None  # the one that it came with
+    mlir: bool = False
     linkable: bool  # whether it has the files that a program is compiled with
     development_package: str | None  # the one with those files, as apt takes it
 
@@ -108,6 +110,7 @@ def find_install(
         gpu="gpu" in has,
         assertions="assertions" in has,
         rocm=rocm,
+        mlir="mlir" in has,
         linkable="development files" in has,
         development_package=next(map(_development_package, report.values("package")), None),
     )

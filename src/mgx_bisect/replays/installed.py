@@ -8,6 +8,7 @@ from pathlib import Path
 
 from mgx_bisect.bisect.observations import Observation, Stage
 from mgx_bisect.builders.build import BuildError, Install
+from mgx_bisect.cases.kinds.base import MigraphxForm
 from mgx_bisect.errors import BadInputError, BrokenEnvironmentError
 from mgx_bisect.forms.selected import SelectedCase
 from mgx_bisect.gpu.device import Site
@@ -154,11 +155,18 @@ class InstalledCase:
         except BuildError as error:
             observation = error.observation(commit)
         observation = replace(observation, facts={**installed.facts, **observation.facts})
-        lacks_assertions = recipe.assertions and not installed.install.assertions
-        if lacks_assertions and not (observation.exit_code or observation.void):
-            why = "the case is of an assertion, and this MIGraphX was built without them"
-            observation = replace(observation, void=why)
+        if not (observation.exit_code or observation.void):
+            observation = replace(observation, void=self._lack(recipe))
         return self.workspace.store.add(self._subject, observation)
+
+    def _lack(self, recipe: MigraphxRecipe) -> str:
+        """Why a pass would say nothing."""
+        install, form = self.installed.install, self.case.form
+        if recipe.assertions and not install.assertions:
+            return "the case is of an assertion, and this MIGraphX was built without them"
+        if isinstance(form, MigraphxForm) and form.prerequisite == "mlir" and not install.mlir:
+            return "the failure is in MLIR, and this MIGraphX was built without it"
+        return ""
 
     def _program(
         self, recipe: MigraphxRecipe, context: Context

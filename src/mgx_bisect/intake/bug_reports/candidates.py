@@ -75,8 +75,7 @@ class Candidates:
         """A comment that quotes another error may be of another bug."""
         reading, repro = self._reading, self.ranked[0].repro
         failures = reading.failures_of(repro)
-        first = next(iter(failures), None)
-        symptom, _ = symptom_of(first, reading.claims, repro.line.post)
+        symptom, _ = symptom_of(repro, failures, reading.claims_about(repro))
         lines = [line for line in reading.text if line.post in (0, repro.line.post)]
         return Complaint(symptom, failures, lines)
 

@@ -9,6 +9,7 @@ from pathlib import Path
 from typing import Any
 
 from mgx_bisect.cases.kinds.models import read_model
+from mgx_bisect.cases.kinds.programs import VERIFY_TEST
 from mgx_bisect.errors import BadInputError, MissingFlagError
 from mgx_bisect.forms.pasted import read_text
 from mgx_bisect.home import Home
@@ -340,7 +341,6 @@ class Drafter:
         if draft.table["kind"] == "driver" and (command := self.reading.mentioned_command):
             self.found.append(Finding("command", str(command), command.line))
             draft.table["action"], *words = command.words
-            draft.notes = [each for each in draft.notes if "migraphx-driver compile" not in each]
         if words:
             draft.table["args"] = [bare_name(w) if w in named else w for w in words]
         self._attach(draft, [each for each in dict.fromkeys(named) if each not in written], repro)
@@ -370,12 +370,13 @@ class Drafter:
         above = (each for each in reversed(self.reading.text) if each < line and not each.fenced)
         nearest = next((each for each in above if re.search(pattern, each.text)), None)
         if not (naming := nearest or self.reading.says(pattern)):
-            if re.search(r"\brun_pass\w*\(|verify_program<", text):
+            if re.search(r"\brun_pass\w*\(", text):
                 raise BadInputError(
                     f"The test needs helpers from a file that the report does not name.\n  {line}\n"
                     "Write that file's path, such as test/fuse_reduce.cpp, into the report."
                 )
-            headers = [*(f"migraphx/{name}.hpp" for name in _TEST_HEADERS), "test.hpp"]
+            harness = "verify_program.hpp" if VERIFY_TEST in text else "test.hpp"
+            headers = [*(f"migraphx/{name}.hpp" for name in _TEST_HEADERS), harness]
             includes = "".join(f"#include <{header}>\n" for header in headers)
             return scripts.from_cpp(self._write("repro.cpp", f"{includes}\n{text}"), flags)
         path = re.findall(pattern, naming.text, re.I)[0]

@@ -53,13 +53,14 @@ class ReportCase:
         claims = self.reading.claims_about(repro)
         ends = choose_ends(claims, self.flags.values, revisions)
         failures = self.reading.failures_of(repro)
-        symptom, line = symptom_of(next(iter(failures), None), claims, repro.line.post)
+        symptom, line = symptom_of(repro, failures, claims)
         made = self._of_repro(repro, ends.values, claims)
         if self._is_told("expect") or self._is_told("metric") or self._compares:
             self._as_told(made)
         elif check := self._check_for(symptom, made, repro):
             self.flags = replace(self.flags, check=check[0], against=check[1])
-            made = self._of_repro(repro, ends.values, claims)
+            targets, made = made.targets, self._of_repro(repro, ends.values, claims)
+            made.targets = min(made.targets, targets, key=len)  # the command may have named one
             self.found += [as_finding(symptom, line), Finding("check", check[0])]
             self._as_told(made)
         else:

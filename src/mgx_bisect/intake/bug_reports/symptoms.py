@@ -6,6 +6,7 @@ from enum import StrEnum
 
 from mgx_bisect.intake.bug_reports.claims import NOT_FAILING, Claim
 from mgx_bisect.intake.bug_reports.failures import FailureKind, ReportedFailure
+from mgx_bisect.intake.bug_reports.repros import Repro
 from mgx_bisect.intake.sources.posts import Finding, PostLine
 
 
@@ -29,7 +30,7 @@ _WRONG = (
     rf"\b(?:different|garbage|bad) +(?:\w+ +)?{_RESULTS}|"
     rf"\b{_RESULTS} +(?:\w+ +)?(?:differ|mismatch)|"
     rf"\b{_RESULTS} +(?:do|does) ?n.t match|\baccuracy|\bNaNs?\b|tolerance|\bdisagree|"
-    r"\bverif\w+ +(?:\w+ +)?fail|\bfail\w* +(?:\w+ +)?verif"
+    r"\bverif\w+`? +(?:\w+ +)?fail|\bfail\w* +(?:\w+ +)?verif"
 )
 _CRASH = r"\b(?:crash|thr[oe]w|abort|seg\w* ?fault|hang|exception|assert|core dump|raise)"
 _COMPILATION = r"\bcompil\w+ (?:\w+ ){0,3}(?:time|slow|takes?|took)|\bslow\w* (?:\w+ )?compil"
@@ -53,16 +54,19 @@ def _told_by(claim: Claim) -> Symptom | None:
 
 
 def symptom_of(
-    failure: ReportedFailure | None, claims: Sequence[Claim], post: int
+    repro: Repro, failures: Sequence[ReportedFailure], claims: Sequence[Claim]
 ) -> tuple[Symptom, PostLine | None]:
-    """What is quoted decides, and else the first sentence that tells. `post` holds the repro."""
+    """What is quoted decides, and else the first sentence that tells."""
+    failure = next(iter(failures), None)
     told = (
         (symptom, claim.line)
         for claim in claims
-        if claim.line.post in (0, post) and claim.sentence and not claim.line.fenced
+        if claim.line.post in (0, repro.line.post) and claim.sentence and not claim.line.fenced
         if claim.outcome not in NOT_FAILING and (symptom := _told_by(claim))
     )
-    first = next(told, (Symptom.UNSTATED, None))
+    # Whoever meets an exception quotes it.
+    verifies = not failure and "verify" in repro.words[:1]
+    first = next(told, (Symptom.WRONG_VALUES, repro.line) if verifies else (Symptom.UNSTATED, None))
     if not failure or (failure.kind is FailureKind.CRASH and not failure.line.fenced):
         return first if first[1] or not failure else (Symptom.CRASH, failure.line)
     if first[0] is Symptom.WRONG_VALUES and "AssertionError" in failure.line.text:

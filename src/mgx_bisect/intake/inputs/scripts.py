@@ -9,11 +9,13 @@ from contextlib import suppress
 from pathlib import Path
 
 from mgx_bisect.cases.kinds.models import MODEL
+from mgx_bisect.cases.kinds.programs import VERIFY_TEST
 from mgx_bisect.errors import BadInputError
 from mgx_bisect.forms.files import is_file, typed_path
 from mgx_bisect.forms.pasted import read_text
 from mgx_bisect.intake.draft import Draft, Report
 from mgx_bisect.intake.inputs import cpp_source
+from mgx_bisect.intake.inputs.joined_tests import DiffedTest, assemble, support_files
 from mgx_bisect.toolchains.toolchain import Target
 
 # Only these are installed unasked: an import's name need not be its package's.
@@ -122,7 +124,7 @@ def _as_model(path: Path, report: Report) -> Draft:
         table["requirements"] = [PACKAGES[name] for name in others]
     _attach_given(draft, report)
     draft.notes.append(
-        f"{path.name} builds a program and never compiles it, so `migraphx-driver compile` is "
+        f"{path.name} builds a program and never compiles it, so migraphx-driver is "
         "given it as a model. The program must be in a variable at the top level."
     )
     return draft
@@ -180,14 +182,17 @@ def from_cpp(path: Path, report: Report) -> Draft:
     report.refuse("C++", "check", "against", "inputs", "model")
     text = read_text(path)
     table: dict[str, object] = {"kind": "cpp", "program": path.name}
-    if cpp_source.test_names(cpp_source.declarations(text)):
+    declarations = cpp_source.declarations(text)
+    if tests := list(cpp_source.tests_in(declarations)):
         table["kind"] = "test"
-        if not re.search(r"\bint\s+main\s*\(", text):
+        if VERIFY_TEST in text:  # whose harness is no part of a build
+            text = assemble([DiffedTest(path.name, declarations, tests)])
+        elif not re.search(r"\bint\s+main\s*\(", text):
             text += f"\n{cpp_source.MAIN}\n"
     elif not re.search(r"\bmain\s*\(", text):
         raise BadInputError(f"{path} has neither a main function nor a TEST_CASE.")
-    target = Target.GPU if re.search(_ON_GPU, text) else Target.HOST
-    draft = Draft(path.name, (target,), table, {path.name: text.encode()})
+    target = Target.GPU if re.search(_ON_GPU, text) or VERIFY_TEST in text else Target.HOST
+    draft = Draft(path.name, (target,), table, {path.name: text.encode(), **support_files(text)})
     if not report.untrusted:
         _attach_named(draft, path.parent, re.findall(r'"([^"\n]+)"', text))
     _attach_given(draft, report)

@@ -1,0 +1,165 @@
+"""A report's candidates are run, and only one that fails as reported is taken."""
+
+import json
+import subprocess
+from pathlib import Path
+
+import pytest
+from support.bug_reports import invoke
+from support.reported_files import llama, negated_sum
+
+THROW = 'echo "  what():  /b/src/module.cpp:9: insert: {}"; kill -ABRT $$'
+DANGLING, OTHER = THROW.format("Dangling reference to @7"), THROW.format("Types do not match")
+ERROR = "```\nwhat():  /me/src/module.cpp:31: insert: Dangling reference to @12\n```\n"
+TWO = "```\nmigraphx-driver compile sum.onnx\n```\n```\nmigraphx-driver run sum.onnx\n```\n"
+
+
+@pytest.fixture
+def add(home, tmp_path, monkeypatch):
+    """`case add` on an installed MIGraphX, whose driver does these things for these commands."""
+    monkeypatch.chdir(tmp_path)
+    negated_sum(tmp_path)
+    for folder in ("bin", "lib", "include/migraphx"):
+        Path("prefix", folder).mkdir(parents=True)
+    library = tmp_path / "prefix/lib/libmigraphx.so"
+    subprocess.run(["cc", "-shared", "-xc", "/dev/null", "-o", library], check=True)
+
+    def run(text, *flags, code=0, source="report.md", command=("case", "add", "new"), **actions):
+        arms = "".join(f"{action}) {what};;\n" for action, what in actions.items())
+        (driver := Path("prefix/bin/migraphx-driver")).write_text(
+            '#!/bin/sh\ncase "$*" in *--help) echo --ref --fp16; exit;; esac\n'
+            f"LD_PRELOAD={library} /bin/true\ncase $1 in\n{arms}esac\n"
+            "echo '[ MIGraphX Version: 2 ] Complete. MIGraphX verification passed successfully'"
+        )
+        driver.chmod(0o755)
+        Path("report.md").write_text(text)
+        where = ["--prefix", "prefix", "--trust", "--json"]
+        done = invoke(*command, source, *where, *flags, code=code)
+        answer = json.loads(done.stdout)
+        said = " ".join([*done.stderr.split(), *answer.get("warnings", ())])
+        return answer.get("forms", {}).get("host", answer), said
+
+    return run
+
+
+@pytest.mark.parametrize("first", ["true", OTHER], ids=["passes", "fails otherwise"])
+def test_the_candidate_that_fails_as_reported_is_taken(add, first):
+    form, said = add(ERROR + TWO, compile=first, run=DANGLING)
+    assert (form["action"], form["expect"]) == ("run", r"Dangling reference to @\d+")
+    did = "it passes" if first == "true" else "it fails in another way than reported"
+    assert f"compile sum.onnx (line 5) in prefix, in its host form: {did}" in said
+    assert "run sum.onnx (line 8) in prefix, in its host form: it fails as reported" in said
+    assert "unchecked" not in said
+
+
+@pytest.mark.parametrize(
+    "text",
+    [
+        "It fails with\n```\nwhat():  Dangling reference to @3 so we stopped there\n```",
+        "Dangling reference to @3 in my model",
+        "The log ends in Dangling\nreference to @3, and then it fails.",
+    ],
+    ids=["prose after it", "no mark of an error", "wrapped"],
+)
+def test_the_expected_error_is_what_the_run_prints(add, text):
+    form, said = add(f"{text}\n\n{TWO}", compile=DANGLING)
+    assert form["expect"] == r"Dangling reference to @\d+" and "fails as reported" in said
+
+
+@pytest.mark.parametrize(
+    ("text", "does", "cause"),
+    [
+        (ERROR, "true", "in prefix it passes"),
+        (ERROR, OTHER, "Give --expect REGEX, such as 'Types do not match'"),
+        ("It ends in a segmentation fault.\n", OTHER, "fails in another way"),
+        ("It fails.\n", "echo \"KeyError: 'x'\"; exit 1", "fails in another way"),
+        (ERROR, "echo USAGE:", "it cannot be tested"),
+    ],
+)
+def test_a_case_that_does_not_show_the_bug_is_not_stored(add, home, text, does, cause):
+    _, said = add(text + TWO, code=2, compile=does, run=does)
+    assert "No candidate fails as the report says" in said and cause in said
+    assert not list(home.cases.glob("*"))
+
+
+def test_the_users_own_expect_decides(add):
+    form, _ = add(ERROR + TWO, "--expect", "Types do", compile=DANGLING, run=OTHER)
+    assert (form["action"], form["expect"]) == ("run", "Types do")
+
+
+def test_with_no_error_to_compare_the_likeliest_failure_is_taken_with_a_note(add):
+    form, said = add(f"It crashes.\n{TWO}", compile=OTHER, run=DANGLING)
+    assert (form["action"], form["expect"]) == ("compile", "Types do not match")
+    assert "The report quotes no error" in said and "Tried migraphx-driver run" not in said
+
+
+def test_a_missing_model_is_asked_for_unless_another_candidate_fails_as_reported(add):
+    text = TWO.replace("compile sum", "compile private") + "I use sum.onnx too."
+    text = text.replace("migraphx-driver run sum.onnx", "")
+    assert "Give --model" in add(f"It crashes.\n{text}", code=2, verify=OTHER)[1]
+    form, said = add(ERROR + text, verify=DANGLING)
+    assert form["files"]["model"]["path"] == "sum.onnx" and "Cannot try" in said
+
+
+@pytest.mark.parametrize(
+    ("text", "needs", "key", "value"),
+    [
+        ("I was told of MIGRAPHX_A=1.", '[ "$MIGRAPHX_A" ]', "env", {"MIGRAPHX_A": "1"}),
+        ("I use fp16.", 'echo "$*" | grep -q -e --fp16', "precision", "fp16"),
+    ],
+)
+def test_a_setting_that_the_report_leaves_open_is_tried(add, text, needs, key, value):
+    does = f"if {needs}; then {DANGLING}; fi"
+    assert add(f"{text}\n\nsum.onnx fails:\n{ERROR}", verify=does)[0][key] == value
+    assert key not in add(f"{text}\n\nsum.onnx fails:\n{ERROR}", "--force", verify=DANGLING)[0]
+
+
+def test_replay_takes_the_same_candidate_and_shows_any_verdict(add):
+    def verdict(**actions):
+        return add(ERROR + TWO, command=["replay"], code=1, **actions)[0]["results"][0]["verdict"]
+
+    assert verdict(run=DANGLING) == "bad"
+    assert verdict(compile=OTHER) == "different-failure"
+
+
+def test_a_plain_file_is_checked_too(add):
+    assert "not stored, since it is good" in add("", source="sum.onnx", code=2)[1]
+    assert "The case is bad" in add("", source="sum.onnx", verify=OTHER)[1]
+
+
+VERIFY_TEST = """\
+This test aborts while it is compiled:
+```
+struct test_sum : verify_program<test_sum>
+{
+    migraphx::program create_program() const
+    {
+        migraphx::program p;
+        auto* m = p.get_main_module();
+        auto x  = m->add_parameter("x", {migraphx::shape::float_type, {4, 9}});
+        m->add_instruction(migraphx::make_op("neg"), x);
+        return p;
+    }
+};
+```
+"""
+
+
+@pytest.mark.slow
+def test_on_real_migraphx(cli, migraphx_image, shared_builds, tmp_path):
+    llama(tmp_path)
+    command = "```\nmigraphx-driver read llama.onnx{}\n```\n".format
+    text = "I get pointwise: Dimensions do not match here.\n" + command("")
+    (report := tmp_path / "a.md").write_text(text + command(" -p fuse_pointwise -p fuse_reduce"))
+    case = cli("case", "add", "a", report, "--image", migraphx_image, "--json", code=0).json
+    assert case["checked"] and case["forms"]["host"]["args"][-1] == "fuse_reduce"
+    assert case["forms"]["host"]["expect"] == "pointwise: Dimensions do not match"
+
+
+@pytest.mark.slow
+def test_a_verify_test_of_a_crash_can_pass_on_the_virtual_gpu(
+    cli, migraphx_image, shared_builds, tmp_path
+):
+    (report := tmp_path / "a.md").write_text(VERIFY_TEST)
+    shown = cli("replay", report, "--image", migraphx_image, "--json", code=0).json["results"]
+    assert (shown[0]["verdict"], shown[0]["virtual_gpu"]) == ("good", "gfx1100")
