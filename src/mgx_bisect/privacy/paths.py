@@ -1,0 +1,53 @@
+"""Takes this machine's folders out of text, and leaves the names of the files."""
+
+import re
+from collections.abc import Mapping
+from pathlib import Path, PurePosixPath
+
+from mgx_bisect.home import Home
+
+_EVERYWHERE = ("bin", "dev", "etc", "lib", "lib64", "proc", "sbin", "sys", "usr")
+_OF_PEOPLE = ("home", "Users")
+_START = r"(?:(?<![\w./>~-])|(?<=file://)|(?<=[\s'\"]-[A-Za-z])|(?<=^-[A-Za-z])|(?<=\s>)|(?<=\d>))"
+_PATH = re.compile(rf"/(?<={_START}/)[\w.+@-]+(?:/[\w.+@~%-]*[\w+])+")
+_SOURCE = re.compile(r".*/((?:src|test)/.*\.(?:[ch]pp|[ch]|cc|hip))")
+
+
+def is_local(path: str) -> bool:
+    """Its first folder must exist, or it may be awk's /error/, or a node such as /layer1/Conv."""
+    top, _, rest = path[1:].partition("/")
+    if top in _EVERYWHERE or not rest or path.startswith("/opt/rocm"):
+        return False
+    return top in _OF_PEOPLE or Path("/", top[:255]).is_dir()
+
+
+class LocalPaths:
+    """Puts a word in place of each folder that it knows, and `<local>` in place of any other."""
+
+    def __init__(self, places: Mapping[str, str] | None = None) -> None:
+        """`places` are paths, each with what stands for it. The homes are always among them."""
+        home = Home.find()
+        known = {str(Path.home()): "~", str(home.data): "<home>", str(home.cache): "<cache>"}
+        known |= places or {}
+        self._places = {path: known[path] for path in known if path.startswith("/") and path != "/"}
+        paths = "|".join(re.escape(path[1:]) for path in sorted(self._places, key=len)[::-1])
+        self._known = re.compile(rf"/(?<!(?<!-)[\w.]/)(?:{paths})(?![\w-]|\.\w)")
+        self._checkout = re.compile(rf"{re.escape(str(home.cache))}/slots/[\w-]+(/tree)?/source/")
+
+    def without_known(self, text: str) -> str:
+        """For a repository's own text, in which any other path is not this machine's."""
+        text = self._checkout.sub("", text)
+        return self._known.sub(lambda match: self._places[match[0]], text)
+
+    def without(self, text: str) -> str:
+        return _PATH.sub(_shortened, self.without_known(text))
+
+
+def _shortened(match: re.Match[str]) -> str:
+    path = PurePosixPath(match[0])
+    if not is_local(match[0]):
+        return match[0]
+    if len(path.parts) == 3:
+        return "~" if path.parts[1] in _OF_PEOPLE else match[0]
+    source = _SOURCE.fullmatch(match[0])
+    return f"<local>/{source[1] if source else path.name}"
