@@ -7,13 +7,15 @@ import shutil
 import threading
 import uuid
 from collections.abc import Iterator
-from contextlib import ExitStack, contextmanager
+from contextlib import ExitStack, contextmanager, suppress
 from dataclasses import dataclass
 from pathlib import Path
+from typing import BinaryIO
 
 import platformdirs
 
 from mgx_bisect.errors import BadInputError, BrokenEnvironmentError, CancelledError
+from mgx_bisect.text import digest
 
 _LEAST_FREE_BYTES = 200 * 2**20
 
@@ -67,17 +69,30 @@ def number_from_environment(name: str, default: float) -> float:
     return float(text or default)
 
 
-def write_atomically(path: Path, text: str) -> None:
+@contextmanager
+def replacing(path: Path) -> Iterator[BinaryIO]:
+    """A file that takes the place of `path`, with its permissions, once it is written whole."""
     path.parent.mkdir(parents=True, exist_ok=True)
-    # The draft's name is fixed, so that one left by a killed process is reused, not left for ever.
-    draft = path.with_name(f".{path.name}.draft")
+    # The draft's name is fixed, so that one left by a killed process is not left for ever.
+    draft = path.with_name(f".{digest(path.name)}.draft")
     folder = os.open(path.parent, os.O_RDONLY)
     try:
         fcntl.flock(folder, fcntl.LOCK_EX)
-        draft.write_text(text, encoding="utf-8")
+        draft.unlink(missing_ok=True)
+        with draft.open("xb") as file:
+            if path.exists():
+                shutil.copymode(path, draft)
+            yield file
         draft.replace(path)
     finally:
+        with suppress(OSError):
+            draft.unlink()
         os.close(folder)
+
+
+def write_atomically(path: Path, content: str | bytes) -> None:
+    with replacing(path) as file:
+        file.write(content.encode() if isinstance(content, str) else content)
 
 
 @dataclass(frozen=True)

@@ -5,6 +5,7 @@ import shutil
 import subprocess
 import sys
 from dataclasses import replace
+from pathlib import Path
 
 import pytest
 from support import need
@@ -92,6 +93,37 @@ def test_installing_a_cron_line_replaces_only_its_own(cli, stand_ins, tmp_path):
     (tmp_path / "locked").touch()
     assert "not allowed" in cli("schedule", "cron", "--install", env=stand_ins, code=3).err
     assert table.read_bytes() == before
+
+
+@pytest.mark.parametrize("kind", ["systemd", "cron"])
+def test_only_the_schedule_of_the_same_sweep_is_replaced(
+    cli, home, stand_ins, tmp_path, monkeypatch, kind
+):
+    for name, value in stand_ins.items():
+        monkeypatch.setenv(name, value)
+    unit = "config/systemd/user/mgx-bisect-sweep.service"
+    installed = tmp_path / ("table" if kind == "cron" else unit)
+
+    def install(repo, *flags, sweep=(), code=0):
+        (tmp_path / repo).mkdir(exist_ok=True)
+        words = ["schedule", kind, "--install", *flags, "--", "--repo", ".", *sweep]
+        return cli(*words, cwd=tmp_path / repo, code=code).err
+
+    install("first")
+    shutil.rmtree(home.data / "written")  # as an earlier release left it
+    assert "another --name" in install("second", code=2)
+    install("first", "--at", "3:00")
+    install("first", sweep=["--budget", "6h"])
+    before = installed.read_text()
+    assert "6h" in before
+    assert "another --name" in install("second", code=2)
+    assert "another --name" in install("first", sweep=["--branch", "other"], code=2)
+    assert installed.read_text() == before
+
+    installed.write_text(edited := before.replace("6h", "7h"))
+    install("first", code=2)
+    kept = install("second", "--force").split()[-1]
+    assert "second" in installed.read_text() and Path(kept).read_text() == edited
 
 
 def test_a_schedule_keeps_the_choice_of_gpus_and_says_that_it_drops_a_webhook(cli):

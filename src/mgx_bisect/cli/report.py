@@ -1,5 +1,6 @@
 """`runs` and `report`."""
 
+import os
 import sys
 from dataclasses import asdict
 from datetime import datetime
@@ -13,10 +14,19 @@ from mgx_bisect.cli import options
 from mgx_bisect.cli.output import print_json, say
 from mgx_bisect.errors import BadInputError
 from mgx_bisect.home import Home
+from mgx_bisect.outputs import Output, write_files
 from mgx_bisect.reports import formats
 from mgx_bisect.text import short
 
 Format = Literal[*formats.FORMATS]  # type: ignore[valid-type]
+# How a report of each format starts and ends, and what marks it as this tool's.
+_SHAPES = {
+    "terminal": r"(?=.*\nShare: mgx-bisect report \d+ ).*",
+    "markdown": r"## (?=.*mgx-bisect)(?=.*\n<details><summary>Probes \().*</details>\n",
+    "html": r"<!doctype html>(?=.*<strong>mgx-bisect</strong>).*</html>\s*",
+    "junit": r'<\?xml[^>]*>\s*<testsuites[^>]*>\s*<testsuite name="mgx-bisect run .*',
+    "json": r'\{\s*"version": \d+,(?=.*"repeat": "mgx-bisect run ).*\}\s*',
+}
 
 
 def runs(as_json: options.Json = False) -> None:
@@ -44,6 +54,9 @@ def report(
     output: Annotated[
         Path | None, Option("--output", "-o", metavar="PATH", help="Write to this file.")
     ] = None,
+    force: Annotated[
+        bool, Option("--force", help="Replace the file, even if it is not such a report.")
+    ] = False,
     as_json: options.Json = False,
 ) -> None:
     """Show a search's result again, or write it as a report. Nothing is built or run."""
@@ -59,7 +72,7 @@ def report(
     store = Store(Home.find())
     result = store.result(run)
     if output:
-        _write(output.expanduser(), formats.render(result, store, chosen))
+        _write(output.expanduser(), formats.render(result, store, chosen), chosen, force)
         print(f"Wrote {output}", file=sys.stderr)
     if as_json or not (output or chosen == "terminal"):
         # As bytes: HTML and XML say that they are UTF-8, whatever the locale is.
@@ -72,10 +85,16 @@ def report(
             say(f"Its readers need the archive that this writes: {command}")
 
 
-def _write(path: Path, content: str) -> None:
+def _write(path: Path, text: str, form: str, force: bool) -> None:
     try:
-        path.parent.mkdir(parents=True, exist_ok=True)
-        path.write_text(content, encoding="utf-8")
+        if path.parent in (Path("/dev"), Path("/dev/fd")) or path.is_fifo():  # a stream
+            with path.open("ab") as stream:
+                stream.write(text.encode())
+            return
+        purpose = f"a report in the {form} format"
+        report = Output(os.path.realpath(path), text.encode(), purpose, _SHAPES[form], Home.find())
+        for note in write_files([report], force, "Give --output another path"):
+            say(note)
     except OSError as error:
         raise BadInputError(
             f"Cannot write {path}: {error.strerror}. Give --output another path."

@@ -32,6 +32,9 @@ def schedule(
     install: Annotated[
         bool, Option("--install", help="Install the timer or cron line. Do not print it.")
     ] = False,
+    force: Annotated[
+        bool, Option("--force", help="Replace the schedule of this name, whatever it sweeps.")
+    ] = False,
 ) -> None:
     """Set up a daily sweep with systemd, cron or GitHub Actions."""
     import platformdirs
@@ -42,7 +45,8 @@ def schedule(
     if install and kind == "github":
         raise BadInputError("A workflow is not installed. Save it under .github/workflows/.")
     arguments = [*(["--config", str(config)] if config else []), *(flags or ())]
-    _check(context, arguments, runs_here=kind != "github")
+    given = _checked(context, arguments, runs_here=kind != "github")
+    home = Home.find()
     plan = schedules.Schedule(
         name,
         *schedules.time_of_day(at),
@@ -50,20 +54,22 @@ def schedule(
         arguments=arguments,
         folder=Path.cwd(),
         env=kept_variables(keep or (), runs_here=kind != "github", say=say),
-        log=Home.find().data / f"{name}.log",
+        log=home.data / f"{name}.log",
+        subject=_subject(given),
     )
     if kind == "github":
         print(schedules.workflow(plan), end="")
     elif kind == "cron" and install:
-        schedules.install_cron_line(plan)
+        for note in schedules.install_cron_line(plan, home, force):
+            say(note)
         print(f"Added to your crontab. The sweep's output goes to {plan.log}.")
     elif kind == "cron":
         plan.log.parent.mkdir(parents=True, exist_ok=True)
         print(schedules.cron_line(plan), end="")
     elif install:
-        schedules.install_units(
-            plan, folder := platformdirs.user_config_path() / "systemd" / "user"
-        )
+        folder = platformdirs.user_config_path() / "systemd" / "user"
+        for note in schedules.install_units(plan, folder, home, force):
+            say(note)
         print(f"Installed and started {folder / name}.timer.")
         print("To have it fire while you are logged out, run: loginctl enable-linger")
     else:
@@ -72,8 +78,20 @@ def schedule(
         )
 
 
-def _check(context: typer.Context, arguments: list[str], runs_here: bool) -> None:
-    """Find a mistake now, rather than at night."""
+def _subject(given: options.Given) -> str:
+    """The flags that say what is swept, in words that mean the same from any folder."""
+    words = []
+    for name in ("config", "repo", "branches", "cases", "targets", "gpus"):
+        values = given.get(name, ())
+        for value in sorted(values) if isinstance(values, list | tuple) else [values]:
+            path = Path(value).expanduser()
+            is_path = name in ("config", "repo", "cases") and os.access(path, os.F_OK)
+            words.append(str(path.resolve() if is_path else value))
+    return ", ".join(words) or "the default sweep"
+
+
+def _checked(context: typer.Context, arguments: list[str], runs_here: bool) -> options.Given:
+    """The sweep's flags. A mistake in them shows now, rather than at night."""
     from mgx_bisect.lab.workspace import Workspace
     from mgx_bisect.sweep.plan import case_folders
     from mgx_bisect.sweep.settings import WEBHOOK_VARIABLE, load
@@ -95,3 +113,4 @@ def _check(context: typer.Context, arguments: list[str], runs_here: bool) -> Non
                 f"Warning: a schedule does not keep {WEBHOOK_VARIABLE}, so it will post nothing. "
                 "Put `webhook` in the settings file."
             )
+    return given

@@ -10,6 +10,7 @@ from mgx_bisect.explain.hunk_search import Causes
 from mgx_bisect.explain.trials import TimeBudget
 from mgx_bisect.git import Checkout, Patch
 from mgx_bisect.git.hunks import Hunk, as_patch
+from mgx_bisect.home import write_atomically
 from mgx_bisect.search.reopening import Rerun, end_of
 from mgx_bisect.store.explanation import Revert
 from mgx_bisect.text import short
@@ -79,8 +80,7 @@ def revert(rerun: Rerun, budget: TimeBudget, kept: Sequence[Hunk] = ()) -> Rever
     if outcome != "cures":
         return Reverted(outcome, text) if exactly or outcome in _DECISIVE else conflict
     file = experiment.home.data / "runs" / str(result.run) / "revert.patch"
-    file.parent.mkdir(parents=True, exist_ok=True)
-    file.write_bytes(diff)
+    write_atomically(file, diff)
     shown = diff.decode(errors="replace")
     cure = Revert(commit=end, only_hunks=bool(kept), patch=shown, file=str(file))
     return Reverted(outcome, text, cure)

@@ -12,6 +12,7 @@ from mgx_bisect.bisect.observations import (
     Tally,
     Verdict,
 )
+from mgx_bisect.home import write_atomically
 from mgx_bisect.search.outcome import SearchOutcome
 from mgx_bisect.store.result import Evidence, Probe
 from mgx_bisect.text import count, plain, short
@@ -67,11 +68,10 @@ def log_text(observation: Observation) -> str:
 
 
 def write_logs(folder: Path, probes: list[Probe], outcome: SearchOutcome) -> None:
-    folder.mkdir(parents=True, exist_ok=True)
     for probe in probes:
         if shown := outcome.tallies[probe.commit].shown:
             path = folder / f"{short(probe.commit)}-{probe.verdict}.log"
-            path.write_text(log_text(shown), encoding="utf-8")
+            write_atomically(path, log_text(shown))
     _write_run_log(folder, outcome)
 
 
@@ -83,7 +83,7 @@ def _write_run_log(folder: Path, outcome: SearchOutcome) -> None:
         spent = f"built in {each.build_seconds:.1f} s, ran for {each.run_seconds:.1f} s"
         words = [f"{short(each.commit)} {each.stage}: {each.ending}", spent, *build_words(each)]
         lines.append(", ".join(words) + "\n")
-    (folder / "probes.log").write_text("".join(lines), encoding="utf-8")
+    write_atomically(folder / "probes.log", "".join(lines))
 
 
 def build_words(probe: Observation | Probe) -> list[str]:

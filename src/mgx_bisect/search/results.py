@@ -13,6 +13,7 @@ from mgx_bisect.cases import library
 from mgx_bisect.git import Repository
 from mgx_bisect.git.revisions import pull_request_of
 from mgx_bisect.gpu.choice import device_for
+from mgx_bisect.home import write_atomically
 from mgx_bisect.lab.experiment import Experiment
 from mgx_bisect.options import FIELDS, FLAGS, Settings
 from mgx_bisect.search.affected import list_affected
@@ -94,7 +95,7 @@ def make_result(
     )
     write_logs(Path(result.logs), probes, outcome)
     if outcome.undoing:
-        (file := Path(result.logs, outcome.undoing.name)).write_bytes(outcome.undoing.diff)
+        write_atomically(file := Path(result.logs, outcome.undoing.name), outcome.undoing.diff)
         result.undoing = str(file)
     try:
         list_affected(result, experiment, outcome.oracle)

@@ -1,6 +1,7 @@
 """A sweep's command line as a systemd timer, a cron line or a GitHub Actions workflow."""
 
 import json
+import os
 import re
 import shlex
 import subprocess
@@ -9,13 +10,15 @@ from dataclasses import dataclass
 from pathlib import Path
 
 from mgx_bisect.errors import BadInputError, BrokenEnvironmentError
-from mgx_bisect.home import write_atomically
+from mgx_bisect.home import Home
+from mgx_bisect.outputs import Output, write_files
 from mgx_bisect.reports.privacy import Censor
 from mgx_bisect.sweep.settings import WEBHOOK_VARIABLE
 from mgx_bisect.text import plain
 
 # Debian's cron refuses a longer command.
 _LONGEST_CRON_COMMAND = 998
+_OTHER_NAME = "Give this schedule another --name"
 
 
 @dataclass(frozen=True)
@@ -28,6 +31,7 @@ class Schedule:
     folder: Path  # where it starts, so that relative paths mean what they meant
     env: Mapping[str, str]
     log: Path  # for cron, which would otherwise send mail every night
+    subject: str = ""  # what it sweeps. The schedule of another subject is not replaced.
 
     def __post_init__(self) -> None:
         if not re.fullmatch(r"[A-Za-z0-9][A-Za-z0-9_-]{0,63}", self.name):
@@ -44,6 +48,10 @@ class Schedule:
     def command(self) -> list[str]:
         return [*self.program, "sweep", *self.arguments]
 
+    @property
+    def purpose(self) -> str:
+        return f"the schedule for {self.subject}"
+
 
 def time_of_day(text: str) -> tuple[int, int]:
     if not (found := re.fullmatch(r"([01]?\d|2[0-3]):([0-5]\d)", text.strip())):
@@ -55,10 +63,13 @@ def _unit_word(word: str) -> str:
     return '"' + re.sub(r'[\\"]', r"\\\g<0>", word).replace("%", "%%") + '"'
 
 
+def _unit_words(*words: str) -> str:
+    return " ".join(_unit_word(word).replace("$", "$$") for word in words)
+
+
 def units(schedule: Schedule) -> dict[str, str]:
     # systemd takes neither quotes nor escapes in the program's path or in WorkingDirectory.
-    words = ["-C", str(schedule.folder), *schedule.command]
-    start = " ".join(_unit_word(word).replace("$", "$$") for word in words)
+    start = _unit_words("-C", str(schedule.folder), *schedule.command)
     env = "".join(f"Environment={_unit_word(f'{n}={v}')}\n" for n, v in schedule.env.items())
     service = (
         "[Unit]\nDescription=mgx-bisect regression sweep\n\n"
@@ -153,20 +164,43 @@ def _call(*argv: str, remedy: str, stdin: bytes = b"", harmless: Sequence[str] =
     return done.stdout
 
 
-def install_units(schedule: Schedule, folder: Path) -> None:
-    for name, text in units(schedule).items():
-        write_atomically(folder / name, text)
+def _shape(*parts: str) -> str:
+    """Of a text that has these parts, in this order."""
+    return ".*".join(["", *map(re.escape, parts), ""])
+
+
+def install_units(schedule: Schedule, folder: Path, home: Home, force: bool) -> list[str]:
+    """Returns what the user should know."""
+    start = _unit_words("-C", str(schedule.folder))
+    sweep = _unit_words("sweep", *schedule.arguments)
+    shapes = _shape(start, f" {sweep}\n"), _shape("Description=mgx-bisect regression sweep")
+    outputs = [
+        Output(os.path.realpath(folder / name), text.encode(), schedule.purpose, shape, home)
+        for (name, text), shape in zip(units(schedule).items(), shapes, strict=True)
+    ]
+    notes = write_files(outputs, force, _OTHER_NAME)
     enable = ("systemctl", "--user", "enable", "--now", f"{schedule.name}.timer")
     remedy = f"The units are in {folder}. From a login session, run: {shlex.join(enable)}"
     _call("systemctl", "--user", "daemon-reload", remedy=remedy)
     _call(*enable, remedy=remedy)
+    return notes
 
 
-def install_cron_line(schedule: Schedule) -> None:
-    """Replaces the line of the same name, and leaves the rest of the crontab as it is."""
-    line, remedy = cron_line(schedule).encode(), "The crontab was not changed."
+def install_cron_line(schedule: Schedule, home: Home, force: bool) -> list[str]:
+    """Replaces its own line, and leaves the rest of the crontab as it is."""
+    sweep = " ".join(map(_cron_word, ["sweep", *schedule.arguments]))
+    log = _cron_word(str(schedule.log))
+    shape = r"\d" + _shape(f" cd {_cron_word(str(schedule.folder))} && ", f" {sweep} >>{log} ")
+    place, remedy = f"crontab:{schedule.name}", "The crontab was not changed."
+    line = Output(place, cron_line(schedule).encode(), schedule.purpose, shape, home)
     listed = _call("crontab", "-l", remedy=remedy, harmless=("no crontab", "No such file"))
-    tag = _cron_tag(schedule).encode()
-    others = [each + b"\n" for each in listed.splitlines() if not each.endswith(tag)]
+    tag = f"{_cron_tag(schedule)}\n".encode()
+    lines = [each + b"\n" for each in listed.splitlines()]
+    old = b"".join(each for each in lines if each.endswith(tag))
+    if not (force or line.may_replace(old)):
+        raise line.refusal(_OTHER_NAME)
+    notes = line.take_place_of(old)
+    others = [each for each in lines if not each.endswith(tag)]
     schedule.log.parent.mkdir(parents=True, exist_ok=True)
-    _call("crontab", "-", remedy=remedy, stdin=b"".join([*others, line]))
+    _call("crontab", "-", remedy=remedy, stdin=b"".join([*others, line.content]))
+    return notes
