@@ -6,7 +6,7 @@ import re
 import shutil
 import threading
 import uuid
-from collections.abc import Iterator
+from collections.abc import Iterable, Iterator
 from contextlib import ExitStack, contextmanager, suppress
 from dataclasses import dataclass
 from pathlib import Path
@@ -18,6 +18,9 @@ from mgx_bisect.errors import BadInputError, BrokenEnvironmentError, CancelledEr
 from mgx_bisect.text import digest
 
 _LEAST_FREE_BYTES = 200 * 2**20
+_STAGING = ".staging-"
+# Folders that stored runs need, and that earlier releases kept in the cache.
+_ONCE_CACHED = {"cases": "report-cases", "downloads": "downloads"}
 
 
 def packaged(name: str) -> Path:
@@ -122,6 +125,45 @@ class Home:
     def cases(self) -> Path:
         return self.data / "cases"
 
+    @property
+    def drafted_cases(self) -> Path:
+        """Those that a command made of a report, a file or an archive, each under a hash."""
+        return self.data / "report-cases"
+
+    @property
+    def downloads(self) -> Path:
+        return self.data / "downloads"
+
+    @property
+    def attachments(self) -> Path:
+        return self.data / "attachments"
+
+    def kept(self, path: Path) -> Path:
+        """Where a case or a download that an earlier release put in the cache is now.
+
+        If it is still there, it is moved out, and leaves a link. Other paths stay as they are.
+        """
+        cache = self.cache if path.is_relative_to(self.cache) else self.cache.resolve()
+        parts = path.relative_to(cache).parts if path.is_relative_to(cache) else ()
+        if len(parts) < 2 or parts[0] not in _ONCE_CACHED or not parts[1].isalnum():
+            return path
+        old, new = cache.joinpath(*parts[:2]), self.data / _ONCE_CACHED[parts[0]] / parts[1]
+        if old.is_dir() and not old.is_symlink():
+            self._move(old, new)
+        return new.joinpath(*parts[2:])
+
+    def _move(self, old: Path, new: Path) -> None:
+        with lock(self.lock_file("kept")), self.staging(new.parent) as staging:
+            if old.is_symlink():  # another process came first
+                return
+            new.mkdir(exist_ok=True)
+            for each in list(old.iterdir()):
+                if not (new / each.name).exists():
+                    # The cache may be on another disk. A copy that is cut short is discarded.
+                    Path(shutil.move(each, staging)).rename(new / each.name)
+            remove_tree(old)
+            old.symlink_to(new)
+
     def lock_file(self, name: str) -> Path:
         return self.cache / "locks" / name
 
@@ -146,6 +188,26 @@ class Home:
             folder.mkdir()
             yield folder
 
+    @contextmanager
+    def staging(self, parent: Path) -> Iterator[Path]:
+        """Like `scratch`, but hidden in `parent`, so that a rename puts what is made in its place.
+
+        What is moved into its folder `old` goes back, unless something has taken its place.
+        """
+        self._tidy_stagings(parent.glob(f"{_STAGING}*"))
+        with self.scratch() as owner:
+            folder = parent / f"{_STAGING}{owner.name}"
+            try:
+                folder.mkdir(parents=True)
+                yield folder
+            finally:
+                _unstage(folder)
+
+    def _tidy_stagings(self, folders: Iterable[Path]) -> None:
+        for folder in list(folders):
+            if not self.in_use(folder.name.removeprefix(_STAGING)):
+                _unstage(folder)
+
     def in_use(self, scratch: str) -> bool:
         """Whether the process that made the scratch folder of this name still holds it."""
         path = self.cache / "scratch" / f"{scratch}.lock"
@@ -155,11 +217,24 @@ class Home:
             return not taken
 
     def tidy(self) -> None:
-        """Remove the scratch folders of processes that died."""
+        """Remove what processes that died left, and move out of the cache what must be kept."""
         with lock(self.lock_file("tidy")):
             for path in (self.cache / "scratch").glob("*.lock"):
                 if not self.in_use(path.stem):
                     _discard(path.with_suffix(""))
+        for parent in (self.cases, self.downloads, self.attachments, self.drafted_cases):
+            self._tidy_stagings(parent.glob(f"{_STAGING}*"))
+        self._tidy_stagings(self.drafted_cases.glob(f"*/{_STAGING}*"))
+        for name in _ONCE_CACHED:
+            for folder in list((self.cache / name).glob("*")):
+                self.kept(folder)
+
+
+def _unstage(staging: Path) -> None:
+    for old in list(staging.glob("old/*")):
+        if not (place := staging.parent / old.name).exists():
+            old.rename(place)
+    remove_tree(staging)
 
 
 def _discard(scratch: Path) -> None:

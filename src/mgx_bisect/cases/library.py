@@ -28,7 +28,7 @@ def check_name(name: str) -> None:
 
 
 def find(name: str, home: Home) -> Case:
-    path = typed_path(name)
+    path = home.kept(typed_path(name))
     if name in stored(home):
         return load(stored(home)[name])
     if path.name == FILE_NAME and path.is_file():

@@ -50,8 +50,12 @@ def _practice_repository() -> Iterator[tuple[Home, "Practice", "ProgressView"]]:
 
     home = Home.find()
     with lock(home.lock_file("demo")), watching() as view:
-        remove_tree(home.cache / "practice")
-        made = practice.create(home.cache / "practice")
+        # Its stored runs need it, so it is not in the cache. The manual's path is a link to it.
+        remove_tree((folder := home.data / "demo-practice") / "repo.git")
+        made = practice.create(folder)
+        if not (link := home.cache / "practice").is_symlink():
+            remove_tree(link)
+            link.symlink_to(folder)
         view.say(
             f"This is a practice repository, not MIGraphX: a generated compiler with "
             f"{len(made.commits)} commits and planted bugs, built as MIGraphX is."
@@ -79,6 +83,7 @@ def _bisect(shared: dict[str, Any], as_json: bool) -> None:
         result = run(with_case(settings, {}, view.say, check), workspace)
         if result.reduced:
             # Among the user's own cases, it would be swept on MIGraphX.
+            remove_tree(made.report.parent / result.reduced.case)
             moved = shutil.move(home.cases / result.reduced.case, made.report.parent)
             result.reduced = result.reduced.model_copy(update={"case": moved})
             workspace.store.save(result)

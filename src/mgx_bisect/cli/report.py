@@ -25,7 +25,7 @@ _SHAPES = {
     "markdown": r"## (?=.*mgx-bisect)(?=.*\n<details><summary>Probes \().*</details>\n",
     "html": r"<!doctype html>(?=.*<strong>mgx-bisect</strong>).*</html>\s*",
     "junit": r'<\?xml[^>]*>\s*<testsuites[^>]*>\s*<testsuite name="mgx-bisect run .*',
-    "json": r'\{\s*"version": \d+,(?=.*"repeat": "mgx-bisect run ).*\}\s*',
+    "json": r'\{\s*"version": \d+,(?=.*"repeat": )(?=.*"probes": ).*\}\s*',
 }
 
 

@@ -17,11 +17,8 @@ _TYPOGRAPHY = str.maketrans(
 def decode(data: bytes, name: object) -> str:
     if len(data) > LARGEST_TEXT:
         raise BadInputError(f"{name} is larger than 8 MB, the limit for a text file.")
-    try:
-        # PowerShell's `git diff > file` writes UTF-16.
-        return tidy(data.decode(json.detect_encoding(data)))
-    except UnicodeDecodeError as error:
-        raise BadInputError(f"{name} is not UTF-8 text. Save it as UTF-8.") from error
+    # PowerShell's `git diff > file` writes UTF-16. A stray byte is replaced, as in a run's output.
+    return tidy(data.decode(json.detect_encoding(data), errors="replace"))
 
 
 def read_text(path: Path) -> str:

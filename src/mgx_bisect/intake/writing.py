@@ -2,7 +2,6 @@
 
 import re
 import shutil
-import tempfile
 from collections.abc import Callable, Mapping
 from pathlib import Path
 from typing import Any
@@ -11,12 +10,12 @@ import tomlkit
 from tomlkit.items import Item
 
 from mgx_bisect.cases import archive
-from mgx_bisect.cases.case import FORMAT_VERSION, load
+from mgx_bisect.cases.case import FORMAT_VERSION, Case, load
 from mgx_bisect.cases.kinds.registry import KINDS
 from mgx_bisect.cases.library import review
-from mgx_bisect.errors import BadInputError
+from mgx_bisect.errors import BadInputError, MissingFlagError
 from mgx_bisect.forms.selected import FILE_NAME
-from mgx_bisect.home import Home, remove_tree
+from mgx_bisect.home import Home
 from mgx_bisect.intake.draft import Draft, Report
 from mgx_bisect.toolchains.toolchain import Target
 
@@ -75,24 +74,34 @@ def _flag(key: str) -> str:
 
 
 def _staged(fill: Callable[[Path], None], folder: Path, home: Home, replace: bool) -> list[str]:
-    folder.parent.mkdir(parents=True, exist_ok=True)
-    # Beside its place, so that a rename puts it there. Lists of cases leave out hidden folders.
-    staging = Path(tempfile.mkdtemp(prefix=".", dir=folder.parent))
-    made = staging / "new"
-    try:
+    with home.staging(folder.parent) as staging:
+        made = staging / "new"
         try:
             fill(made)
-            warnings = review(load(made), home)
+            warnings = review(case := load(made), home)
+        except MissingFlagError:
+            raise
         except BadInputError as error:
             where = rf"{re.escape(str(made))}/({FILE_NAME}( \[\w+\])?: )?"
             raise BadInputError(re.sub(where, "", str(error))) from error
         if replace and folder.exists():
-            folder.rename(staging / "old")
+            _require_none_in(folder, case)
+            (staging / "old").mkdir()
+            folder.rename(staging / "old" / folder.name)
         if not folder.exists():
             made.rename(folder)
-    finally:
-        remove_tree(staging)
     return warnings
+
+
+def _require_none_in(folder: Path, case: Case) -> None:
+    """A large file is left where it is, and would go with the case that is replaced."""
+    for _, form in case.every_form:
+        for path in (case.folder / file.path for file in form.files.values() if file.path):
+            if path.resolve().is_relative_to(folder.resolve()):
+                raise BadInputError(
+                    f"The new case needs {path}, which is part of the case that it would replace. "
+                    "Move that file elsewhere first."
+                )
 
 
 def to_toml(draft: Draft, report: Report) -> str:

@@ -1,6 +1,7 @@
 """Takes up a finished run again, to judge other commits and patches as it judged its own."""
 
-from dataclasses import dataclass, replace
+from contextlib import suppress
+from dataclasses import asdict, dataclass, replace
 from pathlib import Path
 
 from mgx_bisect.bisect.answers import Question, Sought
@@ -10,7 +11,10 @@ from mgx_bisect.bisect.observations import Observation, Tally, Verdict
 from mgx_bisect.bisect.planner import Oracle
 from mgx_bisect.bisect.sampling import Standard
 from mgx_bisect.errors import BadInputError
+from mgx_bisect.forms.consent import consenting
 from mgx_bisect.git import Patch
+from mgx_bisect.git.command import GitError
+from mgx_bisect.git.repository import Repository
 from mgx_bisect.lab.experiment import Experiment
 from mgx_bisect.lab.observer import Observer, skipped_kernels
 from mgx_bisect.lab.workspace import Workspace
@@ -33,6 +37,15 @@ def end_of(result: Result, side: Verdict) -> str | None:
         return result.revisions[side].commit
     placed = [(p.position, p.commit) for p in alike if p.position is not None]
     return (max if side is Verdict.BAD else min)(placed, default=(0, None))[1]
+
+
+def _fetch_commits(result: Result, repository: Repository) -> None:
+    """A mirror that was deleted with the cache comes back with only its branches and tags."""
+    ends = (revision.commit for revision in result.revisions.values())
+    for commit in filter(None, (*ends, result.culprit)):
+        if repository.url and not repository.find(commit):
+            with suppress(GitError):  # what needs the commit will say so
+                repository.fetch(f"{commit}:refs/fetched/{commit}")
 
 
 @dataclass(frozen=True)
@@ -64,7 +77,10 @@ class Rerun:
             settings = settings.changed(gpu=gpu, gpu_arch=None, target=Target.GPU.value)
         elif result.target == Target.GPU and not (settings.gpu or settings.gpu_arch):
             settings = settings.changed(gpu=result.environment.get("architecture"))
-        return cls.of(result, open_experiment(settings, workspace))
+        with consenting(asdict(settings)):
+            experiment = open_experiment(settings, workspace)
+        _fetch_commits(result, experiment.repository)
+        return cls.of(result, experiment)
 
     @property
     def workspace(self) -> Workspace:

@@ -8,26 +8,24 @@ import tarfile
 import zipfile
 import zlib
 from collections.abc import Callable, Iterator, Sequence
-from dataclasses import dataclass
+from contextlib import suppress
+from dataclasses import dataclass, field
 from functools import partial
 from pathlib import Path, PureWindowsPath
 from typing import IO
-from urllib.parse import quote, urljoin
+from urllib.parse import quote, unquote, urljoin
 
-from mgx_bisect.errors import BadInputError
-from mgx_bisect.forms.files import (
-    copy_within_limit,
-    download,
-    is_file,
-    is_url,
-    sha256,
-    without_query,
-)
-from mgx_bisect.home import Home, remove_tree
+from mgx_bisect.errors import BadInputError, BrokenEnvironmentError
+from mgx_bisect.forms import share_pages
+from mgx_bisect.forms.consent import PrivateAddressError
+from mgx_bisect.forms.downloads import Chooser, copy_within_limit, safe_name, save
+from mgx_bisect.forms.files import is_file, is_url, sha256, without_query
+from mgx_bisect.home import Home, replacing, write_atomically
 from mgx_bisect.intake.sources.posts import BugReport, Link, PostLine
-from mgx_bisect.text import digest
+from mgx_bisect.text import clip, digest, plain
 
 _MOST_ARCHIVES = 4
+_MOST_SHARED = 4
 _MOST_MEMBERS = 200
 _LARGEST_HEADER = 2**14  # of a tar's member
 _LARGEST_INDEX = 2**20  # all the headers of a tar
@@ -37,12 +35,7 @@ _DAMAGED = (
     *(zipfile.BadZipFile, tarfile.TarError, zlib.error),
     *(RuntimeError, EOFError, OSError, OverflowError, ValueError, IndexError),
 )
-# From the page that shows a file to the file.
-_PAGES = (
-    (r"(https://github\.com/[^/]+/[^/]+)/(?:blob|tree)/", r"\1/raw/"),
-    (r"(https://huggingface\.co/(?:datasets/)?[^/]+/[^/]+)/blob/", r"\1/resolve/"),
-    (r"(https://[^?#]+?)/-/blob/", r"\1/-/raw/"),
-)
+_TELLS_OF_A_FILE = re.compile(r"(?i)\b(?:models?|onnx|weights|files?|download|upload|attach)")
 
 
 def bare_name(word: str) -> str:
@@ -60,6 +53,7 @@ class Attachments:
     report: BugReport
     home: Home
     say: Callable[[str], None]
+    _gave: dict[str, str] = field(default_factory=dict)  # what came of each share link
 
     def beside(self, word: str) -> Path | None:
         """A report may name any path, so only its own folder is looked in, and no hidden file."""
@@ -79,7 +73,8 @@ class Attachments:
     def is_linked(self, word: str) -> bool:
         """As far as the names of the links tell, with nothing downloaded."""
         packed = (_ARCHIVE.sub("", link.name) for link in self._archives)
-        return bool(self.link_to(word)) or bare_name(word) in packed
+        is_named = any(_names(link, word) for link in self._share_links(word))
+        return bool(self.link_to(word)) or bare_name(word) in packed or is_named
 
     def find(self, word: str) -> Attachment | None:
         if path := self.beside(word):
@@ -91,21 +86,77 @@ class Attachments:
             try:
                 if found := self._members(link, wanted):
                     return found[0]
+            except PrivateAddressError:
+                raise
             except BadInputError as error:  # it may be only a dependency that the report installs
                 self.say(f"{link.name} is left out. {error}")
-        return None
+        return next(self._shared(re.compile(re.escape(safe_name(bare_name(word)))), word), None)
+
+    def lack_of(self, word: str) -> str:
+        """Why `find` has nothing, as the end of a sentence, with the links that may hold it."""
+        links = {
+            link.url: self._gave.get(link.url, "It needs a browser.")
+            for link in self.report.links
+            if link.url in self._gave or _may_hold_a_file(link)
+        }
+        if not links:
+            return "which is neither beside it nor linked."
+        listed = [f"\n  {plain(url)}\n    {plain(gave)}" for url, gave in links.items()]
+        return (
+            "and no link gave a file of that name. If it is behind one of these, download it and "
+            f"give its path:{''.join(listed[:_MOST_SHARED])}\nIt is named here:"
+        )
 
     def weights(self, word: str, model: Path, names: Sequence[str]) -> None:
         """Put a linked model's external data beside it."""
-        if not self.beside(word) and (link := self.link_to(word)):
-            for name in names:
-                url = urljoin(_direct(link.url), quote(name))
-                self._fetch(url, model.parent / name, f"weights of {model.name}")
+        if not model.is_relative_to(self.home.attachments):
+            return
+        link = self.link_to(word)
+        for name in names:
+            if (path := model.parent / name).exists():
+                continue
+            if link and not self.link_to(name):
+                url = urljoin(share_pages.direct(link.url), quote(name))
+                self._fetch(url, f"weights of {model.name}", path.parent, path.name)
+            elif found := self.find(name):
+                with found.path.open("rb") as file, replacing(path) as copy:
+                    shutil.copyfileobj(file, copy)
 
     def packed(self, wanted: re.Pattern[str]) -> Iterator[Attachment]:
-        """The files with such a name in the archives that it links to."""
+        """The files with such a name in the archives that it links to, or behind share links."""
         for link in self._likeliest_archives(wanted):
             yield from self._members(link, wanted)
+        yield from self._shared(wanted)
+
+    def _share_links(self, word: str) -> list[Link]:
+        """Those that do not end in a file's name, and yet may give a file with no browser."""
+        links = {
+            link.url: link
+            for link in self.report.links
+            if not Path(link.name).suffix and (_names(link, word) or share_pages.has_file(link.url))
+        }
+        return sorted(links.values(), key=lambda link: not _names(link, word))[:_MOST_SHARED]
+
+    def _shared(self, wanted: re.Pattern[str], word: str = "") -> Iterator[Attachment]:
+        """Only its server tells what a share link holds. A file of another name is not taken."""
+        for link in self._share_links(word):
+            try:
+                path = self._download(link)
+                files = self._unpacked(path) if _ARCHIVE.search(path.name) else [path]
+            except PrivateAddressError:
+                raise
+            except (BadInputError, BrokenEnvironmentError) as error:
+                self._gave[link.url] = why = clip(str(error).replace(link.url, "it"), 300)
+                self.say(f"{link.url} is left out: {why}")
+                continue
+            self._gave[link.url] = f"It gave a file of another name, which is now {path}"
+            if not path.suffix and _names(link, word):
+                files = [path.with_name(safe_name(bare_name(word)))]
+                with suppress(FileExistsError):
+                    files[0].hardlink_to(path)
+            yield from (
+                Attachment(f, link.line) for f in files if wanted.fullmatch(safe_name(f.name))
+            )
 
     @property
     def _archives(self) -> list[Link]:
@@ -123,25 +174,48 @@ class Attachments:
         return links[:_MOST_ARCHIVES]
 
     def _members(self, link: Link, wanted: re.Pattern[str]) -> list[Attachment]:
-        archive = self.beside(link.name) or self._download(link)
-        folder = self.home.data / "attachments" / digest(sha256(archive), link.name)
-        if not folder.exists():
-            _unpack(archive, folder)
-        files = sorted(path for path in folder.rglob("*") if path.is_file())
+        files = self._unpacked(self.beside(link.name) or self._download(link))
         return [Attachment(path, link.line) for path in files if wanted.fullmatch(path.name)]
 
-    def _download(self, link: Link) -> Path:
-        name = re.sub(r"[^\w.+-]", "_", link.name)[-100:].lstrip(".")
-        path = self.home.data / "attachments" / digest(link.url) / name
-        self._fetch(_direct(link.url), path, f"linked in {link.line.place}")
-        return path
+    def _unpacked(self, archive: Path) -> list[Path]:
+        folder = self.home.attachments / digest(sha256(archive), archive.name)
+        if not folder.exists():
+            with self.home.staging(folder.parent) as staging:
+                _unpack(archive, staging / "files")
+                if not folder.exists():
+                    (staging / "files").rename(folder)
+        return sorted(path for path in folder.rglob("*") if path.is_file())
 
-    def _fetch(self, url: str, path: Path, why: str) -> None:
-        if not path.exists():
-            self.say(f"Downloading {url} ({why})")
-            path.parent.mkdir(parents=True, exist_ok=True)
-            draft = shutil.move(download(url, self.home, untrusted=True), f"{path}.draft")
-            Path(draft).rename(path)
+    def _download(self, link: Link) -> Path:
+        folder, why = self.home.attachments / digest(link.url), f"linked in {link.line.place}"
+        if Path(link.name).suffix:
+            return self._fetch(link.url, why, folder, safe_name(link.name))
+        # Its name is noted, since its weights may join it.
+        if not (note := folder / ".name").exists():
+            write_atomically(note, self._fetch(link.url, why, folder).name)
+        return folder / note.read_text(encoding="utf-8")
+
+    def _fetch(self, url: str, why: str, folder: Path, name: str = "") -> Path:
+        """With no `name`, it is as the server says."""
+        if name and (folder / name).exists():
+            return folder / name
+        self.say(f"Downloading {url} ({why})")
+        with self.home.staging(self.home.attachments) as staging:
+            draft = save(url, staging, Chooser.STRANGER)
+            folder.mkdir(parents=True, exist_ok=True)
+            return draft.rename(folder / (name or draft.name))
+
+
+def _names(link: Link, word: str) -> bool:
+    """Whether its label is that file's name, or its address has it, as in `/a.onnx/download`."""
+    name = bare_name(word)
+    return bool(name) and name in (link.label, *re.split("[/?&=#]", unquote(link.url)))
+
+
+def _may_hold_a_file(link: Link) -> bool:
+    is_told = _TELLS_OF_A_FILE.search(f"{link.line.heading} {link.line.text}")
+    is_other = is_told and not link.line.fenced and "//github.com/" not in link.url
+    return not Path(link.name).suffix and bool(share_pages.is_sharing_site(link.url) or is_other)
 
 
 @dataclass(frozen=True)
@@ -161,17 +235,12 @@ def _is_one_file(name: str) -> bool:
 
 
 def _unpack(archive: Path, folder: Path) -> None:
-    draft = folder.with_suffix(".draft")
     unpack = _unpack_zip if _is_zip(archive.name) else _unpack_gzip
     try:
-        files = draft / "files"
-        files.mkdir(parents=True, exist_ok=True)
-        unpack(archive, files)
-        files.rename(folder)
+        folder.mkdir()
+        unpack(archive, folder)
     except _DAMAGED as error:
         raise BadInputError(f"Cannot unpack {archive.name}: {error}.") from error
-    finally:
-        remove_tree(draft)
 
 
 def _unpack_zip(archive: Path, folder: Path) -> None:
@@ -230,9 +299,3 @@ def _write(archive: Path, members: Sequence[_Member], folder: Path) -> None:
 def _copy(archive: Path, read: Callable[[int], bytes], path: Path, total: int = 0) -> None:
     chunks = iter(partial(read, 2**20), b"")
     copy_within_limit(chunks, path, f"What {archive.name} holds", total)
-
-
-def _direct(url: str) -> str:
-    for page, file in _PAGES:
-        url = re.sub(f"^{page}", file, url)
-    return url.partition("#")[0]

@@ -11,6 +11,7 @@ from typing import TYPE_CHECKING, Any
 from pydantic import BaseModel, TypeAdapter
 
 from mgx_bisect.errors import BadInputError, BrokenEnvironmentError
+from mgx_bisect.forms import consent
 from mgx_bisect.forms.pasted import tidy
 from mgx_bisect.intake.sources.posts import BugReport, require_size
 from mgx_bisect.text import clip, duration
@@ -46,6 +47,7 @@ def read_issue(url: str, say: Callable[[str], None]) -> BugReport:
             "The whole issue is read, and not only that comment. --repro chooses a comment's repro."
         )
     api = os.environ.get("GITHUB_API_URL", "https://api.github.com").rstrip("/")
+    consent.given().add(api)  # a company's own GitHub keeps its attachments there too
     address = f"{api}/repos/{found[1]}/issues/{found[2]}"
     issue: _Post = _get(address, _Post, url, say)[0]
     posts = [issue.body or ""]
