@@ -84,7 +84,7 @@ def find_case(
         return drafted_case(Report(name), settings, home, say, check)
     if name.lower().endswith(archive.SUFFIXES):
         path = fetch(name, home)
-        folder = home.cache / "cases" / sha256(path)[:24] / path.name.partition(".")[0][:100]
+        folder = home.drafted_cases / sha256(path)[:24] / path.name.partition(".")[0][:100]
         if not folder.exists():
             for warning in unpack(path, Report(), folder, home, False):
                 say(f"Warning: {warning}")
@@ -99,7 +99,7 @@ def is_source(name: str, home: Home) -> bool:
 
     if "migraphx-driver " in name and not is_file(Path(name)):
         raise BadInputError(f"Make a case of that command first: mgx-bisect case add NAME {name!r}")
-    if name in library.stored(home) or Path(name).is_dir():
+    if name in library.stored(home) or home.kept(Path(name)).is_dir():
         return False
     suffix = drafting.suffix_of(name)
     is_text = not suffix and is_file(Path(name))
@@ -136,9 +136,7 @@ def drafted_case(
     report = to_write(draft)
     own = {n: sha256(each) if isinstance(each, Path) else each for n, each in draft.own.items()}
     name = draft.name or Path(flags.source or "pasted").name[:100]
-    # A report's case cannot be made again without its issue and the user's answers.
-    root = home.data / "report-cases" if draft.untrusted else home.cache / "cases"
-    folder = root / digest(to_toml(draft, report), own) / name
+    folder = home.drafted_cases / digest(to_toml(draft, report), own) / name
     if not folder.exists():
         write(draft, report, folder, home, replace=False)
     return load(folder)
