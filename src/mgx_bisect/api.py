@@ -13,6 +13,7 @@ from mgx_bisect.cases import library
 from mgx_bisect.cases.case import Case
 from mgx_bisect.errors import BadInputError, explain_invalid, suggest
 from mgx_bisect.explain import explanation
+from mgx_bisect.forms.consent import consenting
 from mgx_bisect.home import Home
 from mgx_bisect.lab.workspace import Workspace
 from mgx_bisect.options import FLAGS, Settings, SourceOptions, names_of, with_one_good
@@ -45,7 +46,8 @@ def _checked(function: Callable[_Parameters, _Returned]) -> Callable[_Parameters
                 bound.arguments[name] = adapter.validate_python(value)
             except ValidationError as error:
                 raise BadInputError(f"'{name}': {error.errors()[0]['msg']}.") from None
-        return function(*bound.args, **bound.kwargs)
+        with consenting({**bound.arguments, **bound.kwargs}):
+            return function(*bound.args, **bound.kwargs)
 
     return call
 

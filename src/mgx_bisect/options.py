@@ -200,7 +200,8 @@ class Settings:
         Group.AFTER, "Shrink the model to a small one that shows the same regression."
     )
     trust: bool = _switch(
-        Group.BUILD, "Let a case from a stranger's report run outside a container."
+        Group.BUILD,
+        "Let a stranger's case run outside a container, and its links lead to a private address.",
     )
 
     @classmethod

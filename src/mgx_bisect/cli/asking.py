@@ -6,6 +6,7 @@ from typing import Any, TypeVar
 
 from mgx_bisect.cli.output import say
 from mgx_bisect.errors import BadInputError, MissingFlagError
+from mgx_bisect.forms.consent import consenting
 from mgx_bisect.options import FLAGS, Settings, names_of
 
 T = TypeVar("T")
@@ -16,7 +17,8 @@ def asking(attempt: Callable[[dict[str, Any]], T], arguments: dict[str, Any]) ->
     """Call `attempt` with a command's arguments, and again with each answer added to them."""
     while True:
         try:
-            return attempt(arguments)
+            with consenting(arguments):
+                return attempt(arguments)
         except MissingFlagError as missing:
             name = missing.flag.removeprefix("--").replace("-", "_").replace("with", "attach")
             if name not in arguments:

@@ -28,6 +28,7 @@ app = typer.Typer(
 )
 
 _Case = Annotated[str, Argument(help="A stored case's name, or a case's folder.")]
+_TRUST = "Let a stranger's links lead to a local or private address."
 
 
 class _AddCommand(options.GroupedCommand):
@@ -169,6 +170,7 @@ def _report(
 
 @app.command()
 @reporting_errors
+@options.taking("trust", trust=_TRUST)
 def export(
     case: _Case,
     output: Annotated[
@@ -245,6 +247,7 @@ def show(case: _Case, as_json: options.Json = False) -> None:
 
 @app.command()
 @reporting_errors
+@options.taking("trust", trust=_TRUST)
 def check(case: _Case, as_json: options.Json = False) -> None:
     """Check a case, its files and their hashes, without building anything."""
     from mgx_bisect.cases import library

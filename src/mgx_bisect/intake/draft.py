@@ -10,7 +10,8 @@ from typing import Any
 from mgx_bisect.cases.kinds.models import MODEL
 from mgx_bisect.cases.kinds.programs import VERIFY_TEST
 from mgx_bisect.errors import BadInputError
-from mgx_bisect.forms.files import download, is_file, is_url, sha256, typed_path
+from mgx_bisect.forms.downloads import download
+from mgx_bisect.forms.files import is_file, is_url, sha256, typed_path
 from mgx_bisect.forms.selected import FILE_NAME
 from mgx_bisect.home import Home
 from mgx_bisect.intake.sources.posts import Finding
