@@ -118,7 +118,7 @@ class Drafter:
     def _file(self, word: str, line: PostLine, flag: str, other_way: str = "") -> Path:
         if path := self._find(word, line, "model" if flag == "--model" else "file"):
             return path
-        problem = f"The report needs {word}, which is neither beside it nor linked.\n  {line}"
+        problem = f"The report needs {word}, {self.attachments.lack_of(word)}\n  {line}"
         if flag == "--model":
             links = (each for each in self.reading.report.links if MODEL.fullmatch(each.name))
             if link := next(links, None):
