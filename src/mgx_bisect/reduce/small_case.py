@@ -38,6 +38,11 @@ class SmallCase:
         raise BadInputError(f"There is already a case named {each}. Give --name another.")
 
     def write(self, draft: Draft, home: Home) -> None:
+        if self.folder.exists() and not self._is_as_written():
+            raise BadInputError(
+                f"The case {self.folder.name} was added or edited meanwhile. "
+                "Run this again with another --name, which reuses the tries."
+            )
         writing.write(draft, Report(), self.folder, home, replace=True)
         write_atomically(self.folder / STAMP, self._stamp())
 
