@@ -8,7 +8,7 @@ from typing import TYPE_CHECKING, Annotated, Self
 from pydantic import AfterValidator, Field, model_validator
 
 from mgx_bisect.cases.kinds.models import EIGHT_BITS, MODEL, ModelForm, read_model
-from mgx_bisect.forms.files import sha256, write_whole
+from mgx_bisect.forms.files import sha256
 from mgx_bisect.forms.form import ReplayPaths
 from mgx_bisect.home import Home, write_atomically
 from mgx_bisect.migraphx import ir
@@ -127,7 +127,7 @@ class RunnerForm(ModelForm):
         if not path.exists():
             from mgx_bisect.migraphx.models.tensors import encode
 
-            write_whole(path, encode(self._arrays(inputs)), home)
+            write_atomically(path, encode(self._arrays(inputs)))
         return path
 
     def options(self) -> Mapping[str, object]:

@@ -12,8 +12,8 @@ import onnx.parser
 from google.protobuf.message import DecodeError  # type: ignore[import-untyped]
 
 from mgx_bisect.errors import BadInputError, suggest
-from mgx_bisect.forms.files import sha256, write_whole
-from mgx_bisect.home import Home
+from mgx_bisect.forms.files import sha256
+from mgx_bisect.home import Home, write_atomically
 from mgx_bisect.migraphx.models.dimensions import IMAGE_SIDE, Declared, Size
 from mgx_bisect.migraphx.models.tensors import Array
 from mgx_bisect.text import count
@@ -187,7 +187,7 @@ def from_text(path: Path, home: Home) -> Path:
         except onnx.parser.ParseError as error:
             why = os.fsdecode(error.args[0])
             raise BadInputError(f"{path} is not in ONNX's text syntax: {why}") from error
-        write_whole(binary, model.SerializeToString(), home)
+        write_atomically(binary, model.SerializeToString())
     return binary
 
 
