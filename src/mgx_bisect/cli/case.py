@@ -178,6 +178,9 @@ def export(
         Option("--output", "-o", metavar="FILE", help="Write it here. [default: NAME.tar.gz]"),
     ] = None,
     force: Annotated[bool, Option("--force", help="Replace a file of that name.")] = False,
+    verbatim: Annotated[
+        bool, Option("--verbatim", help="Leave in what looks like a secret, and your home folder.")
+    ] = False,
     as_json: options.Json = False,
 ) -> None:
     """Pack a case and its files into one archive, which `case add` reads on another machine."""
@@ -193,7 +196,7 @@ def export(
         raise BadInputError(f"{path} must end in {' or '.join(archive.SUFFIXES)}.")
     if path.exists() and not force:
         raise BadInputError(f"{path} exists. --force replaces it.")
-    warnings = archive.export(found, path, home)
+    warnings = archive.export(found, path, home, verbatim)
     if as_json:
         print_json(archive=str(path.resolve()), bytes=path.stat().st_size, warnings=warnings)
         return
