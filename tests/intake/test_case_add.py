@@ -246,10 +246,10 @@ def test_a_model_by_url_is_known_by_its_hash(add, case, home, tmp_path):
             site = f"http://127.0.0.1:{server.server_port}"
             files = add(f"{site}/weighted.onnx?download=1")["forms"]["host"]["files"]
             assert "404" in case("add", "other", f"{site}/gone.onnx", code=2).stderr
-            for path in home.cache.glob("downloads/*/weights.bin"):
+            for path in home.downloads.glob("*/weights.bin"):
                 path.unlink()
             case("check", "new")
-            next(home.cache.glob("downloads/*/weights.bin")).unlink()
+            next(home.downloads.glob("*/weights.bin")).unlink()
             (tmp_path / "site/weights.bin").write_bytes(b"other")
             assert "has the sha256" in case("check", "new", code=2).stderr
         finally:
@@ -266,7 +266,7 @@ def test_a_download_that_is_cut_short_is_not_used(case, home):
         threading.Thread(target=server.handle_request, daemon=True).start()
         url = f"http://127.0.0.1:{server.server_port}/cut.py"
         assert "Cannot download" in case("add", "new", url, code=3).stderr
-    assert not list(home.cache.glob("downloads/*/*"))
+    assert not list(home.downloads.glob("*/*"))
 
 
 @pytest.mark.parametrize(
