@@ -158,9 +158,13 @@ class Home:
                 return
             new.mkdir(exist_ok=True)
             for each in list(old.iterdir()):
-                if not (new / each.name).exists():
-                    # The cache may be on another disk. A copy that is cut short is discarded.
-                    Path(shutil.move(each, staging)).rename(new / each.name)
+                if (new / each.name).exists():
+                    continue
+                try:
+                    each.rename(new / each.name)
+                except OSError:  # the cache is on another disk
+                    copy = shutil.copytree if each.is_dir() else shutil.copy
+                    Path(copy(each, staging / each.name)).rename(new / each.name)
             remove_tree(old)
             old.symlink_to(new)
 

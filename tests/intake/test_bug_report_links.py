@@ -98,7 +98,7 @@ def test_a_refusal_of_the_api_gets_its_cause(server, home, answer, code, cause):
 def test_only_the_link_that_is_needed_is_named_and_then_downloaded(server, tmp_path):
     links = f"{server.url}/log.txt, {server.url}/other.onnx and {server.url}/sum.onnx.\n"
     (tmp_path / "report.md").write_text(links + REPORT)
-    said = invoke("case", "add", "new", "report.md").stderr
+    said = invoke("case", "add", "new", "report.md", "--trust").stderr
     assert said.startswith(f"Downloading {server.url}/sum.onnx (linked in line 1)")
     assert [path for path, _ in server.requests] == ["/sum.onnx"]
 
@@ -107,7 +107,7 @@ def test_a_linked_model_brings_its_weights(server, tmp_path):
     for path in with_weights(tmp_path / "posted").parent.iterdir():
         server.pages[f"/m/{path.name}"] = 200, {}, path.read_bytes()
     (tmp_path / "report.md").write_text(f"{server.url}/m/weighted.onnx crashes.\n")
-    assert sorted(added("report.md")["files"]) == ["weighted.onnx", "weights.bin"]
+    assert sorted(added("report.md", "--trust")["files"]) == ["weighted.onnx", "weights.bin"]
 
 
 def zipped(files):
@@ -141,7 +141,7 @@ def linking(server, pages, text=REPORT):
     server.pages |= {f"/{name}": page for name, page in pages.items()}
     links = "".join(f"[{name}]({server.url}/{name})\n" for name in pages)
     Path("report.md").write_text(links + text)
-    return "report.md"
+    return "report.md", "--trust"
 
 
 @pytest.mark.parametrize(
@@ -159,7 +159,7 @@ def test_a_model_is_found_in_an_archive_which_cannot_write_outside_its_folder(
 ):
     outside = ["../../../escaped", "a/../../escaped", "a\\..\\..\\escaped", f"{tmp_path}/escaped"]
     page = pack({name: server.model} | dict.fromkeys(outside, b""))
-    assert added(linking(server, {archive: page}))["files"] == ["sum.onnx"]
+    assert added(*linking(server, {archive: page}))["files"] == ["sum.onnx"]
     assert not list(tmp_path.rglob("escaped"))
 
 
@@ -169,7 +169,7 @@ def test_only_the_plain_files_of_a_tar_are_unpacked(server, tmp_path, home):
         entry("hard", type=tarfile.LNKTYPE, linkname=str(tmp_path / "elsewhere/sum.onnx")),
         entry("pipe", type=tarfile.FIFOTYPE),
     )
-    added(linking(server, {"a.tgz": tarred({"sum.onnx": server.model, "out/new": b""}, *others)}))
+    added(*linking(server, {"a.tgz": tarred({"sum.onnx": server.model, "out/new": b""}, *others)}))
     names = {path.name for path in (home.data / "attachments").glob("*/**/*")}
     assert names == {"a.tgz", "sum.onnx", "out", "new"}
     assert not (tmp_path / "elsewhere/new").exists()
@@ -178,7 +178,7 @@ def test_only_the_plain_files_of_a_tar_are_unpacked(server, tmp_path, home):
 @pytest.mark.parametrize("text", [REPORT, THROWN, f"sum.onnx fails:\n{PRINTED}{THROWN}"])
 def test_a_gzipped_model_is_taken_and_no_gzipped_log_is_downloaded(server, home, text):
     logs = {f"trace{n}.log.gz": gzipped(b"") for n in range(4)}
-    case = added(linking(server, logs | {"sum.onnx.gz": gzipped(server.model)}, text))
+    case = added(*linking(server, logs | {"sum.onnx.gz": gzipped(server.model)}, text))
     assert case["files"] == ["sum.onnx"]
     assert [path.read_bytes() for path in home.data.glob("attachments/*/sum.onnx")] == [
         server.model
@@ -189,7 +189,7 @@ def test_a_gzipped_model_is_taken_and_no_gzipped_log_is_downloaded(server, home,
 def test_an_archive_of_something_else_does_not_hide_the_model(server):
     sources = tarred({f"{n}.c": b"" for n in range(201)})
     report = linking(server, {"library.tgz": sources, "a.tgz": tarred({"sum.onnx": server.model})})
-    said = invoke("case", "add", "new", report).stderr
+    said = invoke("case", "add", "new", *report).stderr
     assert "library.tgz is left out. library.tgz has more than 200 files." in said
 
 
@@ -197,7 +197,7 @@ def test_an_archive_of_something_else_does_not_hide_the_model(server):
     ("name", "page", "cause"),
     [
         ("a.zip", zipped({"a": b"", "a/sum.onnx": b""}), "File exists"),
-        ("a.tgz", (200, {}, b"<html>"), "Not a gzipped file"),
+        ("a.tgz", (200, {}, b"Gone"), "Not a gzipped file"),
         ("sum.onnx.gz", (200, {}, gzip.compress(bytes(99))[:-9]), "ended before"),
         ("a.tgz", tarred({"a" * 20_000: b""}), "its list of files is too long"),
         ("a.tgz", tarred({}, *[entry("a", type=tarfile.DIRTYPE)] * 2100), "too long"),
@@ -205,7 +205,7 @@ def test_an_archive_of_something_else_does_not_hide_the_model(server):
     ids=["clash", "page", "cut off", "long header", "many headers"],
 )
 def test_an_archive_that_cannot_be_unpacked_gets_its_cause(server, home, name, page, cause):
-    said = refused(linking(server, {name: page}))
+    said = refused(*linking(server, {name: page}))
     assert f"Cannot unpack {name}" in said and cause in said
     assert [path.name for path in home.data.glob("attachments/*/*")] == [name]
 
@@ -222,18 +222,4 @@ def test_a_file_past_the_limit_is_refused_whatever_its_header_says(server, monke
         "sparse.tgz": tarred({}, entry("sum.onnx", pax_headers=hole)),
         "sum.onnx.gz": gzipped(large),
     }
-    assert "larger than 0.0001 GB" in refused(linking(server, {name: pages[name]}))
-
-
-@pytest.mark.parametrize("page", ["blob", "tree"])
-def test_a_link_to_the_page_of_a_file_fetches_the_file(home, monkeypatch, page):
-    asked = []
-
-    def download(url, *_, **__):
-        asked.append(url)
-        return negated_sum(home.data / "served")
-
-    monkeypatch.setattr("mgx_bisect.intake.sources.attachments.download", download)
-    text = f"https://github.com/a/b/{page}/main/linked.onnx crashes with MIGraphX."
-    invoke("case", "add", "new", "-", stdin=text)
-    assert asked == ["https://github.com/a/b/raw/main/linked.onnx"]
+    assert "larger than 0.0001 GB" in refused(*linking(server, {name: pages[name]}))

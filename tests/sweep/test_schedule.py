@@ -82,6 +82,20 @@ def test_actionlint_accepts_the_workflow(cli):
     assert split.splitlines() == AWKWARD
 
 
+def test_a_workflow_has_the_runners_folders_in_place_of_yours(cli, tmp_path, monkeypatch):
+    (clone := tmp_path / "someone/clone/.git").mkdir(parents=True)
+    monkeypatch.setenv("HOME", str(tmp_path / "someone"))
+    monkeypatch.setenv("CMAKE_PREFIX_PATH", f"{tmp_path}/someone/my deps")
+    flags = ["--cases", clone.with_name("cases"), "--repo", tmp_path / "someone/other"]
+    workflow = cli("schedule", "github", "--", *flags, cwd=clone.parent, code=0).out
+    assert str(tmp_path) not in workflow
+    line = re.search(r".*mgx-bisect sweep .*", workflow)[0]
+    script = f'mgx-bisect() {{ echo "$CMAKE_PREFIX_PATH $*"; }}\n{line}'
+    env = {"HOME": "/h", "GITHUB_WORKSPACE": "/w", "PATH": os.defpath}
+    said = subprocess.check_output(["bash", "-c", script], env=env, text=True)
+    assert said == "/h/my deps sweep --cases /w/cases --repo /h/other\n"
+
+
 def test_installing_a_cron_line_replaces_only_its_own(cli, stand_ins, tmp_path):
     table = tmp_path / "table"
     cli("schedule", "cron", "--install", env=stand_ins, code=0)
@@ -166,6 +180,7 @@ def test_installing_a_timer(cli, stand_ins, tmp_path):
         (["--at", "25:00"], "24-hour clock"),
         (["--keep", "NEVER_SET"], "a variable that is set"),
         (["cron", "--", "--on-change", "post --token 0123456789"], "not a safe place"),
+        (["github", "--", "--on-change", "post --token abcdef123456"], "not a safe place"),
         (["--name", "../x"], "--name takes"),
         (["--config", "missing.toml"], "missing.toml is not there"),
         (["cron", "--", "--cases", "nowhere"], "neither a folder nor a stored case"),

@@ -23,7 +23,7 @@ _DEEPEST = 16
 _LONGEST_WORD = 255
 _MOST_KEYS = 50_000
 # Each may lack its end, so that no text is scanned twice.
-_STRING_OR_COMMENT = re.compile(
+STRING_OR_COMMENT = re.compile(
     r'"""(?:[^"\\]|\\[\s\S]|"(?!""))*+"{0,5}|"(?:[^"\\\n]|\\.)*+"?|'
     r"'{3}(?:[^']|'(?!''))*+'{0,5}|'[^'\n]*+'?|#.*"
 )
@@ -80,7 +80,7 @@ def parse_form(values: Mapping[str, Any], where: str, tables: Sequence[str] = ()
 
 def _excess(text: str) -> str | None:
     """What in this TOML would cost tomllib too much time, memory or stack."""
-    bare = _STRING_OR_COMMENT.sub(" ", text)
+    bare = STRING_OR_COMMENT.sub(" ", text)
     if re.search(rf"(?:\.[\w \t-]*+){{{_DEEPEST}}}", bare):
         return f"a key or table name of more than {_DEEPEST} parts"
     if re.search(rf"(?<![\w-])[\w-]{{{_LONGEST_WORD + 1}}}", bare):

@@ -58,7 +58,7 @@ def schedule(
         subject=_subject(given),
     )
     if kind == "github":
-        print(schedules.workflow(plan), end="")
+        print(schedules.workflow(plan, home), end="")
     elif kind == "cron" and install:
         for note in schedules.install_cron_line(plan, home, force):
             say(note)

@@ -11,6 +11,7 @@ from tomlkit.items import Item
 
 from mgx_bisect.cases import archive
 from mgx_bisect.cases.case import FORMAT_VERSION, Case, load
+from mgx_bisect.cases.editing import edited, form_tables
 from mgx_bisect.cases.kinds.registry import KINDS
 from mgx_bisect.cases.library import review
 from mgx_bisect.errors import BadInputError, MissingFlagError
@@ -54,17 +55,16 @@ def unpack(source: Path, report: Report, folder: Path, home: Home, replace: bool
             f"{FILE_NAME}."
         )
 
+    def edit(document: Any) -> None:
+        about = {"description": report.description, "source": report.link, "untrusted": True}
+        document.update({key: value for key, value in about.items() if value})
+        for form in form_tables(document):
+            form.update(report.values)
+
     def fill(made: Path) -> None:
         archive.unpack(source, made)
         path = made / FILE_NAME
-        document: Any = tomlkit.parse(path.read_text(encoding="utf-8-sig"))
-        about = {"description": report.description, "source": report.link, "untrusted": True}
-        document.update({key: value for key, value in about.items() if value})
-        gpu = document.get("gpu", {})
-        for form in (document.get("host"), gpu, gpu.get("virtual")):
-            if form:
-                form.update(report.values)
-        path.write_text(document.as_string(), encoding="utf-8")
+        path.write_text(edited(path.read_text(encoding="utf-8-sig"), edit), encoding="utf-8")
 
     return _staged(fill, folder, home, replace)
 

@@ -12,7 +12,7 @@ from pathlib import Path
 from mgx_bisect.errors import BadInputError, BrokenEnvironmentError
 from mgx_bisect.home import Home
 from mgx_bisect.outputs import Output, write_files
-from mgx_bisect.reports.privacy import Censor
+from mgx_bisect.privacy import LocalPaths, secret_kind
 from mgx_bisect.sweep.settings import WEBHOOK_VARIABLE
 from mgx_bisect.text import plain
 
@@ -39,9 +39,11 @@ class Schedule:
         for word in (*self.command, str(self.folder), str(self.log), *self.env.values()):
             if "\n" in word or plain(word) != word:
                 raise BadInputError(f"A schedule cannot hold the control character in {word!r}.")
-            if Censor().text(word) != word:
+        for text in (*self.arguments, " ".join(self.arguments), *self.env.values()):
+            if kind := secret_kind(text):
                 raise BadInputError(
-                    "A schedule is not a safe place for a secret. Put it in the settings file."
+                    f"A schedule is not a safe place for a secret, and this one holds {kind}. "
+                    "Put it in the settings file."
                 )
 
     @property
@@ -106,12 +108,30 @@ def _cron_tag(schedule: Schedule) -> str:
     return f"# mgx-bisect schedule {schedule.name}"
 
 
-def workflow(schedule: Schedule) -> str:
-    words = ["mgx-bisect", "sweep", *schedule.arguments]
+def _on_a_runner(schedule: Schedule, home: Home) -> LocalPaths:
+    """This machine's folders as the runner's variables, each between two NULs."""
+    places = {Path.home(): "\0HOME\0", home.data: "\0MGX_BISECT_HOME\0"}
+    places[home.cache] = f"{places[home.data]}/cache"
+    if (schedule.folder / ".git").exists():
+        places[schedule.folder] = "\0GITHUB_WORKSPACE\0"
+    return LocalPaths({str(path): label for path, label in places.items()})
+
+
+def _workflow_word(word: str) -> str:
     # Actions would evaluate ${{ }} before the shell sees any quotes.
-    command = shlex.join(words).replace("${{", "$''{{")
-    home = "$HOME/.local/share/mgx-bisect-" + schedule.name
-    values = {name: value.replace("${{", "${{ '${{' }}") for name, value in schedule.env.items()}
+    quoted = shlex.quote(word).replace("${{", "$''{{")
+    return re.sub("\0(\\w+)\0", r"""'"$\1"'""", quoted)
+
+
+def workflow(schedule: Schedule, home: Home) -> str:
+    moved = _on_a_runner(schedule, home).without_known
+    variables = {name: moved(value) for name, value in schedule.env.items()}
+    # Only the shell can fill in the runner's folders.
+    words = [f"{name}={_workflow_word(v)}" for name, v in variables.items() if "\0" in v]
+    words += ["mgx-bisect", "sweep", *(_workflow_word(moved(w)) for w in schedule.arguments)]
+    command = " ".join(words)
+    state = "$HOME/.local/share/mgx-bisect-" + schedule.name
+    values = {n: v.replace("${{", "${{ '${{' }}") for n, v in variables.items() if "\0" not in v}
     env = "".join(
         f"          {name}: {json.dumps(value, ensure_ascii=False)}\n"
         for name, value in values.items()
@@ -136,7 +156,7 @@ jobs:
         with:
           persist-credentials: false
       - name: Choose where state is kept
-        run: echo "MGX_BISECT_HOME={home}" >> "$GITHUB_ENV"
+        run: echo "MGX_BISECT_HOME={state}" >> "$GITHUB_ENV"
       - name: Sweep
         env:
 {env}          {WEBHOOK_VARIABLE}: ${{{{ secrets.{WEBHOOK_VARIABLE} }}}}

@@ -5,7 +5,7 @@ import re
 from collections.abc import Callable, Collection
 
 from mgx_bisect.errors import BadInputError
-from mgx_bisect.reports.privacy import Censor
+from mgx_bisect.privacy import variable_secret_kind
 from mgx_bisect.sandbox.host import Host
 from mgx_bisect.sweep.settings import WEBHOOK_VARIABLE
 
@@ -21,9 +21,6 @@ _OF_THIS_MACHINE = re.compile(
 )
 # The watchdog's mark on a process, and a webhook, of which `schedule` warns by itself.
 _NEVER = ("MGX_BISECT_TASK", WEBHOOK_VARIABLE)
-_NAMES_A_SECRET = re.compile(
-    r"TOKEN|SECRET|PASSW|CREDENTIAL|WEBHOOK|(^|_)(API)?(KEY|AUTH|PASS|PAT)($|_)", re.IGNORECASE
-)
 
 
 def kept_variables(
@@ -53,6 +50,6 @@ def kept_variables(
 def _objection(name: str, value: str) -> str:
     if not value.replace("\t", " ").isprintable():
         return "has a control character"
-    if _NAMES_A_SECRET.search(name) or Censor().text(value) != value:
+    if variable_secret_kind(name, value):
         return "may hold a secret"
     return ""

@@ -146,8 +146,10 @@ class Attachments:
             except PrivateAddressError:
                 raise
             except (BadInputError, BrokenEnvironmentError) as error:
-                self._gave[link.url] = why = clip(str(error).replace(link.url, "it"), 300)
-                self.say(f"{link.url} is left out: {why}")
+                self._gave[link.url] = why = clip(
+                    str(error).replace(f"{link.url} gives", "It gives"), 300
+                )
+                self.say(f"{link.url} is left out. {why}")
                 continue
             self._gave[link.url] = f"It gave a file of another name, which is now {path}"
             if not path.suffix and _names(link, word):
