@@ -66,7 +66,7 @@ def test_each_link_that_gives_no_such_file_is_named_with_the_reason(drive):
     other = share(drive, "B", "../other.onnx", drive.model)
     folder = "https://drive.google.com/drive/folders/C"
     said = " ".join(refused(report(login, other, folder), "--trust").split("Error:")[1].split())
-    assert f"{login} It gives a web page" in said and f"{folder} It needs a browser" in said
+    assert f"{login} It gives a web page" in said and f"{folder} It was not followed" in said
     assert f"{other} It gave a file of another name" in said and "Give --model" in said
 
 

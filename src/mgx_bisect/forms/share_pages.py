@@ -63,7 +63,7 @@ def is_page(start: bytes, content_type: str, url: str) -> bool:
     if path.endswith((".html", ".htm")):
         return False
     if content_type.lower().startswith("text/html"):
-        return start.removeprefix(b"\xef\xbb\xbf").lstrip().startswith(b"<")
+        return bool(_PAGE.match(start) or re.match(rb"\s*<[a-z]+\d?[\s>]", start))
     return bool(_PAGE.match(start)) and not path.endswith((".md", ".txt"))
 
 

@@ -95,7 +95,7 @@ class Attachments:
     def lack_of(self, word: str) -> str:
         """Why `find` has nothing, as the end of a sentence, with the links that may hold it."""
         links = {
-            link.url: self._gave.get(link.url, "It needs a browser.")
+            link.url: self._gave.get(link.url, "It was not followed.")
             for link in self.report.links
             if link.url in self._gave or _may_hold_a_file(link)
         }
@@ -146,9 +146,8 @@ class Attachments:
             except PrivateAddressError:
                 raise
             except (BadInputError, BrokenEnvironmentError) as error:
-                self._gave[link.url] = why = clip(
-                    str(error).replace(f"{link.url} gives", "It gives"), 300
-                )
+                why = clip(str(error).replace(f"{link.url} gives", "It gives"), 300)
+                self._gave[link.url] = why
                 self.say(f"{link.url} is left out. {why}")
                 continue
             self._gave[link.url] = f"It gave a file of another name, which is now {path}"
@@ -217,7 +216,7 @@ def _names(link: Link, word: str) -> bool:
 def _may_hold_a_file(link: Link) -> bool:
     is_told = _TELLS_OF_A_FILE.search(f"{link.line.heading} {link.line.text}")
     is_other = is_told and not link.line.fenced and "//github.com/" not in link.url
-    return not Path(link.name).suffix and bool(share_pages.is_sharing_site(link.url) or is_other)
+    return share_pages.is_sharing_site(link.url) or bool(is_other and not Path(link.name).suffix)
 
 
 @dataclass(frozen=True)
