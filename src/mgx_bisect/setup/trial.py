@@ -168,7 +168,7 @@ class Trial:
     def _add(self, candidate: Candidate, folder: Path) -> Draft | None:
         try:
             draft = self.candidates.draft(candidate)
-        except BadInputError as error:
+        except Error as error:
             self._tries.append(_Try(candidate, obstacle=error))
             return None
         setup = self._add_form(candidate, draft, folder)
@@ -196,6 +196,7 @@ class Trial:
         first = tries[0]
         # The user can clear such an obstacle at once, and a build of another candidate is slow.
         if first.draft and first.obstacle:
+            self._left_out = self.candidates.ranked[1:]
             return None
         for each in (each for each in tries if each.obstacle and len(tries) > 1):
             say(f"Cannot try {each.candidate}. {str(each.obstacle).splitlines()[0]}")

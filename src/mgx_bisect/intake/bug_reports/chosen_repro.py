@@ -11,6 +11,7 @@ from typing import Any
 from mgx_bisect.cases.kinds.models import read_model
 from mgx_bisect.cases.kinds.programs import VERIFY_TEST
 from mgx_bisect.errors import BadInputError, MissingFlagError
+from mgx_bisect.forms.downloads import Chooser, download
 from mgx_bisect.forms.pasted import read_text
 from mgx_bisect.home import Home
 from mgx_bisect.intake.bug_reports.claims import FAILS
@@ -108,7 +109,7 @@ class Drafter:
             if url := self._hub_files.get(bare_name(word)):
                 self.say(f"Downloading {url} (the script would, in {line.place})")
                 self.found.append(Finding(key, url, line, "the script downloads it"))
-            return fetch(url, self.home) if url else None
+            return download(url, self.home, Chooser.STRANGER) if url else None
         path, where = attachment.path, "linked" if attachment.line else "beside the report"
         if model := read_model({"model": path}):
             self.attachments.weights(word, path, model.external)
