@@ -117,6 +117,14 @@ class Reduced(BaseModel):
     files: dict[str, str] = {}  # the whole case by file name, if all of it is text
 
 
+class Withheld(BaseModel):
+    """What the reduced model was seen not to have of the original. It is stored, and not shown."""
+
+    weights: bool = False
+    renamed: bool = False
+    names: list[str] = []  # and numbers, which a report must then leave out too
+
+
 class Result(BaseModel):
     version: int = 1
     run: int
@@ -163,6 +171,7 @@ class Result(BaseModel):
     hunks: Hunks | None = None
     revert: Revert | None = None
     reduced: Reduced | None = None
+    withheld: Withheld | None = None
 
     @property
     def good_and_bad(self) -> tuple[str, str]:
