@@ -11,6 +11,7 @@ from mgx_bisect.cases.kinds.driver import DriverForm
 from mgx_bisect.cases.kinds.models import MODEL, ModelForm, read_model
 from mgx_bisect.cases.kinds.runner import RunnerForm
 from mgx_bisect.errors import BadInputError
+from mgx_bisect.forms.files import without_query
 from mgx_bisect.forms.selected import SelectedCase
 from mgx_bisect.home import Home
 from mgx_bisect.intake.draft import Draft
@@ -25,6 +26,7 @@ from mgx_bisect.reduce.search import Candidate
 from mgx_bisect.toolchains.toolchain import Target
 
 ONNX_TEXT = "model.onnxtxt"
+_MODEL_SUFFIXES = (".onnx", ".onnxtxt", *printed.SUFFIXES)
 # These keys have a value that is plainer than any other, which leaving them out gives.
 _OPTIONAL_KEYS = ("precision", "inputs", "fast_math", "exhaustive_tune", "batch", "seed")
 _OPEN_DIMENSIONS = {"--dim-param", "--default-dyn-dim", "--dyn-input-dim"}
@@ -102,6 +104,15 @@ class Original:
             for key, value in values.items()
             if key == "assertions" or value != fields[key].get_default(call_default_factory=True)
         }
+
+    @property
+    def file_names(self) -> set[str]:
+        """Of the model and its external data, as they were given, without their suffixes."""
+        stated = self.form.files[MODEL]
+        links = (name for name, file in self.form.links.items() if file == MODEL)
+        as_case = self.case.name if self.case.name.endswith(_MODEL_SUFFIXES) else ""
+        paths = (stated.path, stated.url, as_case, *links, *self._model.external)
+        return {PurePosixPath(without_query(path)).stem for path in paths if path}
 
     @property
     def options(self) -> list[str]:

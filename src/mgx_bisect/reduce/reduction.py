@@ -1,6 +1,6 @@
 """Shrinks a case's model while its failure stays the same, and stores the result as a case."""
 
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from pathlib import Path
 
 from mgx_bisect.bisect.answers import Sought
@@ -12,6 +12,7 @@ from mgx_bisect.forms.selected import SelectedCase
 from mgx_bisect.lab.observer import Observer
 from mgx_bisect.reduce import summary
 from mgx_bisect.reduce.checked_test import TEST_FILE, checked_test
+from mgx_bisect.reduce.leftovers import leftovers
 from mgx_bisect.reduce.original import ONNX_TEXT, Original
 from mgx_bisect.reduce.shrinking import Smallest, shrink
 from mgx_bisect.reduce.sides import Sides
@@ -19,7 +20,7 @@ from mgx_bisect.reduce.small_case import STAMP, SmallCase
 from mgx_bisect.reduce.tries import TryCount, names_in
 from mgx_bisect.replays.replaying import Replays
 from mgx_bisect.search.reopening import Rerun, standard_of
-from mgx_bisect.store.result import Reduced, Result
+from mgx_bisect.store.result import Reduced, Result, Withheld
 from mgx_bisect.text import short
 
 
@@ -40,6 +41,7 @@ class Reduction:
     nodes_after: int
     tries: TryCount
     finished: bool
+    withheld: Withheld
 
 
 def reduce_case(case: str, where: Replays, request: ReductionRequest) -> Reduction:
@@ -82,7 +84,7 @@ def reduce_run(rerun: Rerun, request: ReductionRequest) -> Reduction:
     smallest = shrink(original, sides, standard_of(result), any_failure, request.budget)
     reduction = _store(original, sides, smallest, small, request, result.virtual_gpu)
     latest = rerun.workspace.store.result(result.run)  # `explain` may have added to it meanwhile
-    latest.reduced = reduction.reduced
+    latest.reduced, latest.withheld = reduction.reduced, reduction.withheld
     rerun.workspace.store.save(latest)
     return reduction
 
@@ -117,18 +119,20 @@ def _store(
     draft.table |= {name: side.commit for name, side in sides.by_name.items() if side.commit}
     if virtual_gpu:
         draft.table["arch"] = virtual_gpu
-    remains = summary.remains(original, best, written, draft)
     sentences = [summary.shrinkage(original, best), _evidence(sides, smallest.judge.flaky)]
     if not smallest.finished:
         sentences.append("The budget ran out. The same command goes on from here.")
-    sentences.append(f"What remains of the original: {'; '.join(remains)}.")
-    sentences.append(summary.privacy(original, best))
+    untested, of_test = replace(draft, own=dict(draft.own)), ""
     if request.test and isinstance(original.form, ModelForm):
         names = names_in(original, best)
-        sentences.append(checked_test(sides, smallest.judge.failure, names, draft, folder.name))
+        title = "reduced" if request.name is None else folder.name  # by default it has the model's
+        of_test = checked_test(sides, smallest.judge.failure, names, draft, title)
     draft.description = "A reduced model"
     small.write(draft, sides.workspace.home)
-    sentences = [sentence for sentence in sentences if sentence]
+    left = leftovers(original, best, written, folder)
+    remains = list(summary.remains(original, best, written, untested, left))
+    sentences.append(f"What remains of the original: {'; '.join(remains)}.")
+    sentences += filter(None, (summary.privacy(left.withheld), of_test))
     reduced = Reduced(
         case=folder.name,
         summary=" ".join(sentences),
@@ -146,6 +150,7 @@ def _store(
         nodes_after=len(best.graph.nodes),
         tries=smallest.tries,
         finished=smallest.finished,
+        withheld=left.withheld,
     )
 
 
