@@ -15,7 +15,7 @@ from support import write_case
 from support.reported_files import save_model
 from typer.testing import CliRunner
 
-from mgx_bisect import find_culprit, read_result, reduce_case, reduce_run
+from mgx_bisect import find_culprit, make_report, read_result, reduce_case, reduce_run
 from mgx_bisect.bisect.observations import Verdict
 from mgx_bisect.cases.case import load
 from mgx_bisect.cli import app
@@ -26,6 +26,7 @@ from mgx_bisect.reduce.formats.ir_format import IrFormat
 from mgx_bisect.reduce.formats.onnx_format import OnnxFormat
 from mgx_bisect.reduce.original import Original
 from mgx_bisect.reduce.search import Candidate, ReductionSearch
+from mgx_bisect.reports.formats import FORMATS
 from mgx_bisect.toolchains.toolchain import Target
 
 HEADER = '<ir_version: 8, opset_import: ["" : 13]>\n'
@@ -439,3 +440,48 @@ def test_the_summary_lists_whatever_may_be_private_and_promises_nothing_false(re
     ]
     assert "no weight" not in found["summary"]
     assert str(tmp_path) not in json.dumps([found["summary"], found["files"]])
+
+
+BIASED = """g (uint8[1,1,4,4] credit_score) => (uint8[4,16] z)
+<float s = {0.5}, uint8 p = {3}, uint8[4,1,1,1] w = {1,2,3,4}, int32[4] b = {731901,2,3,4},
+ int64[2] to = {4,16}> { y = QLinearConv(credit_score, s, p, w, s, p, s, p, b) z = Reshape(y, to) }
+"""
+
+
+def test_a_promise_holds_for_the_whole_report(reduce, tmp_path, repo, commits):
+    (tmp_path / "c").mkdir()
+    model = parsed(tmp_path / "c", BIASED).rename(tmp_path / "c/falcon.onnx")
+    repo.commit({"show": "grep -aq credit_ $1 && echo 'falcon reads credit_score and 731901'"})
+    ends = dict(zip(("good", "bad"), repo.states(["good", "bad"]), strict=True))
+    check = "sh show $MGX_FILE_MODEL; grep -qa QLinearConv $MGX_FILE_MODEL && grep -q bad state"
+    table = f"""version = 1\n[host]\nkind = "shell"\nfiles.model.path = "{model.name}"
+expect = "no kernel"\ncommand = "{check} && echo no kernel && exit 1; true"\n"""
+    case = write_case(tmp_path / "c", table)
+    run = find_culprit(case=case, repo=repo, builder="local", confidence=0.5, **ends).run
+    assert "falcon reads credit_score" in make_report(run)
+    assert "has no weight and no name of the original" in reduce_run(run).summary
+    for form in FORMATS:
+        assert not re.search("falcon|credit_score|731901", make_report(run, form))
+    assert re.search(r"hidden\d+ reads hidden\d+ and hidden\d+", make_report(run))
+
+
+@pytest.mark.parametrize(
+    ("needed", "remains", "promise"),
+    [
+        (
+            r"od -An -tx1 -v model.onnx | tr -d ' \n' | grep -q fdd52c",
+            "1 weight with 4 values",
+            "has no name of",
+        ),
+        ("grep -qa Conv model.onnx # credit_score", "the name credit_score", "has no weight of"),
+    ],
+)
+def test_what_stays_is_not_said_to_be_gone(reduce, tmp_path, needed, remains, promise):
+    (tmp_path / "c").mkdir()
+    check = f"{needed}\n[ $? = 0 ] || exit 0; echo 'error: no kernel'; exit 1"
+    found = reduce(command_case(parsed(tmp_path / "c", BIASED), check), "--json")
+    assert remains in found["remains"] and promise in found["summary"]
+
+
+def test_a_list_is_a_weight_unless_it_only_gives_sizes(tmp_path):
+    assert OnnxFormat(parsed(tmp_path, BIASED), {}, {}).graph.weights == ["s", "p", "w", "b"]

@@ -3,6 +3,7 @@
 from mgx_bisect.privacy.paths import LocalPaths
 from mgx_bisect.privacy.secrets import (
     HIDDEN,
+    named_values,
     secret_kind,
     secret_values,
     variable_secret_kind,
@@ -13,6 +14,7 @@ from mgx_bisect.privacy.secrets import (
 __all__ = [
     "HIDDEN",
     "LocalPaths",
+    "named_values",
     "secret_kind",
     "secret_values",
     "variable_secret_kind",

@@ -1,5 +1,6 @@
 """Takes this machine's folders out of text, and leaves the names of the files."""
 
+import os
 import re
 from collections.abc import Mapping
 from pathlib import Path, PurePosixPath
@@ -10,6 +11,7 @@ _EVERYWHERE = ("bin", "dev", "etc", "lib", "lib64", "proc", "sbin", "sys", "usr"
 _OF_PEOPLE = ("home", "Users")
 _START = r"(?:(?<![\w./>~-])|(?<=file://)|(?<=[\s'\"]-[A-Za-z])|(?<=^-[A-Za-z])|(?<=\s>)|(?<=\d>))"
 _PATH = re.compile(rf"/(?<={_START}/)[\w.+@-]+(?:/[\w.+@~%-]*[\w+])+")
+_IN_HOME = re.compile(r"~(?<!\w~)(?:/[\w.+@%-]*[\w+]){2,}")
 _SOURCE = re.compile(r".*/((?:src|test)/.*\.(?:[ch]pp|[ch]|cc|hip))")
 
 
@@ -18,7 +20,7 @@ def is_local(path: str) -> bool:
     top, _, rest = path[1:].partition("/")
     if top in _EVERYWHERE or not rest or path.startswith("/opt/rocm"):
         return False
-    return top in _OF_PEOPLE or Path("/", top[:255]).is_dir()
+    return top in _OF_PEOPLE or os.path.isdir(f"/{top}")  # noqa: PTH112
 
 
 class LocalPaths:
@@ -40,7 +42,8 @@ class LocalPaths:
         return self._known.sub(lambda match: self._places[match[0]], text)
 
     def without(self, text: str) -> str:
-        return _PATH.sub(_shortened, self.without_known(text))
+        text = _IN_HOME.sub(lambda match: _end_of(match[0]), self.without_known(text))
+        return _PATH.sub(_shortened, text)
 
 
 def _shortened(match: re.Match[str]) -> str:
@@ -49,5 +52,10 @@ def _shortened(match: re.Match[str]) -> str:
         return match[0]
     if len(path.parts) == 3:
         return "~" if path.parts[1] in _OF_PEOPLE else match[0]
-    source = _SOURCE.fullmatch(match[0])
-    return f"<local>/{source[1] if source else path.name}"
+    return _end_of(match[0])
+
+
+def _end_of(path: str) -> str:
+    """A source file keeps its place in its project, which an error needs."""
+    source = _SOURCE.fullmatch(path)
+    return f"<local>/{source[1] if source else path.rpartition('/')[2]}"

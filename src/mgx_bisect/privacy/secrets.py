@@ -98,6 +98,11 @@ def secret_values(*environments: Mapping[str, str]) -> list[str]:
     return sorted(values, key=lambda value: (-len(value), value))
 
 
+def named_values(command: str, shortest: int = _SHORTEST_VALUE) -> list[str]:
+    """Those that a command gives to a secret variable or flag, and so may print with no name."""
+    return [found.value for found in _by_name(command) if len(found.value) >= shortest]
+
+
 @lru_cache(maxsize=1024)
 def _is_secret_variable(name: str, value: str) -> bool:
     if name == "PWD" or not value or value == HIDDEN:

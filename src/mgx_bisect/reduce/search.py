@@ -87,7 +87,7 @@ class ReductionSearch:
             self._take(replace(self.best, renamed=True), "replacing names")
 
     def _weights(self) -> list[str]:
-        return self.graph.having(ValueRole.WEIGHT)
+        return self.graph.weights
 
     def _take(self, candidate: Candidate, change: str) -> bool:
         graph = candidate.graph

@@ -7,12 +7,14 @@ from mgx_bisect.forms.selected import FILE_NAME
 from mgx_bisect.intake.draft import Draft
 from mgx_bisect.reduce.formats.format import Written
 from mgx_bisect.reduce.formats.graph import ModelGraph, Value, ValueRole
+from mgx_bisect.reduce.leftovers import Leftovers
 from mgx_bisect.reduce.original import ONNX_TEXT, Original
 from mgx_bisect.reduce.search import Candidate
-from mgx_bisect.store.result import ReducedNode
+from mgx_bisect.store.result import ReducedNode, Withheld
 from mgx_bisect.text import count
 
 _MOST_DRAWN = 200
+_MOST_NAMED = 10
 _FREE_TEXT = ("command", "args", "env", "expect", "success", "untestable", "links")
 
 
@@ -30,24 +32,23 @@ def _largest(graph: ModelGraph) -> int:
     return max(graph.values[name].elements for name in (*graph.sources, *graph.producers))
 
 
-def remains(original: Original, best: Candidate, written: Written, draft: Draft) -> list[str]:
-    return list(_remains(original, best, written, draft))
-
-
-def _remains(original: Original, best: Candidate, written: Written, draft: Draft) -> Iterator[str]:
+def remains(
+    original: Original, best: Candidate, written: Written, draft: Draft, left: Leftovers
+) -> Iterator[str]:
     graph, old = best.graph, original.format.graph.values
     yield f"the attributes and types of {count(len(graph.nodes), 'operator')}"
     values = [(graph.values[name].shape, old[name].shape) for name in graph.tensors]
     pairs = (pair for new, was in values for pair in zip(new or (), was or (), strict=False))
     if sizes := sorted({new for new, was in pairs if isinstance(new, int) and new == was != 1}):
         yield _listed("size", sizes)
-    if settings := graph.having(ValueRole.SETTING):
+    if settings := set(graph.having(ValueRole.SETTING)).difference(graph.weights):
         yield f"{count(len(settings), 'short list')} of whole numbers, such as axes"
-    if weights := graph.having(ValueRole.WEIGHT):
-        numbers = sum(graph.values[name].elements for name in weights)
-        yield f"{count(len(weights), 'weight')} with {count(numbers, 'value')}"
+    if left.weights:
+        yield f"{count(len(left.weights), 'weight')} with {count(sum(left.weights), 'value')}"
     if not best.renamed:
         yield "the names of its values"
+    elif left.names:
+        yield _listed("name", left.names[:_MOST_NAMED])
     yield from original.format.remains(graph)
     yield from (f"the file {name}" for name in draft.own if name not in (written.name, ONNX_TEXT))
     yield from (f"the path of {PurePosixPath(path).name}" for path in local_paths(draft))
@@ -67,16 +68,10 @@ def _listed(noun: str, items: Sequence[object]) -> str:
     return f"the {nouns} {', '.join(map(str, items))}"
 
 
-def privacy(original: Original, best: Candidate) -> str:
-    """Nothing is promised of a model that holds more than nodes and values."""
-    gone = []
-    if not best.graph.having(ValueRole.WEIGHT):
-        gone.append("weight")
-    if best.renamed:
-        gone.append("name")
-    if not gone or original.format.remains(best.graph):
-        return ""
-    return f"The small model has no {' and no '.join(gone)} of the original."
+def privacy(withheld: Withheld) -> str:
+    is_gone = {"weight": withheld.weights, "name": withheld.renamed}
+    gone = [what for what in is_gone if is_gone[what]]
+    return f"The small model has no {' and no '.join(gone)} of the original." if gone else ""
 
 
 def nodes(graph: ModelGraph, names: Mapping[str, str]) -> list[ReducedNode]:

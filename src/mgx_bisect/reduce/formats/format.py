@@ -32,3 +32,15 @@ class ModelFormat(Protocol):
 
     def remains(self, graph: ModelGraph) -> list[str]:
         """What it holds of the original besides its nodes and values."""
+
+    def read(self, path: Path, written: Written) -> "ModelFormat":
+        """What was written, read anew from its file."""
+
+    def names(self) -> set[str]:
+        """All that the model's author chose, at any depth."""
+
+    def numbers(self) -> set[str]:
+        """Those of its weights that are short enough to be printed, as MIGraphX prints them."""
+
+    def own_weights(self) -> list[int]:
+        """How many values each weight has, but for those whose values are generated."""

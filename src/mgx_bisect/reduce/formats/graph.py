@@ -10,6 +10,18 @@ from typing import Any
 from mgx_bisect.migraphx.models.dimensions import Size
 
 LARGEST_SETTING = 16  # elements
+# How the operators begin, in either format, whose later inputs are sizes, axes or indices.
+_STEERED: tuple[str, ...] = (
+    "cumsum",
+    "expand",
+    "gather",
+    "multibroadcast",
+    "onehot",
+    "pad",
+    "reduce",
+    "reshape",
+)
+_STEERED += ("resize", "scatter", "slice", "split", "squeeze", "tile", "topk", "trilu", "unsqueeze")
 
 
 class ValueRole(Enum):
@@ -60,6 +72,16 @@ class Node:
     def reads(self) -> tuple[str, ...]:
         return tuple(filter(None, (*self.inputs, *self.captured)))
 
+    @property
+    def operands(self) -> tuple[str, ...]:
+        """The values that it computes with, and that do not only give it sizes, axes or indices."""
+        operator = self.operator.lower()
+        if operator in ("allocate", "constantofshape", "range", "shape"):
+            return ()
+        if operator.startswith(("onehot", "pad", "scatter")):
+            return self.inputs[0:3:2]
+        return self.inputs[:1] if operator.startswith(_STEERED) else self.reads
+
 
 @dataclass(frozen=True)
 class ModelGraph:
@@ -92,6 +114,16 @@ class ModelGraph:
     @property
     def constants(self) -> list[str]:
         return self.having(ValueRole.SETTING, ValueRole.WEIGHT, ValueRole.GENERATED)
+
+    @property
+    def weights(self) -> list[str]:
+        """With the short lists that an output is computed from, such as a quantized bias."""
+        computed = set(self.outputs)
+        for node in reversed(self.nodes):
+            if computed.intersection(node.outputs):
+                computed.update(node.operands)
+        lists = (name for name in self.having(ValueRole.SETTING) if name in computed)
+        return [*self.having(ValueRole.WEIGHT), *lists]
 
     @property
     def tensors(self) -> list[str]:

@@ -22,7 +22,7 @@ class _Producer:
 
 class IrFormat:
     def __init__(self, path: Path) -> None:
-        program = ir.parse(read_text(path), path.name)
+        self._program = program = ir.parse(read_text(path), path.name)
         body = [each for each in program.main.instructions if each.operator.name != ir.RETURN]
         values = {each.name: _value(each) for each in body}
         nodes = []
@@ -134,6 +134,21 @@ class IrFormat:
         if any(node.source.modules for node in graph.nodes):
             return ["the submodules, with their names and literals"]
         return []
+
+    def read(self, path: Path, written: Written) -> "IrFormat":
+        return IrFormat(path)
+
+    def names(self) -> set[str]:
+        program = self._program
+        modules = (part for module in program.modules for part in module.name.split(":"))
+        return {*modules, *(each.parameter for each in program.instructions)}
+
+    def numbers(self) -> set[str]:
+        literals = (self.graph.values[name].data for name in self.graph.weights)
+        return {number.lstrip("-") for each in literals for number in each.values}
+
+    def own_weights(self) -> list[int]:
+        return [self.graph.values[name].elements for name in self.graph.weights]
 
 
 def _modules(program: ir.Program, names: Sequence[str]) -> Iterator[ir.Module]:

@@ -28,6 +28,8 @@ from mgx_bisect.reduce.formats.onnx_shapes import (
 )
 
 _LONGEST_LISTING = 20_000  # bytes of the model
+_LONGEST_PRINTED = 32  # elements
+_NAMING = ("name", "input", "output", "dim_param")
 _NOTES = ("doc_string", "metadata_props", "denotation", "quantization_annotation")
 # The inputs of each operator that hold sizes.
 _SIZE_INPUTS = {
@@ -169,6 +171,41 @@ class OnnxFormat:
         }
         return [what for what, there in held.items() if there]
 
+    def read(self, path: Path, written: Written) -> "OnnxFormat":
+        return OnnxFormat(path, {}, written.external)
+
+    def names(self) -> set[str]:
+        functions = {function.name for function in self._model.functions}
+        domains = (each.domain for each in self._model.opset_import)
+        own = (domain for domain in domains if not domain.startswith(("ai.onnx", "com.microsoft")))
+        return {*_names(self._model.graph), *functions, *own}
+
+    def numbers(self) -> set[str]:
+        values = (self.graph.values[name] for name in self.graph.folded().weights)
+        short = (v.data for v in values if v.elements <= _LONGEST_PRINTED and v.type != "string")
+        numbers = (n for tensor in short for n in numpy_helper.to_array(tensor).ravel().tolist())
+        return {f"{abs(n):g}" if isinstance(n, float) else str(abs(n)) for n in numbers}
+
+    def own_weights(self) -> list[int]:
+        def is_generated(value: Value) -> bool:
+            if value.data.external_data or value.type == "string":
+                return False
+            made = _tensor("", replace(value, role=ValueRole.GENERATED))
+            return len({numpy_helper.to_array(t).tobytes() for t in (made, value.data)}) == 1
+
+        values = (self.graph.values[name] for name in self.graph.weights)
+        return [value.elements for value in values if not is_generated(value)]
+
+
+def _names(message: Message) -> Iterator[str]:
+    """An attribute's name is its operator's choice."""
+    for field, value in message.ListFields():
+        if field.message_type:
+            for each in [value] if isinstance(value, Message) else value:
+                yield from _names(each)
+        elif field.name in _NAMING and not isinstance(message, onnx.AttributeProto):
+            yield from [value] if isinstance(value, str) else value
+
 
 def _require(names: Sequence[str], values: Mapping[str, Value], path: Path) -> None:
     if missing := [name for name in names if name not in values]:
@@ -231,7 +268,7 @@ def _clear_notes(message: Message, labelled: bool) -> None:
 def _may_hold_weights(attribute: onnx.AttributeProto) -> bool:
     tensors = attribute.HasField("t") or attribute.HasField("sparse_tensor") or attribute.tensors
     lists = attribute.floats or attribute.strings or len(attribute.ints) > LARGEST_SETTING
-    return bool(tensors or lists or attribute.name == "value_float")
+    return bool(tensors or lists or attribute.name.startswith("value_"))
 
 
 def _location(tensor: TensorProto) -> str:
