@@ -81,6 +81,13 @@ def workers_of(result):
     return {probe["facts"]["worker"] for probe in result["probes"]}
 
 
+def test_a_workers_own_secret_does_not_reach_the_client(pair, cli, repo, commits):
+    ends = ("--repo", repo, "--good", commits[8], "--bad", commits[9], "--confidence", 0.5)
+    check = ("--", "sh", "-c", "echo using $WORKER_TOKEN; grep -q good state")
+    result = cli("run", "--scheduler", pair.address, "--json", *ends, *check, code=0).json
+    assert {each["output"] for each in result["evidence"]} == {"using REDACTED"}
+
+
 def test_workers_share_a_search_and_the_store_stays_with_the_client(pair, cli, ends, commits):
     result = cli("run", "--scheduler", pair.address, "-j", 3, "--json", *ends, *CHECK, code=0).json
     assert result["culprit"] == commits[9]

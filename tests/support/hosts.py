@@ -78,6 +78,7 @@ class Hosts:
 
     def worker(self, name, *flags, env=None):
         env = {"MGX_BISECT_HOME": str(self.home(name)), "WORKER": name, **(env or {})}
+        env["WORKER_TOKEN"] = f"known-to-{name}"
         self.start(
             name, "-m", "mgx_bisect", "worker", self.address, "--name", name, *flags, env=env
         )

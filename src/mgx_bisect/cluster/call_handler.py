@@ -27,6 +27,7 @@ from mgx_bisect.cluster.messages import (
 from mgx_bisect.cluster.probe_files import moved
 from mgx_bisect.cluster.tool_versions import ToolVersions
 from mgx_bisect.errors import BadInputError, BrokenEnvironmentError, CancelledError
+from mgx_bisect.forms.secret_output import CaseSecrets
 from mgx_bisect.git import Repository
 from mgx_bisect.home import Home, remove_tree
 from mgx_bisect.lab.local import LocalLab
@@ -180,7 +181,7 @@ class CallHandler:
                 file_set = FileSet.of_folder(f"the build of {short(commit)}", build.folder)
         except BuildError as error:
             facts = lab.facts(probe, context)
-            failure = error.observation(commit)
+            failure = CaseSecrets(probe.case).removed_from(error.observation(commit))
             _wait_out_shutdown(failure, context)
             return WorkReply(replace(failure, facts=facts, build_seconds=time.monotonic() - began))
         packed = PackedBuild(file_set, entry.manifest)

@@ -15,6 +15,7 @@ from mgx_bisect.errors import BadInputError, BrokenEnvironmentError, CancelledEr
 from mgx_bisect.forms.execution import patterns_key
 from mgx_bisect.forms.files import sha256
 from mgx_bisect.forms.recipe import BuildRecipe
+from mgx_bisect.forms.secret_output import CaseSecrets
 from mgx_bisect.forms.selected import SelectedCase
 from mgx_bisect.git import Patch, Repository
 from mgx_bisect.git.clone import Clone
@@ -164,6 +165,10 @@ class Experiment:
     def _fingerprint(self) -> str:
         return self.case.fingerprint(self.home)
 
+    @cached_property
+    def _secrets(self) -> CaseSecrets:
+        return CaseSecrets(self.case)
+
     def probe(self, commit: str, exact: bool = True) -> ProbeSpec:
         if self.outer:
             return self.outer.probe(commit, exact)
@@ -207,7 +212,7 @@ class Experiment:
     def stored(self, commits: Sequence[str]) -> list[Observation]:
         """What was observed before, and would be again under the present limit and patterns."""
         return [
-            each
+            self._secrets.removed_from(each)  # an earlier release stored them
             for each in _on_same_inputs(self.store.observations(self.subject, commits))
             if each.id > self.after and would_end_alike(each, self.case)
             if each.inputs.get(_CLONE, "") == self._clone_key
@@ -260,4 +265,4 @@ class Experiment:
             raise BadInputError(
                 f"The files of the case {self.case.name} changed while it ran. Run it again."
             )
-        return self.store.add(subject, observation)
+        return self.store.add(subject, self._secrets.removed_from(observation))

@@ -16,6 +16,7 @@ from mgx_bisect.builders.shell import ShellBuilder
 from mgx_bisect.builders.shell_recipe import ShellRecipe
 from mgx_bisect.builders.views.surroundings import Surroundings
 from mgx_bisect.forms.recipe import BuildRecipe
+from mgx_bisect.forms.secret_output import CaseSecrets
 from mgx_bisect.git import Repository
 from mgx_bisect.git.clone import Clone
 from mgx_bisect.gpu.choice import device_for
@@ -147,6 +148,7 @@ class LocalLab:
             observation = error.observation(probe.spec.commit)
         built = time.monotonic() - began - observation.run_seconds
         facts = {**self.facts(probe, context), **observation.facts}
+        observation = CaseSecrets(probe.case).removed_from(observation)
         return replace(observation, build_seconds=built, facts=facts)
 
     def facts(self, probe: ProbeSpec, context: Context) -> dict[str, str]:

@@ -10,6 +10,7 @@ from mgx_bisect.bisect.observations import Observation, Stage
 from mgx_bisect.builders.build import BuildError, Install
 from mgx_bisect.cases.kinds.base import MigraphxForm
 from mgx_bisect.errors import BadInputError, BrokenEnvironmentError
+from mgx_bisect.forms.secret_output import CaseSecrets
 from mgx_bisect.forms.selected import SelectedCase
 from mgx_bisect.gpu.device import Site
 from mgx_bisect.gpu.topology import local_architectures, suitable
@@ -157,7 +158,7 @@ class InstalledCase:
         observation = replace(observation, facts={**installed.facts, **observation.facts})
         if not (observation.exit_code or observation.void):
             observation = replace(observation, void=self._lack(recipe))
-        return self.workspace.store.add(self._subject, observation)
+        return self.workspace.store.add(self._subject, CaseSecrets(case).removed_from(observation))
 
     def _lack(self, recipe: MigraphxRecipe) -> str:
         """Why a pass would say nothing."""
