@@ -11,12 +11,11 @@ from support.report_samples import FAILURE, HOSTILE, RESULTS, WEB, sha
 from mgx_bisect import find_culprit, make_report
 from mgx_bisect.options import Settings
 from mgx_bisect.reports import dashboard, formats, pictures, timeline, wording
-from mgx_bisect.reports.privacy import Censor
 from mgx_bisect.store.database import Store
 from mgx_bisect.store.result import Result, Section
 from mgx_bisect.store.sweep_status import Branch, Head, Release, Stretch, SweepStatus
 
-FORMATS = ["terminal", "markdown", "html", "junit", "json"]
+FORMATS = list(formats.FORMATS)
 GITHUB_LIMIT = 65_536
 
 
@@ -164,20 +163,6 @@ def test_credentials_reach_no_report(store, line):
         formats.render(result, store, form) for form in FORMATS
     ]:
         assert secret[:8] not in written
-
-
-def test_a_secret_from_the_environment_is_hidden_and_ordinary_text_is_not(monkeypatch):
-    monkeypatch.setenv("CI_DEPLOY_TOKEN", "correct horse")
-    assert Censor().text("got correct horse") == "got REDACTED"
-    for text in (
-        "max_tokens=12800000",
-        "token = @param:x",
-        "TOKEN=$MY_TOKEN",
-        "hf_" + "model_" * 5,
-    ):
-        assert Censor().text(text) == text
-    command = shlex.join(["--build", "TOKEN=abcdefgh", "--", "true"])
-    assert shlex.split(Censor().text(command)) == ["--build", "TOKEN=REDACTED", "--", "true"]
 
 
 @pytest.mark.parametrize("given", ["/models/my acme/next-gen.onnx", "next-gen.onnx"])

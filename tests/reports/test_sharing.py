@@ -113,8 +113,8 @@ def test_the_script_can_run_a_reduced_case_that_came_from_a_report(store, builde
 
 
 def test_a_path_straight_after_a_flag_is_hidden(home, store):
-    result = samples.found(store)
-    shown = sharing.share(result).censor.text(f"c++ -I{home.cache}/a -L{home.data}/b")
+    result = samples.found(store, log=f"c++ -I{home.cache}/a -L{home.data}/b")
+    _, shown = sharing.share(result, store).log(result.probes[0].observation)
     assert shown == "c++ -I<cache>/a -L<home>/b"
 
 

@@ -147,7 +147,7 @@ def test_evidence_has_no_hashed_paths_and_logs_stay_whole(home, store, form):
     shown, _, logs = formats.render(result, store, form).partition('id="logs"')
     assert "Reading: repro.py" in shown and HASH not in shown
     assert (HASH in logs) == (form == "html")
-    assert log in formats.render(result, store, "json")
+    assert f"<cache>/scratch/{HASH}/repro.py" in formats.render(result, store, "json")
 
 
 @pytest.mark.parametrize("width", [80, 100])

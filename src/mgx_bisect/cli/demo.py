@@ -67,7 +67,7 @@ def _bisect(shared: dict[str, Any], as_json: bool) -> None:
     from mgx_bisect.cli.case_input import with_case
     from mgx_bisect.cli.run import finish
     from mgx_bisect.lab.workspace import Workspace
-    from mgx_bisect.reports import run_page
+    from mgx_bisect.reports import formats
     from mgx_bisect.run.culprit_search import run
     from mgx_bisect.run.report_trial import BadRevisions
 
@@ -88,7 +88,7 @@ def _bisect(shared: dict[str, Any], as_json: bool) -> None:
             result.reduced = result.reduced.model_copy(update={"case": moved})
             workspace.store.save(result)
             view.say(f"The demo keeps its reduced case apart from yours, in {moved}")
-    page = run_page.write(result, workspace.store)
+    page = formats.write_page(result, workspace.store)
     try:
         finish(result, as_json)
     finally:

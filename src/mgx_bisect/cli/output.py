@@ -16,17 +16,32 @@ from mgx_bisect.reports.wrapping import print_words
 from mgx_bisect.text import clip_lines, plain
 
 if TYPE_CHECKING:
+    from pydantic import BaseModel
+
     from mgx_bisect.cli.view import ProgressView
 
 _INTERRUPTED = 130
 
 
 def say(message: str) -> None:
-    print_words(Text(plain(message)), Console(stderr=True))
+    from mgx_bisect.privacy import without_secrets
+
+    print_words(Text(without_secrets(plain(message))), Console(stderr=True))
 
 
 def print_json(**fields: object) -> None:
-    print(json.dumps({"version": 1, **fields}, indent=2))
+    from mgx_bisect.reports.privacy import Censor
+
+    print(json.dumps({"version": 1, **Censor().value(fields)}, indent=2))
+
+
+def print_model(model: "BaseModel") -> None:
+    """For a program on this machine, which needs its paths."""
+    from mgx_bisect.reports.privacy import Censor
+    from mgx_bisect.store.result import Result
+
+    censor = Censor(model if isinstance(model, Result) else None)
+    print(censor.model(model).model_dump_json(indent=2, ensure_ascii=True))
 
 
 @contextmanager
@@ -44,7 +59,9 @@ def watching() -> Iterator["ProgressView"]:
 
 def print_error(message: str, code: int) -> None:
     """What `--json` prints in place of a result."""
-    print(json.dumps({"error": message, "exit_code": code}))
+    from mgx_bisect.privacy import without_secrets
+
+    print(json.dumps({"error": without_secrets(message), "exit_code": code}))
 
 
 def reporting_errors(command: Callable[..., None]) -> Callable[..., None]:

@@ -8,6 +8,7 @@ from pathlib import Path
 from mgx_bisect.home import write_atomically
 from mgx_bisect.reports import pages, run_page, timeline
 from mgx_bisect.reports.privacy import Censor
+from mgx_bisect.reports.sharing import share
 from mgx_bisect.store.database import Store
 from mgx_bisect.store.sweep_status import ChangeKind, State, SweepStatus
 from mgx_bisect.text import digest
@@ -23,7 +24,7 @@ def write_dashboard(store: Store) -> Path:
 
 
 def render(status: SweepStatus) -> str:
-    status = Censor().model(status)
+    status = Censor.of_sweep(each.repository for each in status.branches).model(status)
     kinds = list(ChangeKind)
     states = Counter(case.state for branch in status.branches for case in branch.cases)
     news = [change for change in status.changes if not change.past]
@@ -49,7 +50,7 @@ def _linked_runs(status: SweepStatus) -> set[int]:
 
 def _write_runs(runs: set[int], store: Store, folder: Path) -> None:
     """Only the pages that are missing, or whose result has changed, as `explain` changes it."""
-    index = folder / ".written-2.json"  # its number goes up when the page changes
+    index = folder / ".written-3.json"  # its number goes up when the page changes
     tool = version("mgx-bisect")
     before = json.loads(index.read_text()) if index.exists() else {}
     now = {}
@@ -58,5 +59,5 @@ def _write_runs(runs: set[int], store: Store, folder: Path) -> None:
         page = folder / f"{run}.html"
         now[page.name] = digest(tool, result.model_dump_json())
         if before.get(page.name) != now[page.name] or not page.exists():
-            write_atomically(page, run_page.render(result, store, "../index.html"))
+            write_atomically(page, run_page.render(share(result, store), "../index.html"))
     write_atomically(index, json.dumps(now))

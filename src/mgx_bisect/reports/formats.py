@@ -4,22 +4,25 @@ from pathlib import Path
 from pkgutil import resolve_name
 from typing import TYPE_CHECKING, NamedTuple
 
+from mgx_bisect.home import write_atomically
+
 if TYPE_CHECKING:
+    from mgx_bisect.reports.sharing import SharedResult
     from mgx_bisect.store.database import Store
     from mgx_bisect.store.result import Result
 
 
 class ReportFormat(NamedTuple):
-    writer: str  # module:function in this package, which turns a censored result into text
+    # module:function in this package. It is given a `SharedResult`, and so nothing uncensored.
+    writer: str
     suffixes: tuple[str, ...] = ()
-    reads_logs: bool = False  # then it takes the store too
-    for_strangers: bool = False  # then it takes the result as stored, and calls `sharing.share`
+    for_strangers: bool = False  # whether it tells its readers how to repeat the run
 
 
 FORMATS = {
     "terminal": ReportFormat("terminal:render"),
     "markdown": ReportFormat("markdown:render", (".md",), for_strangers=True),
-    "html": ReportFormat("run_page:render", (".html", ".htm"), reads_logs=True, for_strangers=True),
+    "html": ReportFormat("run_page:render", (".html", ".htm"), for_strangers=True),
     "junit": ReportFormat("junit:render", (".xml",)),
     "json": ReportFormat("formats:_json", (".json",)),
 }
@@ -30,14 +33,18 @@ def for_file(path: Path) -> str | None:
 
 
 def render(result: "Result", store: "Store", form: str) -> str:
-    from mgx_bisect.reports.privacy import Censor
+    from mgx_bisect.reports.sharing import share
 
-    chosen = FORMATS[form]
-    write = resolve_name(f"{__package__}.{chosen.writer}")
-    if not chosen.for_strangers:
-        result = Censor(result).model(result)
-    return str(write(result, store) if chosen.reads_logs else write(result))
+    write = resolve_name(f"{__package__}.{FORMATS[form].writer}")
+    return str(write(share(result, store)))
 
 
-def _json(result: "Result") -> str:
-    return result.model_dump_json(indent=2) + "\n"
+def write_page(result: "Result", store: "Store") -> Path:
+    """Put the HTML report beside the run's logs."""
+    path = Path(result.logs) / "report.html"
+    write_atomically(path, render(result, store, "html"))
+    return path
+
+
+def _json(shared: "SharedResult") -> str:
+    return shared.result.model_dump_json(indent=2) + "\n"

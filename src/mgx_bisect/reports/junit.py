@@ -7,11 +7,11 @@ from junitparser import Failure, JUnitXml, Skipped, TestCase, TestSuite
 
 from mgx_bisect.bisect.answers import Direction, Status
 from mgx_bisect.reports import terminal, wording
-from mgx_bisect.store.result import Result
+from mgx_bisect.reports.sharing import SharedResult
 
 
-def render(result: Result) -> str:
-    result = wording.for_display(result)
+def render(shared: SharedResult) -> str:
+    result = wording.for_display(shared.result)
     test = TestCase(result.case, f"mgx-bisect.{result.target}", round(result.seconds, 3))
     subject = f" {result.commits[result.culprit].subject}" if result.culprit else ""
     if result.status is Status.NOT_REPRODUCED:
@@ -20,7 +20,7 @@ def render(result: Result) -> str:
         failure = Failure(result.summary + subject, result.status.value)
         failure.text = result.evidence[0].output if result.evidence else result.signature
         test.result = [failure]
-    test.system_out = terminal.render(result)
+    test.system_out = terminal.render(shared)
 
     suite = TestSuite(f"mgx-bisect run {result.run}")
     suite.timestamp = f"{datetime.fromtimestamp(result.started, UTC):%Y-%m-%dT%H:%M:%S}"

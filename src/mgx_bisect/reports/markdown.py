@@ -9,7 +9,7 @@ from collections.abc import Iterable, Iterator, Sequence
 from dataclasses import dataclass
 
 from mgx_bisect.reports import affected, findings, wording
-from mgx_bisect.reports.sharing import Instructions, SharedResult, share
+from mgx_bisect.reports.sharing import Instructions, SharedResult
 from mgx_bisect.search.evidence import build_words
 from mgx_bisect.store.result import Result, Section
 from mgx_bisect.text import duration, short
@@ -24,8 +24,7 @@ _WORD = re.compile(r"`[^`\s][^`\n]*`[.,;:]?(?!\S)|\S+")
 _WEB_ADDRESS = re.compile(r"https://[\w./-]+(#L\d+)?")
 
 
-def render(result: Result) -> str:
-    shared = share(result)
+def render(shared: SharedResult) -> str:
     result = wording.for_display(shared.result)
     for room in _OUTPUT_LIMITS:
         text = _paragraphs(_MarkdownWriter(result, shared, room).blocks()) + "\n"

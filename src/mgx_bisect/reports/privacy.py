@@ -1,44 +1,25 @@
-"""Takes out of a report what must not be shared: credentials, and where a model is kept."""
+"""Takes what must not be shown out of every text of a result, a sweep's status or a change."""
 
 import os
 import re
-from collections.abc import Sequence
+from collections.abc import Callable, Iterable
 from pathlib import PurePosixPath
 from typing import Any, TypeVar
 
 from pydantic import BaseModel
 
 from mgx_bisect.bisect.observations import Verdict
-from mgx_bisect.git import without_credentials
 from mgx_bisect.options import Settings
-from mgx_bisect.store.result import Result
+from mgx_bisect.privacy import HIDDEN, LocalPaths, named_values, secret_values, without_secrets
+from mgx_bisect.privacy.private_model import PrivateModel
+from mgx_bisect.store.affected import Ref
+from mgx_bisect.store.explanation import HunkInfo, Revert
+from mgx_bisect.store.result import CommitInfo, Reduced, Result
 from mgx_bisect.store.sweep_status import Stretch
 from mgx_bisect.text import plain
 
 Model = TypeVar("Model", bound=BaseModel)
 
-_HIDDEN = "REDACTED"
-_SECRET = r"(?:token|secret|password|passwd|api[_-]?key|(?:access|secret|private)[_-]key|webhook)"
-# A value ends at a quote, so that a command line keeps its quoting.
-_VALUE = r"""[^\s'"&;]"""
-_CREDENTIALS = re.compile(
-    rf"""(?P<prefix>
-        (?i:{_SECRET})=['"]?
-      | --(?i:[\w-]{{0,30}}{_SECRET})\ ['"]?
-      | (?i:authorization):\ (?:\w+\ )?
-      | [?&](?i:x-amz-|x-goog-)?(?i:signature|credential|sig)=
-      | hooks\.slack\.com/
-    )(?!\$){_VALUE}{{6,}}
-    | \b(?:gh[pousr]_|github_pat_|hf_|glpat-|xox[abprs]-)(?=[\w-]{{0,80}}[A-Z0-9])[\w-]{{20,}}
-    | \b(?:AKIA|ASIA)[A-Z0-9]{{16}}\b""",
-    re.VERBOSE,
-)
-# Each match of the above holds one of these. Looking for them first spares most logs the scan.
-_HINTS: tuple[str, ...] = ("token", "secret", "passw", "key", "hook", "authorization", "sig")
-_HINTS += ("credential", "_pat_", "glpat-", "hf_", "xox", "akia", "asia")
-_HINTS += ("ghp_", "gho_", "ghu_", "ghs_", "ghr_")
-_SECRET_VARIABLE = re.compile(rf"{_SECRET}(?:_URL)?$", re.IGNORECASE)
-_SHORTEST_SECRET = 8  # a shorter value, such as "1" or "true", would match ordinary text
 # These make a line read in another order than it runs.
 _REORDERING = re.compile("[\u202a-\u202e\u2066-\u2069]")
 _FOLDER = r"""(?<![^\s'"=(])[^\s'"=(]*/"""
@@ -46,64 +27,108 @@ _SHA = re.compile("[0-9a-f]{40}")
 
 
 class Censor:
-    """Makes text fit to show. Given a result, it also names that run's `--file`s by their hash."""
+    """Always removes secrets. Given a result, it names that run's `--file`s by their hash.
 
-    def __init__(
-        self, result: Result | None = None, paths: Sequence[tuple[re.Pattern[str], str]] = ()
-    ) -> None:
-        """`paths` are further patterns, each with what stands for it."""
-        self._secrets = [
-            value
-            for name, value in os.environ.items()
-            if _SECRET_VARIABLE.search(name) and len(value) >= _SHORTEST_SECRET
-        ]
-        self._files = [*(_files(result) if result else ()), *paths]
+    Given `paths`, the text is to leave this machine. It then loses its local paths too, and all
+    that the result's reduced model is said not to have.
+    """
+
+    def __init__(self, result: Result | None = None, paths: LocalPaths | None = None) -> None:
+        self._secrets = secret_values(os.environ)
+        self._files = _files(result) if result else []
+        self._paths = paths
+        withheld = result.withheld if result and paths else None
+        self._private = PrivateModel(withheld.names, withheld.weights) if withheld else None
+
+    @classmethod
+    def of_sweep(cls, repositories: Iterable[str]) -> "Censor":
+        """For what a sweep of these sends out."""
+        places = {path: f"<local>/{PurePosixPath(path).name}" for path in repositories}
+        return cls(paths=LocalPaths(places))
 
     def text(self, text: str) -> str:
         if _SHA.fullmatch(text):
             return text
-        text = self._without_secrets(_REORDERING.sub("", plain(text)))
+        text = self._without_secrets(text)
         for pattern, label in self._files:
             text = pattern.sub(label, text)
-        return text
+        text = self._paths.without(text) if self._paths else text
+        return self._private.without(text) if self._private else text
+
+    def reduced_text(self, text: str) -> str:
+        """The reduced model is there to be shared, so it keeps its numbers and its file's name."""
+        text = self._without_paths(text)
+        return self._private.without_names(text) if self._private else text
+
+    def _without_paths(self, text: str) -> str:
+        text = self._without_secrets(text)
+        return self._paths.without(text) if self._paths else text
+
+    def _repository_text(self, text: str) -> str:
+        """Code and subjects, whose words and paths are not those of the model or the machine."""
+        text = self._without_secrets(text)
+        return self._paths.without_known(text) if self._paths else text
 
     def _without_secrets(self, text: str) -> str:
-        for secret in self._secrets:
-            text = text.replace(secret, _HIDDEN)
-        if "@" in text:
-            text = without_credentials(text)
-        lower = text.lower()
-        if not any(hint in lower for hint in _HINTS):
-            return text
-        return _CREDENTIALS.sub(rf"\g<prefix>{_HIDDEN}", text)
+        return without_secrets(_REORDERING.sub("", plain(text)), self._secrets)
 
     def model(self, model: Model) -> Model:
+        return self._model(model, self.text)
+
+    def value(self, value: Any) -> Any:
+        """Anything that JSON can hold."""
+        return self._within(value, self.text)
+
+    def _model(self, model: Model, clean: Callable[[str], str]) -> Model:
         if type(model) is Stretch:  # most of a sweep's status, and it holds no text
             return model
-        values = {name: self._within(value) for name, value in model}
-        if isinstance(model, Result) and (line := self._in_place_of_signature(model)):
-            values["signature"] = line
+        if isinstance(model, CommitInfo | HunkInfo | Ref | Revert):
+            clean = self._repository_text
+        elif isinstance(model, Reduced):
+            clean = self.reduced_text
+        elif isinstance(model, Result):
+            # What its command names as a secret may be printed with no name.
+            self._secrets += named_values(model.repeat)
+            model = model.model_copy(update={"withheld": None, "signature": self._signature(model)})
+        values = {name: self._within(value, clean) for name, value in model}
+        if isinstance(model, Revert):
+            values["file"] = self.text(model.file)
         return model.model_copy(update=values)
 
-    def _in_place_of_signature(self, result: Result) -> str:
-        """A learned signature may cut or respace what it quotes, which disguises a secret."""
+    def _signature(self, result: Result) -> str:
+        """A learned signature may cut or respace what it quotes, which disguises what is hidden."""
         failures = [each for each in result.evidence if each.verdict is Verdict.BAD]
         reasons = [each.reason for each in result.probes if each.verdict is Verdict.BAD]
         printed = plain("\n".join([*reasons, *(each.output for each in failures)]))
-        if '"' not in result.signature or self._without_secrets(printed) == printed:
-            return ""
-        return self.text(next(filter(None, reasons), _HIDDEN))
+        hides = self._private or self._without_secrets(printed) != printed
+        return (
+            next(filter(None, reasons), HIDDEN)
+            if hides and '"' in result.signature
+            else result.signature
+        )
 
-    def _within(self, value: Any) -> Any:
+    def _within(self, value: Any, clean: Callable[[str], str]) -> Any:
         if isinstance(value, BaseModel):
-            return self.model(value)
+            return self._model(value, clean)
         if isinstance(value, Settings):
-            return Settings(**self._within(vars(value)))
+            return Settings(**{k: self._within(each, clean) for k, each in vars(value).items()})
         if isinstance(value, dict):
-            return {self._within(key): self._within(each) for key, each in value.items()}
+            return {
+                self._within(key, self._without_paths): self._named(f"{key}=", each, clean)
+                for key, each in value.items()
+            }
         if isinstance(value, list | tuple):
-            return type(value)(map(self._within, value))
-        return self.text(value) if type(value) is str else value
+            flags = (f"{w} " if type(w) is str and w.startswith("--") else "" for w in ("", *value))
+            return type(value)(
+                self._named(*pair, clean) for pair in zip(flags, value, strict=False)
+            )
+        return clean(value) if type(value) is str else value
+
+    def _named(self, name: str, value: Any, clean: Callable[[str], str]) -> Any:
+        """A variable's value or a flag's argument may be a secret by what stands before it."""
+        if name and type(value) is str and value in named_values(f"{name}'{value}'", shortest=1):
+            return HIDDEN
+        return self._within(value, clean)
 
 
 def _files(result: Result) -> list[tuple[re.Pattern[str], str]]:

@@ -1,9 +1,8 @@
 """Makes a result fit for a stranger: commands that run anywhere, and no path of this machine."""
 
-import os
 import re
 import shlex
-from collections.abc import Iterable, Mapping
+from collections.abc import Callable, Iterable, Mapping
 from dataclasses import dataclass
 from pathlib import Path, PurePosixPath
 from urllib.parse import urlsplit
@@ -14,15 +13,18 @@ from mgx_bisect.git import UPSTREAM
 from mgx_bisect.home import Home, packaged
 from mgx_bisect.intake.sources.registry import reader_of
 from mgx_bisect.options import Settings
+from mgx_bisect.privacy.paths import LocalPaths, is_local
 from mgx_bisect.reports.privacy import Censor
 from mgx_bisect.search.results import repeat_command
+from mgx_bisect.store.database import Store
 from mgx_bisect.store.result import Result, Revision
 
 _MOST_INLINE = 8_000  # bytes of a case's files
 _ABSOLUTE = re.compile(r"""(?<![^\s'"=:(<>;])/(?!/)[^\s'"=:()<>;&|]+""")
 _UNTRUSTED = re.compile(r"(?m)^untrusted = true")
 _FORMER_PATH_FACTS = ("stale files", "isolated in", "outputs left in")  # in stored results
-_EVERYWHERE = ("bin", "dev", "etc", "lib", "lib64", "opt", "proc", "sbin", "sys", "usr")
+# Stored results from before this was checked say it too.
+_UNCHECKED = re.compile(r" The small model has no [a-z ]+ of the original\.")
 # What a reduced case leaves to the command line.
 _BUILD_SETTINGS = {"repo", "builder", "base_image", "target", "rocm", "gpu", "gpu_arch", "patch"}
 _BUILD_SETTINGS |= {"full_build", "assertions"}
@@ -35,28 +37,36 @@ class Instructions:
     text: str
     script: str
 
-    def censored(self, censor: Censor) -> "Instructions":
-        return Instructions(censor.text(self.text), censor.text(self.script))
+    def cleaned(self, clean: Callable[[str], str]) -> "Instructions":
+        return Instructions(clean(self.text), clean(self.script))
 
 
 @dataclass(frozen=True)
 class SharedResult:
+    """All that the writer of a report is given."""
+
     result: Result
-    censor: Censor
     search: Instructions
     reduced: Instructions | None
+    log: Callable[[int], tuple[str, str]]  # how an observation ended, and what it printed
 
 
-def share(result: Result) -> SharedResult:
-    home = Home.find()
-    paths = _local_paths(result, home)
-    censor = Censor(result, paths)
+def share(result: Result, store: Store) -> SharedResult:
+    censor = Censor(result, LocalPaths(_places(result)))
     shown = censor.model(result.model_copy(update={"repository": _remote(result) or ""}))
     if result.revert and shown.revert and not _applies(shown.revert.patch, result.revert.patch):
         shown.revert = None
-    # The reduced model is there to be shared, so its file keeps its name.
-    reduced = _of_reduced(result).censored(Censor(None, paths)) if result.reduced else None
-    return SharedResult(shown, censor, _of_search(result, home).censored(censor), reduced)
+    if shown.reduced and not result.withheld:
+        shown.reduced.summary = _UNCHECKED.sub("", shown.reduced.summary)
+
+    def log(observation: int) -> tuple[str, str]:
+        """Censored before it is cut, or half of a secret could be left."""
+        seen = store.observation(observation)
+        return f"{seen.stage}: {seen.ending}", censor.text(seen.output).strip("\n")
+
+    search = _of_search(result, store.home).cleaned(censor.text)
+    reduced = _of_reduced(result).cleaned(censor.reduced_text) if result.reduced else None
+    return SharedResult(shown, search, reduced, log)
 
 
 def _applies(shown: str, patch: str) -> bool:
@@ -82,18 +92,12 @@ def _outside(result: Result) -> list[str]:
     return [
         path
         for path in dict.fromkeys([*whole, *within])
-        if _is_this_machines(path) and not PurePosixPath(path).is_relative_to(result.repository)
+        if is_local(path) and not PurePosixPath(path).is_relative_to(result.repository)
     ]
 
 
-def _is_this_machines(path: str) -> bool:
-    """Its first folder must exist, or it may be a pattern, such as awk's /error/."""
-    top = path.split("/")[1]
-    return top not in _EVERYWHERE and path.count("/") > 1 and os.path.isdir(f"/{top}")  # noqa: PTH112
-
-
-def _local_paths(result: Result, home: Home) -> list[tuple[re.Pattern[str], str]]:
-    """Each with what stands for it, the longest first."""
+def _places(result: Result) -> dict[str, str]:
+    """The paths that a run names, each with what stands for it."""
     settings = result.settings
     named = [*_outside(result), *settings.patch, settings.case or ""]
     if result.reduced:
@@ -105,18 +109,7 @@ def _local_paths(result: Result, home: Home) -> list[tuple[re.Pattern[str], str]
         )
         paths = (path for each in lists for path in each.removesuffix(" and more").split(", "))
         named += [path for path in paths if path != str(Path.home()) and path.count("/") > 1]
-    places = {str(Path.home()): "~", str(home.data): "<home>", str(home.cache): "<cache>"}
-    places |= {path: f"./{PurePosixPath(path).name}" for path in named}
-    places[result.repository] = "."
-    tree = re.compile(rf"{re.escape(str(home.cache))}/slots/[\w-]+(/tree)?/source/")
-    return [(tree, "")] + [
-        (
-            re.compile(rf"(?<![\w./-])(-[A-Za-z]+)?{re.escape(path)}(?![\w-]|\.\w)"),  # as in -I/a
-            r"\g<1>" + label.replace("\\", r"\\"),
-        )
-        for path, label in sorted(places.items(), key=lambda place: -len(place[0]))
-        if path.startswith("/") and path != "/"
-    ]
+    return {path: f"./{PurePosixPath(path).name}" for path in named} | {result.repository: "."}
 
 
 def _portable(result: Result) -> tuple[Settings, list[str]]:
@@ -151,7 +144,13 @@ def export_commands(result: Result) -> list[str]:
     cases = [result.settings.case] if _needs_archive(result.settings.case, Home.find()) else []
     if result.reduced and not _fits_inline(result.reduced.files):
         cases.append(result.reduced.case)
-    return [shlex.join(["mgx-bisect", "case", "export", str(case)]) for case in cases]
+    censor, commands = Censor(result, LocalPaths()), []
+    for case in map(str, cases):
+        words, name = ["mgx-bisect", "case", "export", case], PurePosixPath(case).name
+        if (shown := censor.reduced_text(name)) != name:
+            words += ["-o", f"{shown}.tar.gz"]  # as the report calls it
+        commands.append(shlex.join(words))
+    return commands
 
 
 def _needs_archive(case: str | None, home: Home) -> bool:

@@ -3,6 +3,7 @@
 import math
 from collections.abc import Iterator, Sequence
 from io import StringIO
+from typing import TYPE_CHECKING
 
 from rich.console import Console, Group, RenderableType
 from rich.panel import Panel
@@ -17,6 +18,9 @@ from mgx_bisect.reports.screen import text as text
 from mgx_bisect.reports.wrapping import print_words
 from mgx_bisect.store.result import PROVISIONAL, Evidence, Result, Section
 from mgx_bisect.text import count, short
+
+if TYPE_CHECKING:
+    from mgx_bisect.reports.sharing import SharedResult
 
 _ANSWER_ROWS = 22  # of 24, which leaves one for the prompt and one for a caller's last word
 _MOST_SUMMARY_ROWS = 4
@@ -217,8 +221,8 @@ def _evidence(evidence: list[Evidence], width: int) -> RenderableType:
     return grid
 
 
-def render(result: Result) -> str:
+def render(shared: "SharedResult") -> str:
     """The details as plain text, for a file."""
     page = StringIO()
-    show(result, Console(file=page, width=100, force_terminal=False, color_system=None))
+    show(shared.result, Console(file=page, width=100, force_terminal=False, color_system=None))
     return page.getvalue().lstrip("\n")

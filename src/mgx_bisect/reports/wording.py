@@ -40,7 +40,7 @@ _WORDS = {
 
 
 def for_display(result: Result) -> Result:
-    """Without the hashed folders in what it quotes. The logs and the JSON keep them."""
+    """Without the hashed folders in what it quotes. The logs and `--json` keep them."""
     result = result.model_copy(deep=True)
     result.summary = short_paths(result.summary)
     result.signature = short_paths(result.signature)

@@ -35,7 +35,7 @@ def deliver(workspace: Workspace, settings: SweepSettings) -> int:
     for name, send in channels(settings).items():
         for group in group_changes(store.undelivered(name)):
             try:
-                send(Censor().model(Change.of(group)))
+                send(Change.of(group))
             except _UndeliveredError as error:
                 # Later ones wait too, or a fix would be announced before its break.
                 waiting += len(group_changes(store.undelivered(name)))
@@ -45,7 +45,12 @@ def deliver(workspace: Workspace, settings: SweepSettings) -> int:
     return waiting
 
 
+def _censored(change: Change) -> Change:
+    return Censor.of_sweep([change.repository]).model(change)
+
+
 def message(change: Change) -> str:
+    change = _censored(change)
     lines = [("Regression. " if change.regression else "") + change.summary]
     if commit := change.commit:
         lines += [
@@ -84,10 +89,13 @@ def _cause(error: BaseException) -> str:
 
 
 def _run(command: str, change: Change) -> None:
+    # The command runs on this machine, and may want to look into the clone.
+    fields = _censored(change).model_dump(mode="json")
+    fields["repository"] = Censor().text(change.repository)
     try:
         done = subprocess.run(
             ["sh", "-c", command],
-            input=json.dumps({"version": 1, **change.model_dump(mode="json")}).encode() + b"\n",
+            input=json.dumps({"version": 1, **fields}).encode() + b"\n",
             env=os.environ | {"MGX_MESSAGE": message(change)},
             stdout=subprocess.DEVNULL,
             stderr=subprocess.DEVNULL,
