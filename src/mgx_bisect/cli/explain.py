@@ -8,6 +8,7 @@ from typer import Option
 
 from mgx_bisect.cli import options
 from mgx_bisect.cli.labs import reopen_run
+from mgx_bisect.cli.output import print_model
 from mgx_bisect.home import Home
 from mgx_bisect.options import GPU_FORMS
 from mgx_bisect.text import short
@@ -65,6 +66,6 @@ def explain(
     with reopen_run(result, local, gpu) as rerun:
         found = explanation.explain(rerun, revert=revert, hunks=hunks, budget=seconds, show=show)
     if as_json:
-        print(found.model_dump_json(indent=2))
+        print_model(found)
     elif found.patch:
         console.print(terminal.text(f"\nPatch: {found.patch}"))

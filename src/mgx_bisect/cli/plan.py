@@ -13,7 +13,9 @@ if TYPE_CHECKING:
 
 def show_plan(plan: "SearchPlan", as_json: bool) -> None:
     if as_json:
-        print(plan.model_dump_json(indent=2))
+        from mgx_bisect.reports.privacy import Censor
+
+        print(Censor().model(plan).model_dump_json(indent=2))
         return
 
     def named(commit: str) -> str:

@@ -11,7 +11,7 @@ from rich.console import Console
 from typer import Option
 
 from mgx_bisect.cli import options
-from mgx_bisect.cli.output import print_json, say
+from mgx_bisect.cli.output import print_json, print_model, say
 from mgx_bisect.errors import BadInputError
 from mgx_bisect.home import Home
 from mgx_bisect.outputs import Output, write_files
@@ -74,10 +74,11 @@ def report(
     if output:
         _write(output.expanduser(), formats.render(result, store, chosen), chosen, force)
         print(f"Wrote {output}", file=sys.stderr)
-    if as_json or not (output or chosen == "terminal"):
+    if as_json:
+        print_model(result)
+    elif form and not output:
         # As bytes: HTML and XML say that they are UTF-8, whatever the locale is.
-        content = formats.render(result, store, "json" if as_json else chosen)
-        sys.stdout.buffer.write(content.encode())
+        sys.stdout.buffer.write(formats.render(result, store, form).encode())
     elif not output:
         terminal.show(result, Console(highlight=False))
     if formats.FORMATS[chosen].for_strangers:
