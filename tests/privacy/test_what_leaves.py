@@ -88,7 +88,7 @@ def test_a_sweep_sends_out_no_local_path(home, tmp_path):
     case = AffectedCase(case="k", target="host", reason=reason)
     where = {"repository": f"{tmp_path}/my repo", "branch": "main", "head": ""}
     assert "in <local>/my repo/state" in notify.message(Change(kind="broke", cases=[case], **where))
-    samples.swept(store, f"{tmp_path}/acme/state")
+    samples.swept(store, f"{home.cache}/state")
     pages = [page.read_text() for page in dashboard.write_dashboard(store).parent.rglob("*.html")]
     assert len(pages) > 1 and not any(str(tmp_path) in page for page in pages)
 

@@ -97,7 +97,7 @@ def test_a_printed_token_stays_out_of_the_progress_lines_and_the_pages(nights, c
         done = cli("sweep", *nights.flags)
     assert "REDACTED is bad" in done.err and "hunter" not in done.out + done.err
     pages = "".join(path.read_text() for path in nights.home.data.glob("dashboard/**/*.html"))
-    assert "Counted as the failure: exit 1: error: REDACTED" in pages and "hunter" not in pages
+    assert "error: REDACTED is bad" in pages and "hunter" not in pages
 
 
 def test_secrets_reach_no_log_or_report(nights, hook, cli, monkeypatch):
