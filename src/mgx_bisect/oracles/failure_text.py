@@ -16,6 +16,7 @@ _INCIDENTAL = [
     re.compile(pattern)
     for pattern in (
         rf"^(?:\s*(?:{_LOG_PREFIX}))+()",
+        r"^[\w.-]+: (?=\S+:\d+: .*: Assertion )()",  # the program in which a library asserts
         # This tool's own folders, temporary ones, and where headers are in a build and in a tree.
         r"(?<![\w./-])[\w./-]*/(?:slots/[\w-]+(?:/source)?|(?:builds|scratch|runners)/\w{24,})/()",
         r"(?<![\w./-])(?:[\w./-]*\b(?:include|comgr-\w+)/|(?:\.\./)+(?:source/)?)()",
