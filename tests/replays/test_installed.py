@@ -66,3 +66,19 @@ def test_no_run_is_reused_on_another_architecture_or_driver(run_on, tmp_path, mo
     assert [run_on("gpu", gpu) for gpu in (None, "gfx942", "gfx1100")] == [first, first, second]
     (machine / "sys/module/amdgpu/version").write_text("6.16.6\n")
     assert run_on("gpu", "0") not in (first, second)
+
+
+@pytest.mark.parametrize(
+    ("minor", "tweak", "revision"),
+    [
+        (14, "20250912-17-113-g89196378a4", "2.14.0.20250912-17-113-g89196378a4"),
+        (14, "", "rocm-7.1.1"),
+        (12, "", "2.12.0"),  # which did not come with the ROCm that it lies in
+    ],
+)
+def test_an_installation_names_what_it_was_built_from(prefix, home, minor, tweak, revision):
+    parts = {"MAJOR": 2, "MINOR": minor, "PATCH": 0, "TWEAK": f'"{tweak}"'}
+    (prefix / "include/migraphx").mkdir(parents=True, exist_ok=True)
+    lines = (f"#define MIGRAPHX_VERSION_{name} {value}\n" for name, value in parts.items())
+    (prefix / "include/migraphx/version.h").write_text("".join(lines))
+    assert Installed.under(prefix, home).install.revision == revision

@@ -35,9 +35,8 @@ describe() {
     grep -qa __assert_fail "$core" && echo "has assertions"
     gpu=$(library libmigraphx_gpu) && echo "has gpu" && grep -qaE 'MLIRContext|rocMLIR' "$gpu" &&
         echo "has mlir"
-    if [ -e "$lib/libmigraphx.so" ]; then
-        echo "has development files"
-    elif owner=$(dpkg-query --search "$(readlink -f "$core")"); then
+    [ -e "$lib/libmigraphx.so" ] && echo "has development files"
+    if owner=$(dpkg-query --search "$(readlink -f "$core")"); then
         dpkg-query --show --showformat 'package ${Package}=${Version}\n' "${owner%%: *}"
     fi
     for include in "$lib/../include" "$prefix/include"; do
@@ -76,9 +75,10 @@ _FILE_VERSION = re.compile(r"libmigraphx\.so\.(\d+)(\d{3})(\d{3})\b")
 @dataclass(frozen=True, kw_only=True)
 class FoundInstall(Install):
     rocm: Rocm | None  # the one that it came with
-    mlir: bool = False
+    mlir: bool
     linkable: bool  # whether it has the files that a program is compiled with
     development_package: str | None  # the one with those files, as apt takes it
+    revision: str  # what it was built from, as --bad takes it
 
 
 @dataclass(frozen=True)
@@ -102,6 +102,8 @@ def find_install(
     version = _version(report)
     series = series_of(version)
     rocm = rocm_in_use(read_rocms(report.text), sandbox.env, series and release(series))
+    linkable = "development files" in has
+    package = next(iter(report.values("package")), "")
     install = FoundInstall(
         prefix,
         _libraries(report),
@@ -111,10 +113,18 @@ def find_install(
         assertions="assertions" in has,
         rocm=rocm,
         mlir="mlir" in has,
-        linkable="development files" in has,
-        development_package=next(map(_development_package, report.values("package")), None),
+        linkable=linkable,
+        development_package=_development_package(package) if package and not linkable else None,
+        revision=_revision(report, package, rocm),
     )
     return install, {"migraphx": version, "library": report.values("stamp")[0]}
+
+
+def read_headers(home: Home, sandbox: Sandbox, install: Install, names: Sequence[str]) -> str:
+    """The text of those that it has."""
+    named = [Path(flag[2:]) for flag in install.compiler if flag.startswith("-I")]
+    paths = [folder / name for folder in (*named, install.prefix / "include") for name in names]
+    return ask(home, sandbox, 'cat "$@" < /dev/null 2> /dev/null; true', *paths)
 
 
 def stamp_of_files(install: FoundInstall) -> str:
@@ -139,6 +149,19 @@ def _version(report: _Survey) -> str:
     if not in_header and (in_name := _FILE_VERSION.search(report.values("file")[0])):
         return ".".join(str(int(part)) for part in in_name.groups())
     return ".".join(in_header)
+
+
+def _revision(report: _Survey, package: str, rocm: Rocm | None) -> str:
+    """Its commit if it names one, or else its release. Several releases share a version."""
+    version = _version(report)
+    tweak = "".join(report.values("version")[3:4]).strip('"')
+    if re.search(r"(?:^|-g)[0-9a-f]{7,40}(?:-dirty)?$", tweak):
+        return f"{version}.{tweak}"
+    series = series_of(version)
+    # A distribution gives its package the number of the release.
+    named = [*re.findall(r"=(\d+\.\d+\.\d+)", package), *([rocm.version] if rocm else [])]
+    releases = (each for each in named if series and f"{each}.".startswith(f"{series}."))
+    return next((f"rocm-{each}" for each in releases), version)
 
 
 def _libraries(report: _Survey) -> tuple[Path, ...]:

@@ -19,7 +19,13 @@ from mgx_bisect.lab.experiment import suggesting_host_form, would_end_alike
 from mgx_bisect.lab.workspace import Workspace
 from mgx_bisect.migraphx.build.program import compiled
 from mgx_bisect.migraphx.build.recipe import MigraphxRecipe
-from mgx_bisect.migraphx.installed import IMAGE_PREFIXES, FoundInstall, find_install, stamp_of_files
+from mgx_bisect.migraphx.installed import (
+    IMAGE_PREFIXES,
+    FoundInstall,
+    find_install,
+    read_headers,
+    stamp_of_files,
+)
 from mgx_bisect.migraphx.replay import replay
 from mgx_bisect.options import Settings
 from mgx_bisect.sandbox.commands import Context, Sandbox
@@ -115,6 +121,12 @@ class InstalledCase:
 
     def with_case(self, case: SelectedCase) -> "InstalledCase":
         return replace(self, case=case)
+
+    def read_headers(self, names: Sequence[str]) -> str:
+        """The text of those that this MIGraphX has."""
+        with self.workspace.working() as context:
+            sandbox, install = self.installed.to_link(self.case, context)
+        return read_headers(self.workspace.home, sandbox, install, names)
 
     @cached_property
     def _setup(self) -> Setup:

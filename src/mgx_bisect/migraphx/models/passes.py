@@ -29,6 +29,8 @@ _OF_TARGET = (
 _NEEDS_ARGUMENT = {"eliminate_contiguous": "contiguous"}
 NESTING = dict.fromkeys("({[", 1) | dict.fromkeys(")}]", -1)  # what a bracket adds to the depth
 _PASS = re.compile(r"(migraphx::)?(\w+)\s*(?:\((.*)\)|\{(.*)\}|[=:](.+))?", re.ASCII)
+_STRUCT = re.compile(r"(?ms)^struct (?:MIGRAPHX_EXPORT )?(\w+)\s*\{(.*?)^\};")
+_SWITCH = re.compile(r"(?m)^ +bool +(\w+)(?: *= *(true|false))?;")
 
 
 def split_list(text: str) -> list[str]:
@@ -49,6 +51,20 @@ def check_name(name: str) -> None:
             f"'{name}' is not a known pass.{suggest(name, known)} "
             f"For a pass that is newer than this tool, write migraphx::{name}"
         )
+
+
+def host_spelling(name: str) -> str:
+    """How a case names a pass of the core library, which may be newer than this tool."""
+    return name if name in _KNOWN else f"migraphx::{name}"
+
+
+def declared_passes(headers: str) -> dict[str, dict[str, bool]]:
+    """Those that need no target, each with its switches and their defaults."""
+    return {
+        name: {switch: value == "true" for switch, value in _SWITCH.findall(body)}
+        for name, body in _STRUCT.findall(headers)
+        if name not in _OF_TARGET
+    }
 
 
 def _value(text: str) -> str:
