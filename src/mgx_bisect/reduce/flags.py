@@ -58,3 +58,8 @@ def read_flags(args: Sequence[str]) -> Iterator[DriverFlag]:
 def given_shapes(flags: Sequence[DriverFlag]) -> dict[str, list[int]]:
     named = (flag.by_name for flag in flags if flag.name == _IN_THE_MODEL)
     return {n: [int(w) for w in words if w.isdecimal()] for x in named for n, words in x.items()}
+
+
+def given_batch(flags: Sequence[DriverFlag]) -> int | None:
+    batches = (flag.words[0] for flag in flags if flag.name == "--batch" and flag.words)
+    return next((int(size) for size in batches if size.isdecimal()), None)

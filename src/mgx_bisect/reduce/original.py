@@ -18,7 +18,7 @@ from mgx_bisect.intake.draft import Draft
 from mgx_bisect.intake.inputs.models import LINKED
 from mgx_bisect.migraphx.models import printed, tensors
 from mgx_bisect.migraphx.models.dimensions import Size
-from mgx_bisect.reduce.flags import DriverFlag, given_shapes, read_flags
+from mgx_bisect.reduce.flags import DriverFlag, given_batch, given_shapes, read_flags
 from mgx_bisect.reduce.formats.format import ModelFormat, Written
 from mgx_bisect.reduce.formats.ir_format import IrFormat
 from mgx_bisect.reduce.formats.onnx_format import OnnxFormat
@@ -87,8 +87,7 @@ class Original:
         given = {**self.form.dimensions(self._files).shapes, **given_shapes(self._flags)}
         if _OPEN_DIMENSIONS.intersection(flag.name for flag in self._flags):
             return {name: shape for name, shape in given.items() if name in self._model.inputs}
-        batches = (f.words[0] for f in self._flags if f.name == "--batch" and f.words)
-        batch = self.form.batch or next((int(n) for n in batches if n.isdecimal()), 1)
+        batch = self.form.batch or given_batch(self._flags) or 1
         return {
             name: given.get(name) or [size if isinstance(size, int) else batch for size in shape]
             for name, shape in self._model.shapes.items()
