@@ -40,6 +40,15 @@ class SearchOutcome:
         tallies = {commit: self.oracle.tally(seen) for commit, seen in runs.items()}
         return replace(self, seen={**self.seen, **runs}, tallies={**self.tallies, **tallies})
 
+    def counting(self, earlier: Mapping[str, CommitLog]) -> "SearchOutcome":
+        """With runs that this command made before the search as its own, not an earlier run's."""
+        logs = dict(earlier)
+        for commit, later in self.logs.items():
+            first = logs.get(commit, CommitLog(later.purpose))
+            runs = [*first.observations, *later.observations]
+            logs[commit] = CommitLog(first.purpose, runs, later.bracket)
+        return replace(self, logs=logs)
+
     def verdict(self, commit: str) -> Verdict:
         """By all of its runs, even a stray failure that the search set aside."""
         return self.oracle.tally(self.seen[commit]).verdict
