@@ -5,7 +5,7 @@ from concurrent.futures import ThreadPoolExecutor
 from dataclasses import dataclass, replace
 from functools import partial
 
-from mgx_bisect.bisect.observations import Verdict
+from mgx_bisect.bisect.observations import Observation, Verdict
 from mgx_bisect.bisect.sampling import Standard
 from mgx_bisect.errors import BadInputError
 from mgx_bisect.intake.draft import Draft
@@ -22,6 +22,7 @@ class Smallest:
     candidate: Candidate
     written: Written
     draft: Draft
+    shown: Observation  # a run in which it fails
     judge: CandidateJudge
     tries: TryCount
     finished: bool  # False if the budget ran out
@@ -63,7 +64,7 @@ def shrink(
             if expect := original.form.expect:
                 draft.table["expect"] = judge.failure.expectation(expect, tally.shown, names)
             judge = replace(judge, standard=standard)
-            return Smallest(best, written, draft, judge, counted, finished)
+            return Smallest(best, written, draft, tally.shown, judge, counted, finished)
         why = f"What it came down to is {tally.verdict} when it is run again. {tally.reason}"
         if not exact:
             sides.workspace.say(f"{why.strip()}\nStarting again, with no short cuts.")
