@@ -1,5 +1,7 @@
 """`reduce` on the practice compiler, with its C++ test, and on real MIGraphX 7.1.1."""
 
+import tomllib
+
 import onnx
 import pytest
 from support import write_case
@@ -63,3 +65,24 @@ def test_a_command_is_reduced_in_an_image(cli, migraphx_image, tmp_path):
     case = case_of(tmp_path / "c", keys)
     small = cli("reduce", case, "--image", migraphx_image, "--json", code=0).json
     assert (small["nodes_after"], small["wasted_tries"]) == (1, 0)
+
+
+@pytest.mark.usefixtures("shared_builds")
+def test_a_real_failure_on_the_gpu_gets_its_error_its_release_and_a_host_form(
+    cli, migraphx_image, tmp_path
+):
+    nodes = [
+        ("ReduceSum", ["x", "axis"], "sum"),
+        ("Unsqueeze", ["sum", "axes"], "wide"),
+        ("Add", ["split", "wide"], "y"),
+    ]
+    inputs, constants = {"x": [2, 1, 4], "split": [2, 1, 2, 1, 2]}, {"axis": [2], "axes": [2, 4]}
+    model = save_model(tmp_path / "m.onnx", nodes, inputs, {"y": inputs["split"]}, constants)
+    flags = ("--image", migraphx_image, "--json")
+    small = cli("reduce", model, *flags, "--gpu", "virtual", "--no-test", code=0).json
+    case = tomllib.loads(small["files"]["case.toml"])
+    assert case["host"]["passes"] == ["simplify_reshapes(enable_op_shape_transform_op=true)"]
+    for form in (case["host"], case["gpu"]):
+        assert form["bad"] == "rocm-7.1.1" and form["expect"].startswith("Assertion `x_ins")
+    [replayed] = cli("replay", small["case"], "--target", "host", *flags).json["results"]
+    assert replayed["verdict"] == "bad"

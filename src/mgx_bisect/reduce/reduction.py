@@ -12,6 +12,7 @@ from mgx_bisect.forms.selected import SelectedCase
 from mgx_bisect.lab.observer import Observer
 from mgx_bisect.reduce import summary
 from mgx_bisect.reduce.checked_test import TEST_FILE, checked_test
+from mgx_bisect.reduce.completing import add_expectation, add_host_form
 from mgx_bisect.reduce.leftovers import leftovers
 from mgx_bisect.reduce.original import ONNX_TEXT, Original
 from mgx_bisect.reduce.shrinking import Smallest, shrink
@@ -53,6 +54,8 @@ def reduce_case(case: str, where: Replays, request: ReductionRequest) -> Reducti
     (observer,) = where.observers([setup])
     sides = Sides(observer.with_case(original.case))
     smallest = shrink(original, sides, Standard(), setup.settings.any_failure, request.budget)
+    if where.at is None:
+        smallest.draft.table["bad"] = where.installed.install.revision
     return _store(original, sides, smallest, small, request, virtual_gpu)
 
 
@@ -122,17 +125,19 @@ def _store(
     sentences = [summary.shrinkage(original, best), _evidence(sides, smallest.judge.flaky)]
     if not smallest.finished:
         sentences.append("The budget ran out. The same command goes on from here.")
-    untested, of_test = replace(draft, own=dict(draft.own)), ""
+    untested, of_test = replace(draft, table=dict(draft.table), own=dict(draft.own)), ""
     if request.test and isinstance(original.form, ModelForm):
         names = names_in(original, best)
         title = "reduced" if request.name is None else folder.name  # by default it has the model's
         of_test = checked_test(sides, smallest.judge.failure, names, draft, title)
     draft.description = "A reduced model"
-    small.write(draft, sides.workspace.home)
+    add_expectation(draft, sides, smallest)
+    with_host, of_host = add_host_form(draft, sides, smallest.shown)
+    small.write(with_host, sides.workspace.home)
     left = leftovers(original, best, written, folder)
     remains = list(summary.remains(original, best, written, untested, left))
     sentences.append(f"What remains of the original: {'; '.join(remains)}.")
-    sentences += filter(None, (summary.privacy(left.withheld), of_test))
+    sentences += filter(None, (summary.privacy(left.withheld), of_test, of_host))
     reduced = Reduced(
         case=folder.name,
         summary=" ".join(sentences),
