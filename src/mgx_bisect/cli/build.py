@@ -1,6 +1,5 @@
 """`build` and `shell`."""
 
-import json
 from collections.abc import Iterator
 from contextlib import ExitStack, contextmanager
 from typing import TYPE_CHECKING, Annotated
@@ -10,7 +9,7 @@ from typer import Argument, Option
 
 from mgx_bisect.cli import options
 from mgx_bisect.cli.labs import open_workspace
-from mgx_bisect.cli.output import say
+from mgx_bisect.cli.output import print_json, say
 from mgx_bisect.options import Settings
 from mgx_bisect.text import short
 
@@ -39,7 +38,7 @@ def _built(
                 commit, headline = probe.spec.commit, "\n".join(error.log.splitlines()[:2])
                 say(f"{error.log[-4000:]}\n{short(commit)} does not build.\n{headline}")
                 if as_json:
-                    print(json.dumps({"version": 1, "commit": commit, "error": headline}))
+                    print_json(commit=commit, error=headline)
                 raise typer.Exit(1) from error
         yield Built(lab, probe, made)
 
@@ -54,8 +53,10 @@ def build(
 ) -> None:
     """Build one commit, keep the build, and print where it is."""
     with _built(Settings.of(given), revision, as_json=as_json) as built:
-        found = {"version": 1, "commit": built.probe.spec.commit, "prefix": str(built.build.folder)}
-        print(json.dumps(found) if as_json else built.build.folder)
+        if as_json:
+            print_json(commit=built.probe.spec.commit, prefix=str(built.build.folder))
+        else:
+            print(built.build.folder)
 
 
 @options.taking(*options.BUILD)

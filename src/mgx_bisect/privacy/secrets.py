@@ -49,7 +49,7 @@ _PREFIXED_HEX = re.compile(r"[_-][0-9a-f]{32}|[0-9a-f]-us\d")
 _PREFIXED = re.compile(r"(?<![\w./-])[a-z]{2,6}(?:[_-][a-z0-9]{1,6})?[_-]([A-Za-z0-9]{20,}[\w-]*)")
 
 
-class _Found(NamedTuple):
+class _Secret(NamedTuple):
     value: str
     kind: str
     start: int
@@ -117,18 +117,18 @@ def _is_opaque(value: str) -> bool:
     return not (" " in value or _WORDS.fullmatch(value) or _HEX.fullmatch(value))
 
 
-def _find(text: str) -> Iterator[_Found]:
+def _find(text: str) -> Iterator[_Secret]:
     by_place = {_LOGIN: "a login in a URL", _WEBHOOK: "a webhook", _PRIVATE_KEY: "a private key"}
     by_place[_AWS_ID] = "an AWS key"
     for pattern, kind in by_place.items():
         for match in pattern.finditer(text):
             if match[1] not in ("git", HIDDEN):
-                yield _Found(match[1], kind, match.start(1))
+                yield _Secret(match[1], kind, match.start(1))
     yield from _by_name(text)
     yield from _by_form(text)
 
 
-def _by_name(text: str) -> Iterator[_Found]:
+def _by_name(text: str) -> Iterator[_Secret]:
     lower = text.encode("ascii", "replace").lower().decode()  # keeps each character's place
     for name in _NAME.finditer(lower):
         if not (assigned := _ASSIGNED.match(text, name.end())):
@@ -139,7 +139,7 @@ def _by_name(text: str) -> Iterator[_Found]:
         if value == HIDDEN or refers or _NO_VALUE.match(value):
             continue
         if _names(before, name[0], assigned):
-            yield _Found(value, f"a value named '{name[0]}'", assigned.start(group))
+            yield _Secret(value, f"a value named '{name[0]}'", assigned.start(group))
 
 
 def _names(before: str, name: str, assigned: re.Match[str]) -> bool:
@@ -183,7 +183,7 @@ def _is_random(value: str) -> bool:
     )
 
 
-def _by_form(text: str) -> Iterator[_Found]:
+def _by_form(text: str) -> Iterator[_Secret]:
     # Loading the rules takes longer than writing a report, and most hold nothing like a key.
     if not (any(map(_may_be_key, set(_RUN.findall(text)))) or _PREFIXED_HEX.search(text)):
         return
@@ -195,10 +195,10 @@ def _by_form(text: str) -> Iterator[_Found]:
         # A commit or a hash is no secret, whichever provider's name stands near it.
         if not _HEX.fullmatch(secret):
             for match in re.finditer(re.escape(secret), text):
-                yield _Found(secret, f"a key ({rule.partition('.')[2]})", match.start())
+                yield _Secret(secret, f"a key ({rule.partition('.')[2]})", match.start())
     for match in _PREFIXED.finditer(text):
         if _is_random(match[1]):
-            yield _Found(match[0], "a random key", match.start())
+            yield _Secret(match[0], "a random key", match.start())
 
 
 def _may_be_key(run: str) -> bool:

@@ -47,9 +47,8 @@ class BadRevisions:
         experiment = setup.open(self.workspace)
         gpu = f" on {experiment.toolchain.arch}" if names_gpu else ""
         for revision in failing_candidates(setup.settings, setup.case, experiment.repository):
-            yield Venue(
-                f"at {revision.given}{gpu}", partial(_observer, experiment, revision.commit)
-            )
+            observer = partial(_observer, experiment, revision.commit)
+            yield Venue(f"at {revision.given}{gpu}", observer, revision.given)
 
 
 def _observer(experiment: Experiment, commit: str) -> Observer:

@@ -24,6 +24,7 @@ from mgx_bisect.toolchains.toolchain import Target
 
 _MOST_REPROS = 6
 _MOST_CHOICES = 4  # of each
+_MOST_ALIKE = 3
 
 
 @dataclass(frozen=True)
@@ -32,6 +33,7 @@ class Venue:
 
     name: str  # with its preposition, such as "at develop"
     observer: Callable[[], Observer]
+    revision: str | None = None  # if a search may start from it
 
 
 class Venues(Protocol):
@@ -61,6 +63,15 @@ class _Try:
     what: str = ""
     expect: str | None = None
     is_broken: bool = False  # whether MIGraphX itself did not build
+    revision: str | None = None
+    seen: list[tuple[Fit, str]] = field(default_factory=list)  # at each venue so far
+
+    @property
+    def is_hopeless(self) -> bool:
+        """What goes wrong alike on several versions is a fault of the candidate itself."""
+        latest = self.seen[-_MOST_ALIKE:]
+        is_stuck = len(latest) == _MOST_ALIKE and len(set(latest)) == 1
+        return bool(self.obstacle) or (is_stuck and latest[0][0] is not Fit.PASSES)
 
     @property
     def cost(self) -> tuple[bool, bool]:
@@ -126,6 +137,9 @@ def _as_seen(draft: Draft, tried: _Try) -> Draft:
         line = next((each.line for each in found if each.key == "expect"), None)
         found = [each for each in found if each.key != "expect"]
         found.append(Finding("expect", tried.expect, line, "as the run printed it"))
+    failed_otherwise = any(fit is Fit.OTHER_FAILURE for fit, _ in tried.seen)
+    if failed_otherwise and tried.revision and not table.get("expect"):
+        table["bad"] = tried.revision  # or the search would learn that other failure
     if tried.fit is Fit.POSSIBLE and tried.setup and not tried.setup.case.form.measured():
         notes.append(
             f"The report quotes no error that shows this to be the reporter's failure: "
@@ -203,7 +217,7 @@ class Trial:
         hope = len(tries)  # only the tries before this one can still win
         for rank, venue in self._order():
             each = tries[rank]
-            if each.obstacle or (rank >= hope and not self.candidates.complaint.is_quoted):
+            if each.is_hopeless or (rank >= hope and not self.candidates.complaint.is_quoted):
                 continue
             self._run(each, venue)
             if each.fit is Fit.AS_REPORTED:
@@ -251,7 +265,9 @@ class Trial:
         )
         what = f"{clip(short_paths(what), 400).rstrip('.')}."
         say(f"Tried {each.candidate} {venue.name}, in its {case.where}: {what}")
+        each.seen.append((fit, what))
         if fit < each.fit or not each.where:
+            each.revision = venue.revision
             each.fit, each.where, each.what, each.expect = fit, venue.name, what, expect
             each.is_broken = tally.verdict is Verdict.BUILD_FAILED
 
