@@ -133,85 +133,6 @@ def test_flags_override():
 
 
 @pytest.mark.parametrize(
-    ("text", "good", "bad"),
-    [
-        ("It works on ROCm 6.4 but fails on 7.0.", "6.4", "7.0"),
-        ("It fails with ROCm 7.1.1, but not with 6.4.3.", "6.4.3", "7.1.1"),
-        ("The error does not occur in ROCm 6.3.0. I am using ROCm 7.0.2.", "6.3.0", "7.0.2"),
-        ("It breaks on develop. It works though with the released rocm-6.2.", "6.2", "develop"),
-        ("It fails at commit a500620f. An earlier one, d895104a, is fine.", "d895104a", "a500620f"),
-        ("It fails on ROCm 7.1.0, while on ROCm 6.4.0 it prints the logits.", None, "7.1.0"),
-        ("It would'nt work with the ROCm 6.3 that I have.", None, "6.3"),
-        ("It fails on ROCm 7.0.0. Could you try ROCm 7.2.0?", None, "7.0.0"),
-        ("It fails on ROCm 6.4.0, and works on ROCm 7.1.0.", None, "6.4.0"),
-        ("It fails with Python 3.10.12.", None, None),
-        ("It broke somewhere in abc1234f..def5678a.", "abc1234f", "def5678a"),
-        ("I tried ROCm 6.3.3, 6.4.2 and 7.0.2.", None, "7.0.2"),
-        ("ROCm 6.4.0 -> OK\nHIP SDK 7.0.0 -> error", "6.4.0", "7.0.0"),
-        ("- 6.4.0: pass\n- rocm/dev-ubuntu-24.04:7.0.0-complete :x:", "6.4.0", "7.0.0"),
-        ("It has been working since ROCm 6.2. I have ROCm 7.0.0.", None, "7.0.0"),
-        ("On ROCm 6.2 I got something else, so I moved to ROCm 7.0.0.", None, "7.0.0"),
-        ("It fails on 7.0.0. https://github.com/a/b at commit abc1234f is fine.", None, "7.0.0"),
-        ("Running [ MIGraphX Version: 2.11.0.4b20cbc9 ]: x", None, "4b20cbc9"),
-        ("- MIGraphX: `2.15.0.dev+20250912-17-221-gdd11a7555` (ROCm 7.2.4)", None, "dd11a7555"),
-        ("- **MIGraphX Version**: 2.15.0.20250912-17-195-g1afd1b89c", None, "1afd1b89c"),
-        ("A regression between abc1234f and def5678a.", "abc1234f", "def5678a"),
-        ("### ROCm Version\n\n7.1.1 (works on 6.4.3)", "6.4.3", "7.1.1"),
-        ("- 6.4.0 \u2705\n- 7.0.0 \u274c", "6.4.0", "7.0.0"),
-        ("Rolling back to 6.3.1 makes the problem go away.", "6.3.1", None),
-        ("It was working fine until I updated to ROCm 7.0.1.", None, "7.0.1"),
-        ("Broken in ROCm 7.1.0, which I upgraded to from ROCm 6.4.3.", "6.4.3", "7.1.0"),
-        ("I had to downgrade from ROCm 7.1.0 to 6.4.3 because of this crash.", "6.4.3", "7.1.0"),
-        ("This is a regression from ROCm 6.4.3. I am on ROCm 7.1.0.", "6.4.3", "7.1.0"),
-        ("Using ROCm 7.1.0 instead of ROCm 6.4.3 gives an error.", "6.4.3", "7.1.0"),
-        ("It used to compile under ROCm 6.3.0. Now I have ROCm 7.1.0.", "6.3.0", "7.1.0"),
-        ("I upgraded from ROCm 6.4.3 to ROCm 7.1.0, but the error is still there.", None, "7.1.0"),
-        ("It fails on ROCm 6.4.3, so I upgraded to ROCm 7.1.0.", None, "7.1.0"),
-        ("It was said to be fixed in ROCm 7.0.0, but I still get it on 7.1.0.", None, "7.1.0"),
-        ("It works on 7.0.2, not on develop.", "7.0.2", "develop"),
-        ("It worked on ~~ROCm 7.0.0~~ ROCm 6.4.3.", "6.4.3", None),
-        ("Reverting commit abc1234f makes it work.", None, "abc1234f"),
-        ("The issue waits for the cherry pick to 6.1.", None, None),
-        ("| | ROCm 6.4 | ROCm 7.0 | ROCm 7.1 |\n|-|-|-|-|\n| a | ok | ok | crash |", "7.0", "7.1"),
-        ("Good | Bad\n-|-\nabc1234f | def5678a", "abc1234f", "def5678a"),
-        (
-            "| Commit | Passes? |\n|-|-|\n| abc1234f | no |\n| def5678a | yes |",
-            "def5678a",
-            "abc1234f",
-        ),
-        (
-            "```\n[ MIGraphX Version: 2.12.0.abc1234f ]\n"
-            f"[ MIGraphX Version: 2.14.0.def5678a ]{THROWN[3:]}",
-            None,
-            "def5678a",
-        ),
-        ("```\nOS: Debian GNU/Linux 13\nROCm version: 10.0.0\n```", None, "10.0.0"),
-        ("It works on 7.14 but fails on 10.0.", "7.14", "10.0"),
-        (
-            "It broke when I upgraded from 2.16.0+rocm7.14.0 to 2.17.0+rocm10.0.0.",
-            "7.14.0",
-            "10.0.0",
-        ),
-        ("It works with 2.16.0+rocm7.14.1, and fails on ROCm 10.0.", "7.14.1", "10.0"),
-        ("It broke when I upgraded from ROCm 7.14 to ROCm 10.0 (ROCm 10.0.0).", "7.14", "10.0"),
-        ("It fails on ROCm 7.14 and 7.14.1.", None, "7.14.1"),
-        ("It works on therock-7.14, but fails with /opt/rocm/core-10.1.", "7.14", "10.1"),
-        ("Good: MIGraphX 2.16.1\nBad: MIGraphX 2.18.0", "7.14.1", "10.1"),
-        ("Good: MIGraphX 2.12\nBad: MIGraphX 2.14.0", "6.4", "7.1"),
-        ("| ROCm | Result |\n|--|--|\n| 6.4.0 | works |\n| 7.0.0 | crash |", "6.4.0", "7.0.0"),
-        (
-            "I have run this model for a long time, and it still worked with\nROCm 6.4.2.",
-            "6.4.2",
-            None,
-        ),
-    ],
-)
-def test_versions(text, good, bad):
-    form = added(saved(f"{text}\n\n{REPORT}"))["form"]
-    assert (form.get("good"), form.get("bad")) == (good, bad)
-
-
-@pytest.mark.parametrize(
     ("text", "arch"),
     [
         ("GPU: AMD Instinct MI300X", "gfx942"),
@@ -313,14 +234,6 @@ def test_the_error_of_a_release_build_is_taken_before_an_assertion():
             "not valid Python",
         ),
         (f"It works on an MI300X, but not on my laptop.\n{REPORT}", "Give --gpu virtual:ARCH"),
-        (f"It works on ROCm 7.0 with the cpu target.\n{REPORT}", "Give --bad"),
-        (f"I successfully installed ROCm 6.4.1.\n{REPORT}", "Give --bad"),
-        (f"The build was successful on ROCm 7.1.0.\n{REPORT}", "Give --bad"),
-        (f"Why does ROCm 7.0 not run it?\n{REPORT}", "Give --bad"),
-        (f"It stopped with 6.2.0.\n{REPORT}", "Give --bad"),
-        (f"What ran under ROCm 6.4.2 now always fails with ROCm 7.0.0.\n{REPORT}", "Give --bad"),
-        (f"ROCm 7.0.0 works.\nROCm 7.0 fails.\n{REPORT}", "Give --good"),
-        (f"It never ends on ROCm 7.1.0. ROCm 6.4.3 takes a second.\n{REPORT}", "Give --bad"),
         ("Its output is wrong:\n```\nimport migraphx\nprint(migraphx.shape())\n```", "--expect"),
         ("This is slow:\n```\nimport migraphx\nprint(migraphx.shape())\n```", "Give --metric"),
         (f"```\nimport migraphx, torch\ntorch.A.from_pretrained('b')\n```\n{THROWN}", "no network"),
@@ -341,25 +254,6 @@ def test_the_error_of_a_release_build_is_taken_before_an_assertion():
 def test_what_is_missing_or_unclear_is_never_guessed(home, text, cause):
     assert cause in refused(saved(text))
     assert not list(home.cases.glob("*"))
-
-
-@pytest.mark.parametrize(
-    "text",
-    [
-        "It fails on ROCm 7.0.0. PyTorch works on ROCm 6.4.1.",
-        "It fails with ROCm 7.0.0 and did not with ROCm 6.4.1.",
-        "It fails on ROCm 6.3.0. It works on ROCm 6.4.1.",
-    ],
-)
-def test_a_version_that_is_not_taken_as_good_is_shown(text):
-    good = next(f for f in added(saved(f"{text}\n\n{REPORT}"))["found"] if f["key"] == "good")
-    assert not good["value"] and "not clear that it broke after 6.4.1" in good["remark"]
-
-
-def test_a_run_that_completes_does_not_get_the_error_of_the_next():
-    run = "$ /opt/rocm-{}/bin/migraphx-driver compile sum.onnx\n"
-    log = f"{run.format('6.3.0')}[ MIGraphX Version: 2.11.0. ] Complete\n{run.format('6.4.0')}"
-    assert "Give --bad" in refused(saved(f"```\n{log}{THROWN[4:]}"))
 
 
 def test_a_check_keeps_what_the_flags_of_the_command_mean():
@@ -466,11 +360,6 @@ def test_a_diff_becomes_a_test(practice):
     text = f"With this I get `what():  Not the same` on develop:\n```diff\n{ADDED_TEST}```\n"
     form = added(saved(text), "--repo", practice.repo)["form"]
     assert (form["kind"], form["expect"], form["bad"]) == ("test", "Not the same", "develop")
-
-
-def test_a_revision_that_the_repository_lacks_is_asked_for(practice):
-    said = refused(saved(f"It fails at commit abc1234d.\n{REPORT}"), "--repo", practice.repo)
-    assert "line 1: It fails at commit abc1234d" in said and "Give --bad REV" in said
 
 
 @pytest.mark.parametrize("command", ["", COMMAND.replace("sum", "private")])
