@@ -7,6 +7,8 @@ from pathlib import PurePath
 
 _ESCAPES = re.compile(r"\x1b(?:\[[0-?]*[ -/]*[@-~]|\][^\x07\x1b\n]*(?:\x07|\x1b\\)?)")
 _CONTROLS = re.compile(r"[\x00-\x08\x0b-\x1f\x7f-\x9f\ud800-\udfff\ufffe\uffff]")
+_SPACES = re.compile(r"[\u00a0\u1680\u2000-\u200a\u202f\u205f\u3000]")
+_NO_WIDTH = re.compile(r"[\u00ad\u200b\u200e\u200f\u2060\ufeff]")
 
 # Up to the end of a folder that this tool made for a checkout, a build or a file. A report for
 # strangers has already put a word in place of the home or the cache.
@@ -21,6 +23,11 @@ _OWN_FOLDER = re.compile(
 def plain(text: str) -> str:
     """The text without terminal escapes or control characters, so it is safe to show anywhere."""
     return _CONTROLS.sub("", _ESCAPES.sub("", text))
+
+
+def plain_spaces(text: str) -> str:
+    """With a plain space for each of Unicode's others, and without what takes up no room."""
+    return _SPACES.sub(" ", _NO_WIDTH.sub("", text))
 
 
 def short_paths(text: str) -> str:

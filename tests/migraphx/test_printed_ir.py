@@ -320,7 +320,7 @@ def test_invented_indices_are_in_range():
         ("@1 = relu(x) -> float_type, {a lot}, {1}", "expected a dimension, but found 'a lot'"),
         ("@1 = relu(x) -> float_type, {n/0}, {1}", "expected a dimension, but found 'n/0'"),
         ("@1 = relu(x) -> float_type, {n**n**n**n}, {1}", "expected a dimension"),
-        (f"@1 = relu(x) -&gt; {F4}", "expected '->', but found '-&gt;"),
+        (f"@1 = relu(x) =>> {F4}", "expected '->', but found '=>>"),
         (f"@1 = relu(x -> {F4}", "expected inputs that end with ')'"),
         (f"@1 = concat[axis=0](x,...) -> {F4}", "an input is left out"),
         (f"@1 = slice[axes={{0}},...](x) -> {F4}", "expected an attribute"),

@@ -1,5 +1,7 @@
 """Chooses one program among those that a text prints, and connects its instructions."""
 
+import html
+import re
 from collections.abc import Iterable, Iterator, Mapping
 from dataclasses import replace
 from itertools import count, islice
@@ -11,14 +13,27 @@ from mgx_bisect.migraphx.ir.blocks import Block, blocks
 from mgx_bisect.migraphx.ir.fragments import complete
 from mgx_bisect.migraphx.ir.program import RETURN, Instruction, Module, Program
 from mgx_bisect.migraphx.ir.syntax import DEEPEST, UnreadableError
-from mgx_bisect.text import plain
+from mgx_bisect.text import plain, plain_spaces
 
 _MOST_PROGRAMS = 20_000
+_SHAPE = r"(?=\s{0,100}(?:\[|dynamic\b|\w{1,20}_type\b))"
+_ESCAPED_ARROW = re.compile(rf"&#?\w{{1,8}};(?:\w{{1,8}};){{0,3}}{_SHAPE}")
+# Unicode's arrows, and any of its dashes before a >.
+_TYPESET_ARROW = re.compile(
+    rf"(?:[\u2192\u21d2\u21fe\u2794-\u27be\u27f6\u2b62]\ufe0f?|[\u2010-\u2015\u2212]>){_SHAPE}"
+)
+
+
+def _as_printed(text: str) -> str:
+    """Undo what a web page, a chat or a word processor did to it, perhaps more than once."""
+    while _ESCAPED_ARROW.search(text) and (unescaped := html.unescape(text)) != text:
+        text = unescaped
+    return _TYPESET_ARROW.sub("->", plain_spaces(tidy(text)))
 
 
 def looks_like_ir(text: str) -> bool:
     """Whether the text prints at least one instruction with its shape. It may yet be invalid."""
-    text = tidy(text[:LARGEST_TEXT])
+    text = _as_printed(text[:LARGEST_TEXT])
     return _has_instruction(blocks(text)) or _has_instruction(blocks(unnamed.with_names(text)))
 
 
@@ -34,7 +49,7 @@ def parse(text: str, where: str = "The IR") -> Program:
     """
     if len(text) > LARGEST_TEXT:
         raise BadInputError(f"{where} is larger than 8 MB, the limit for printed IR.")
-    text = tidy(text)
+    text = _as_printed(text)
     notes = []
     chosen, several = _choose(_programs(blocks(text)))
     if not _has_instruction(chosen) and (named := unnamed.with_names(text)):
