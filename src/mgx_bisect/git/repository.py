@@ -50,7 +50,7 @@ class Commit:
 
 @dataclass(frozen=True)
 class Repository:
-    """A user's clone, which is only read, or this tool's own mirror of a URL."""
+    """A user's clone, whose refs and files are only read, or this tool's own mirror of a URL."""
 
     git_dir: Path
     location: str  # the path or URL, fit to be shown

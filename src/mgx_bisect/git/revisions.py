@@ -1,14 +1,16 @@
 """Turns what people paste into commits."""
 
 import re
+import shlex
 from datetime import UTC, datetime, timedelta
 from functools import cached_property
 from urllib.parse import unquote
 
 from mgx_bisect.errors import BadInputError, suggest
 from mgx_bisect.git.command import GitError, as_text
+from mgx_bisect.git.fetching import fetch_commit, remotes
 from mgx_bisect.git.repository import Repository
-from mgx_bisect.text import clip, plain, short
+from mgx_bisect.text import clip, plain, plain_spaces, short
 
 _LONGEST_TEXT = 10_000
 _QUOTES = "`'\"<>"
@@ -27,11 +29,24 @@ _BRANCH = re.compile(
 )
 _DATE = re.compile(r"\d{4}[-/]\d\d[-/]\d\d(?:[T ].+)?")
 _SHA = re.compile(r"[0-9a-fA-F]{7,64}")
+_ALL_BRANCHES = "refs/heads/*:refs/fetched/*"
 
 
 def pull_request_of(subject: str) -> int | None:
     found = re.search(r"\(#(\d+)\)\s*$|^Merge pull request #(\d+) ", subject)
     return int(found[1] or found[2]) if found else None
+
+
+def is_sha(text: str) -> bool:
+    return bool(_SHA.fullmatch(text))
+
+
+class MissingCommitError(BadInputError):
+    """The text names a commit, which the repository does not have."""
+
+    def __init__(self, message: str, sha: str) -> None:
+        super().__init__(message)
+        self.sha = sha
 
 
 class RevisionResolver:
@@ -43,7 +58,7 @@ class RevisionResolver:
         """The commit, and how the text was understood."""
         if len(given) > _LONGEST_TEXT:
             raise BadInputError(f"A revision has at most {_LONGEST_TEXT:,} characters.")
-        text = plain(given).replace("\u00a0", " ").strip().strip(_QUOTES)
+        text = plain(plain_spaces(given)).strip().strip(_QUOTES)
         # A subject or a line of code may itself end in ^2, so git's output is read first.
         if found := self._git_output(text):
             return found
@@ -65,6 +80,19 @@ class RevisionResolver:
         if found := self._version(text):
             return found
         return self._date(text) if _DATE.fullmatch(text) else self._name(text)
+
+    def obtain(self, given: str) -> tuple[str, str]:
+        """As `resolve`, but a commit that a clone lacks is first fetched from its remotes."""
+        try:
+            return self.resolve(given)
+        except MissingCommitError as missing:
+            if self._repository.url:
+                raise
+            if failures := fetch_commit(self._repository, missing.sha):
+                raise MissingCommitError(
+                    "\n".join([str(missing), *failures]), missing.sha
+                ) from None
+        return self.resolve(given)
 
     def _ancestor(self, text: str, steps: str) -> tuple[str, str]:
         start, how = self.resolve(text)
@@ -227,9 +255,8 @@ class RevisionResolver:
             return commit, "commit, fetched directly"
         if found := self._last_resort(text):
             return found
-        raise BadInputError(
-            f"'{clip(text)}' is not a revision of {self._repository.location}.{self._hint(text)}"
-        )
+        why = f"'{clip(text)}' is not a revision of {self._repository.location}.{self._hint(text)}"
+        raise MissingCommitError(why, text) if is_sha(text) else BadInputError(why)
 
     def _describe(self, name: str, commit: str) -> str:
         if commit.startswith(re.sub(r".+-\d+-g", "", name).lower()):
@@ -246,8 +273,13 @@ class RevisionResolver:
     def _hint(self, text: str) -> str:
         if _SHA.fullmatch(text):
             if self._repository.url:
-                return " A commit that no branch or tag has can be fetched by its full sha."
-            return " Your clone is only read, so fetch the commit into it first."
+                return (
+                    " A commit that no branch or tag has can be fetched by its full sha. If it is "
+                    f"in a fork, run `git fetch FORK {text}` in a clone, and give that with --repo."
+                )
+            # A server gives out a commit only by its full sha.
+            wanted = text if len(text) >= 40 else "--tags"
+            return f" To fetch the commit, run `{self._fetch_command(wanted)}`."
         if ".." in text:
             return " Give one commit, not a range."
         if re.search(r"\s|://", text):
@@ -256,6 +288,15 @@ class RevisionResolver:
             return f" For a pull request, write '#{text}'."
         names = [ref.split("/", 2)[-1] for ref in self._repository.refs()]
         return suggest([*self._aliases(text), text][0], names)
+
+    def _source(self) -> str:
+        """Where the project's commits come from, as `git fetch` takes it."""
+        return self._repository.remote or next(iter(remotes(self._repository)), "URL")
+
+    def _fetch_command(self, wanted: str) -> str:
+        """With --tags, it fetches the branches too."""
+        words = ["git", "-C", self._repository.location, "fetch", self._source(), wanted]
+        return shlex.join([*words, *[_ALL_BRANCHES] * (wanted == "--tags")])
 
     def _pull_request(self, number: int) -> tuple[str, str]:
         self._refresh()

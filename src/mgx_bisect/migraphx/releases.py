@@ -10,6 +10,7 @@ from mgx_bisect.store.sweep_status import Release, timestamp
 from mgx_bisect.text import short
 from mgx_bisect.toolchains.rocm import in_full, numbers, release, stream_of
 
+DEVELOP = "develop"
 # Older commits need a dependency that the build image lacks.
 OLDEST_SUPPORTED = "rocm-6.1.0"
 _OLDEST_ON_DEVELOP = "f413364724"  # where it branched off, for a clone without tags

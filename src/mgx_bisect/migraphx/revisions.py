@@ -4,6 +4,7 @@ import re
 from urllib.parse import unquote
 
 from mgx_bisect.errors import BadInputError
+from mgx_bisect.git.repository import UPSTREAM
 from mgx_bisect.git.revisions import RevisionResolver
 from mgx_bisect.migraphx.releases import RELEASE_TAG, branch_for, is_migraphx, series_of, tags_for
 from mgx_bisect.toolchains.rocm import RELEASE_LABEL, RELEASE_PREFIX, in_full, numbers
@@ -89,8 +90,14 @@ class Resolver(RevisionResolver):
         tags, branch = tags_for(version), branch_for(version)
         return tags if version == in_full(version) else [*tags, branch, f"origin/{branch}"]
 
+    def _source(self) -> str:
+        """A fork may lack what upstream has."""
+        return UPSTREAM if is_migraphx(self._repository) else super()._source()
+
     def _hint(self, text: str) -> str:
         hint, release = super()._hint(text), _RELEASE.fullmatch(text)
+        if release and not self._repository.url:
+            hint += f" If your clone is older, fetch the tags: `{self._fetch_command('--tags')}`."
         if release and (branch := self._find(branch_for(release[1]))):
             return (
                 f"{hint} ROCm {release[1]} has no tag here. The tip of its branch, which may be "
