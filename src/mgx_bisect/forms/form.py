@@ -62,7 +62,7 @@ class Form(BaseModel):
     # These say how to read the output or steer the search, so changing them costs no rerun.
     JUDGING: ClassVar[frozenset[str]] = frozenset(
         {"good", "bad", "expect", "success", "untestable", "note", "suspects", "timeout", "watch"}
-        | {"limit", "higher_is_better", "min_change", "arch"}
+        | {"limit", "higher_is_better", "min_change", "arch", "maybe_bad"}
     )
     # Keys that format 1 began without. A case that leaves them out keeps what a sweep stored of it.
     ADDED: ClassVar[frozenset[str]] = frozenset({"arch"})
@@ -74,6 +74,7 @@ class Form(BaseModel):
     kind: str
     good: str | None = None
     bad: str | None = None
+    maybe_bad: tuple[str, ...] = ()  # tried in turn, if the case does not fail at `bad`
     expect: Regex | None = None
     success: Regex | None = None
     untestable: Regex | None = None

@@ -68,6 +68,7 @@ def follow_up(
         workspace.say(f"{result.summary} {stored}")
 
     if outcome:
+        settings = settings.changed(find_fix=result.settings.find_fix)  # as the search left it
         with _keeping_the_answer(store, result.run, _TRYING_STOPPED):
             try_newest(store.result(result.run), outcome, before_run=announce)
     for step in STEPS:

@@ -5,13 +5,19 @@ import time
 from mgx_bisect.lab.experiment import Experiment
 from mgx_bisect.lab.workspace import Workspace
 from mgx_bisect.options import Settings
+from mgx_bisect.run.failing_revision import RevisionTrial
 from mgx_bisect.search import rocm_selection
 from mgx_bisect.search.notes import unapplied_patches
 from mgx_bisect.search.outcome import SearchOutcome
 from mgx_bisect.search.pin_search import pin_sections
 from mgx_bisect.search.results import make_result
 from mgx_bisect.search.searcher import Searcher
-from mgx_bisect.setup.questions import resolve_revisions
+from mgx_bisect.setup.questions import (
+    failing_candidates,
+    is_development,
+    make_question,
+    resolve_revisions,
+)
 from mgx_bisect.store.result import Result, Section
 
 
@@ -22,12 +28,22 @@ def investigate(experiment: Experiment, settings: Settings) -> tuple[Result, Sea
     started, searcher = time.time(), Searcher(settings)
     for assumption in case.form.assumptions(case.files(workspace.home)):
         workspace.say(assumption)
+    trial = RevisionTrial(searcher, experiment, question.good)
+    trial.run(failing_candidates(settings, case, experiment.repository, refreshed=True))
+    if trial.failing and trial.others:
+        question, revisions = make_question(settings, case, experiment.repository, trial.failing)
+        # The bug is gone from the newest code, so half of the answer is what fixed it.
+        if any(is_development(experiment.repository, each.given) for each, _ in trial.others):
+            settings = settings.changed(find_fix=True)
     for name in unapplied_patches(experiment, [question.bad, question.far_end]):
         workspace.say(f"Warning: the patch {name} applies to neither end of the range.")
     searcher.prepare(rocm_selection.first_choice(experiment, question))
     with workspace.store.new_run(case.name) as number:
         outcome = rocm_selection.search(searcher, experiment, question)
+        outcome = trial.added_to(outcome)
         result = make_result(outcome, number, settings, revisions, started)
+        if tried := trial.section():
+            result.add(tried)
         workspace.store.save(result)
         for section in pin_sections(searcher, outcome):
             add_section(workspace, result, section)

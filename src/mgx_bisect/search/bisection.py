@@ -75,7 +75,8 @@ class Bisection:
     def run(self, inside: bool = False) -> SearchOutcome:
         """With `inside`, it raises `EndInDoubtError` rather than look at the range's ends."""
         say, planner = self._journal.say_once, self.planner
-        if earlier := sum(commit in self._line.index for commit in planner.seen):
+        known = (seen[0] for commit, seen in planner.seen.items() if commit in self._line.index)
+        if earlier := sum(each.id <= self._experiment.began for each in known):
             say(
                 f"Reusing what earlier runs saw at {count(earlier, 'commit')} (--fresh ignores it)."
             )

@@ -5,16 +5,17 @@ from mgx_bisect.bisect.graph import Graph
 from mgx_bisect.errors import BadInputError
 from mgx_bisect.forms.selected import SelectedCase
 from mgx_bisect.git.repository import Repository
+from mgx_bisect.git.revisions import is_sha
 from mgx_bisect.lab.experiment import Experiment
-from mgx_bisect.migraphx.releases import OLDEST_SUPPORTED, release_series, unsupported
+from mgx_bisect.migraphx.releases import DEVELOP, OLDEST_SUPPORTED, release_series, unsupported
 from mgx_bisect.migraphx.revisions import Resolver
 from mgx_bisect.options import Settings
 from mgx_bisect.store.result import Revision
 from mgx_bisect.store.sweep_status import timestamp
 from mgx_bisect.text import short
 
-# Upstream's supported releases are fewer. Another project may have hundreds of tags.
-_MOST_RELEASES = 24
+# Another project than MIGraphX may have hundreds of tags.
+_MOST_SERIES = 16
 
 
 def choose_revisions(
@@ -28,52 +29,71 @@ def choose_revisions(
     if settings.since and not settings.good:
         given = {"since": settings.since, "bad": given["bad"]}
     given |= {f"good {i}": text for i, text in enumerate(settings.also_good, 2)}
-    revisions = {}
-    for name, text in given.items():
-        if text:
-            commit, how = resolver.resolve(text)
-            revisions[name] = Revision(given=text, commit=commit, how=how)
-    return revisions
+    return {name: _revision(text, case, resolver) for name, text in given.items() if text}
+
+
+def _revision(text: str, case: SelectedCase, resolver: Resolver) -> Revision:
+    of_case = text in (case.form.good, case.form.bad, *case.form.maybe_bad)
+    commit, how = resolver.obtain(text) if of_case else resolver.resolve(text)
+    return Revision(given=text, commit=commit, how=how)
 
 
 def failing_candidates(
-    settings: Settings, case: SelectedCase, repository: Repository
+    settings: Settings, case: SelectedCase, repository: Repository, refreshed: bool = False
 ) -> list[Revision]:
-    """Where the failure is to be looked for, in order. The bad revision comes first.
+    """Where the failure is to be looked for, in order.
 
-    If that is only the development branch, which may have a fix by now, the releases follow.
+    That is the bad revision and, unless --bad gives it, the case's `maybe_bad`. If the development
+    branch is among them, which may have a fix by now, the releases follow from the newest back.
+    `refreshed` says that this command has already brought a mirror up to date.
     """
-    resolver = Resolver(repository)
-    revisions = choose_revisions(settings, case, repository, resolver)
-    bad = revisions.pop("bad")
-    moving = (None, "develop", repository.mainline, repository.development_branch)
-    if settings.bad or settings.command or case.form.bad not in moving:
+    resolver = Resolver(repository, refreshed=refreshed)
+    passing = choose_revisions(settings, case, repository, resolver)
+    bad = passing.pop("bad")
+    if settings.bad or settings.command:
         return [bad]
-    far_end = revisions.get("good") or revisions.get("since")
-    oldest = far_end.commit if far_end else repository.find(OLDEST_SUPPORTED)
-    left_out = {commit for text in settings.skip for commit in resolver.resolve_range(text)}
+    others = []
+    for text in case.form.maybe_bad:
+        try:
+            others.append(_revision(text, case, resolver))
+        except BadInputError:
+            if is_sha(text):  # a mere number may be the version of something else
+                raise
+    if any(is_development(repository, text) for text in (bad.given, *case.form.maybe_bad)):
+        # A clone's own `develop` may be behind its remote's.
+        head = _revision(repository.mainline, case, resolver)
+        far_end = passing.get("good") or passing.get("since")
+        oldest = far_end.commit if far_end else repository.find(OLDEST_SUPPORTED)
+        others += [head, *_releases(repository, head.commit, oldest)]
+    skipped = {commit for text in settings.skip for commit in resolver.resolve_range(text)}
     found = {bad.commit: bad}
-    for series in release_series(repository, bad.commit, oldest):
-        # A bug that neither end of a series has must have come and gone on its branch.
-        for release in (series[-1], series[0]):
-            is_older = any(
-                repository.holds(end.commit, release.commit) for end in revisions.values()
-            )
-            if not (is_older or release.commit in left_out or len(found) > _MOST_RELEASES):
-                revision = Revision(
-                    given=release.tag, commit=release.commit, how=f"tag {release.tag}"
-                )
-                found.setdefault(release.commit, revision)
+    for each in others:
+        is_older = any(repository.holds(end.commit, each.commit) for end in passing.values())
+        if not (is_older or each.commit in skipped):
+            found.setdefault(each.commit, each)
     return list(found.values())
 
 
+def is_development(repository: Repository, text: str) -> bool:
+    return text in (DEVELOP, repository.mainline, repository.development_branch)
+
+
+def _releases(repository: Repository, head: str, since: str | None) -> list[Revision]:
+    """The last and the first of each series. A bug that neither has came and went on its branch."""
+    series = release_series(repository, head, since)
+    ends = (release for each in series[:_MOST_SERIES] for release in (each[-1], each[0]))
+    return [Revision(given=each.tag, commit=each.commit, how=f"tag {each.tag}") for each in ends]
+
+
 def make_question(
-    settings: Settings, case: SelectedCase, repository: Repository
+    settings: Settings, case: SelectedCase, repository: Repository, failing: Revision | None = None
 ) -> tuple[Question, dict[str, Revision]]:
+    """With `failing`, one of the `failing_candidates`, in place of the bad revision."""
     if not 0.5 <= settings.confidence <= 0.999999:
         raise BadInputError(f"--confidence is from 0.5 to 0.999999, not {settings.confidence}.")
     resolver = Resolver(repository)
     revisions = choose_revisions(settings, case, repository, resolver)
+    revisions["bad"] = failing or revisions["bad"]
     commits = {name: revision.commit for name, revision in revisions.items()}
     goods = [commit for name, commit in commits.items() if name.startswith("good")]
     bad = commits["bad"]

@@ -19,7 +19,7 @@ from mgx_bisect.sweep.samples import Sampler, StaleError
 from mgx_bisect.sweep.transitions import change_of
 from mgx_bisect.text import digest
 
-_ONLY_HINTS = {"bad", "note", "suspects", "watch"}
+_ONLY_HINTS = {"bad", "maybe_bad", "note", "suspects", "watch"}
 
 
 @dataclass
