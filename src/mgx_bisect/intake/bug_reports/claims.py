@@ -1,5 +1,6 @@
 """What a report's sentences claim of the things that they name: that it works, or that it fails."""
 
+import html
 import re
 from collections.abc import Iterator, Sequence
 from dataclasses import dataclass
@@ -7,6 +8,7 @@ from enum import Enum, auto
 from itertools import pairwise
 
 from mgx_bisect.intake.sources.posts import PostLine
+from mgx_bisect.text import plain_spaces
 
 
 class ClaimedOutcome(Enum):
@@ -21,13 +23,13 @@ _OPPOSITE = {WORKS: FAILS, FAILS: WORKS}
 _WORKING = (
     r"work(?:s|ed|ing)?(?! (?:on (?:it|this|a)|around)\b)|pass(?:es|ed|ing)(?! (?:it|the|a)\b)|"
     r"fine|ok|okay|good|succe(?:eds?|eded|ssful(?:ly)?)|(?<!in)correct(?:ly)?|as expected|"
-    r"(?-i:PASS)|(?<=: )pass$|"
+    r"fast(?! ?(?:math|gelu))|(?-i:PASS)|(?<=: )pass$|"
     r"unaffected|compile[sd](?= (?:with|on|in|under) (?:ROCm|\d))|used to (?:compile|run|pass|load)"
 )
 _FAILING = (
     r"fail(?:s|ed|ing|ures?)?|broken?|breaks?|crash(?:es|ed|ing)?|errors?|throws?|threw|bad|"
     r"abort(?:s|ed)?|seg ?faults?|segmentation|hangs?|wrong|incorrect(?:ly)?|regress(?:ion|ed)|"
-    r"bug|issue|problem|exception|asserts?|assertion|affected|slower|mismatch(?:es)?|trouble"
+    r"bug|issue|problem|exception|asserts?|assertion|affected|slow(?:er|ly|down)?|mismatch(?:es)?|trouble"
 )
 _SHOWING = (
     r"occur(?:s|red)?|happen(?:s|ed)?|appear(?:s|ed)?|persists?|reproduc(?:es?|ed|ible)|present|"
@@ -45,6 +47,8 @@ _CUE = re.compile(
     re.I,
 )
 _NEGATED = re.compile(rf"\b(?:{_NOT})\b(?: +\S+){{0,3}} *$", re.I)
+# As in "I was never able to get it working", where the "never" is out of the verb's reach.
+_DOUBTED = re.compile(rf"\b(?!without)(?:{_NOT})\b.*\b(?:{_WORKING})\b", re.I)
 _GUESS = re.compile(
     r"\?\s*$|\b(?:try|please|should|could you|can you|might|maybe|whether|not sure|"
     r"(?:not|\w+n['\u2019]t)(?: yet)? (?:tr(?:y|ied)|test(?:ed)?|check(?:ed)?|know))\b",
@@ -75,7 +79,8 @@ _SMALL_WORDS = re.compile(
 )
 _OWN_LINE = re.compile(r"\s*+(?:$|[-*#|$]|\d+[.)] |[\w ]{1,25}: |export |[A-Z_]+=|\S*driver )")
 _LOGGED = re.compile(
-    r"::|\.[ch]pp:\d|what\(\)| -> \[?\w+_type|^\s*(?:[\[+@]|//|#include|File \")|[;{]\s*$"
+    r"::|\.[ch]pp:\d|what\(\)|(?: ->|&gt;|\u2192) \[?\w+_type|"
+    r"^\s*(?:[\[+@]|//|#include|File \")|[;{]\s*$"
 )
 
 
@@ -96,6 +101,7 @@ def is_prose(text: str) -> bool:
 
 def _as_words(text: str) -> str:
     text = re.sub(r":\w+:", lambda found: _EMOJI.get(found[0], found[0]), _STRUCK.sub("", text))
+    text = plain_spaces(re.sub(r"&#?\w+;", lambda found: html.unescape(found[0]), text))
     return _RANGE.sub(r"between \1 and \2", text).translate(_SIGNS).strip()
 
 
@@ -239,6 +245,7 @@ def claims(lines: Sequence[PostLine]) -> Iterator[Claim]:
                 own = outcome or (None if is_prose(text) else inherited)
                 # After "it fails, but", words that are not understood may well say the opposite.
                 unsure = is_open or bool(before and not own)
+                unsure = unsure or bool(outcome is WORKS and _DOUBTED.search(clause))
                 yield Claim(clause, own, _holding(clause, paragraph), unsure, sentence)
                 before = before or outcome
         # These headings are a template's, and stand over whatever the reporter writes.

@@ -3,7 +3,7 @@
 import re
 from collections.abc import Iterator, Sequence
 from dataclasses import dataclass, replace
-from itertools import islice
+from itertools import islice, pairwise
 
 from mgx_bisect.intake.bug_reports.claims import (
     FAILS,
@@ -12,6 +12,7 @@ from mgx_bisect.intake.bug_reports.claims import (
     WORKS,
     Claim,
     ClaimedOutcome,
+    outcome_of,
 )
 from mgx_bisect.intake.sources.posts import Finding, PostLine
 from mgx_bisect.migraphx.releases import SERIES, series_of
@@ -51,9 +52,10 @@ _OTHER_SOFTWARE = re.compile(
 )
 # That it works with a variable, a flag, a device or another product says nothing of the version.
 _OTHER_CONDITIONS = re.compile(
-    r"\b[A-Z]+_\w+=|\s--\w|(?i:\b(?:cpu|ref|cuda|fp32|gfx\w+|MI\d+\w?|(?:an)?other models?)\b)|"
+    r"\b[A-Z]+_\w+=|\s--\w|(?i:\b(?:cpu|ref|cuda|fp32|(?:an)?other models?)\b)|"
     r"\b(?!MIGraphX|ROCm)[A-Za-z]*[a-z][A-Z]"
 )
+_GPU = re.compile(r"(?i)\b(?:gfx\w+|MI\d+\w?)\b")
 _VERDICT = re.compile(r"(?i)\W*(good|bad|works|fails)")
 _BOUND = re.compile(r"(?i)\b(?:before|prior to|until|older than|up to)\b")
 _EARLIER = re.compile(r"(?i)\b(?:worked|passed|used to|last|good|previous|downgrad|back to)")
@@ -68,9 +70,9 @@ _CHANGE = re.compile(
 _NO_CHANGE = re.compile(
     r"(?i)\b(?:still|same|too|also|both|either|neither|as well|persists?|remains?|help\w*|hop\w+)\b"
 )
+_OF_SPEED = re.compile(r"(?i)\b(?:slow\w*|faster|(?<!no )longer|latency|throughput)\b")
 _BASELINE = re.compile(r"(?i)\b(?:regress\w+ (?:from|vs\.?|over)|compared (?:to|with))\D{0,20}$")
 _REVERTED = re.compile(r"(?i)\brevert\w*(?: of| the)?(?: commit)?\W+(?:https\S*)?$")
-_HAS = re.compile(r"(?i)\b(?:I|we|my|our|now|us(?:e|ing)|installed|tested|currently)\b")
 _FIELD = re.compile(r"(?i)\b(?:rocm|migraphx|version|commit|branch|revision)\b")
 # The issue template's menu long ended at 6.0.0, so reporters on any release picked from these.
 _MENU = re.compile(r"5\.[5-7]\.[01]|6\.0\.0")
@@ -81,10 +83,12 @@ class _Mention:
     revision: str
     exactness: int
     outcome: ClaimedOutcome | None
-    line: PostLine
-    doubtful: bool = False  # in a sentence that is not understood
-    weak: bool = False  # so that it is asked about, and never taken
-    is_past: bool = False
+    claim: Claim
+    weak: bool = False  # in a sentence that is not understood, so that only a run can tell
+
+    @property
+    def line(self) -> PostLine:
+        return self.claim.line
 
 
 def _revisions(claim: Claim) -> Iterator[tuple[str, int, bool]]:
@@ -144,7 +148,7 @@ def _by_role(claim: Claim, revision: str, outcome: ClaimedOutcome | None) -> Cla
 
 
 def _outcomes(
-    claim: Claim, found: Sequence[str], explicit: bool
+    claim: Claim, found: Sequence[str], explicit: bool, failing_gpus: set[str]
 ) -> list[ClaimedOutcome | None] | None:
     """What a clause says of each of its revisions, or None if it could be read in several ways."""
     text, outcome = claim.text, claim.outcome
@@ -156,7 +160,9 @@ def _outcomes(
         return [*(FAILS for _ in found[:-1]), WORKS]
     if re.match(r"(?i)\W*until\b", text) and _UPGRADE.search(text):
         return [*(WORKS for _ in found[:-1]), FAILS]
-    if outcome is WORKS and (_OTHER_CONDITIONS.search(text) or _ONWARDS.search(text)):
+    if outcome is WORKS and (
+        _ONWARDS.search(text) or _may_work_for_another_cause(claim, failing_gpus)
+    ):
         return None
     # One verb speaks for several releases only if they stand in a list.
     gaps = re.split(_NUMBER, text)[1:-1] if outcome and len(set(found)) > 1 else []
@@ -165,32 +171,44 @@ def _outcomes(
     return [_by_role(claim, each, outcome) for each in found]
 
 
+def _may_work_for_another_cause(claim: Claim, failing_gpus: set[str]) -> bool:
+    text = re.sub(r"https?://\S+", "", claim.text)
+    gpus = _gpus(text)
+    return bool(_OTHER_CONDITIONS.search(text) or (gpus and not gpus & failing_gpus))
+
+
+def _gpus(text: str) -> set[str]:
+    return set(_GPU.findall(text.lower()))
+
+
+def _failing_gpus(claims: Sequence[Claim]) -> set[str]:
+    """A GPU that only the first half of a sentence names holds for the second too."""
+    found = {gpu for each in claims if each.outcome is FAILS for gpu in _gpus(each.text)}
+    for first, second in pairwise(claims):
+        goes_on = first.sentence == second.sentence and second.outcome is FAILS
+        if goes_on and not _gpus(second.text) and any(_revisions(second)):
+            found |= _gpus(first.text)
+    return found
+
+
 def _mentions(claims: Sequence[Claim]) -> Iterator[_Mention]:
     # Where the sentence says itself what works or was fixed, that is not inferred.
     explicit = {c.sentence for c in claims if c.outcome in NOT_FAILING}
+    failing_gpus = _failing_gpus(claims)
     for claim in (each for each in claims if re.search(r"\d|develop", each.text)):
         if not (found := list(_revisions(claim))):
             continue
         sure = [revision for revision, _, is_sure in found if is_sure]
-        outcomes = _outcomes(claim, sure, claim.sentence in explicit) if sure else None
+        outcomes = sure and _outcomes(claim, sure, claim.sentence in explicit, failing_gpus)
         said = dict(zip(sure, outcomes or (), strict=False))
-        # A field of a form has few words beside its value.
-        is_sentence = len(re.findall(r"\b[a-z]+\b", claim.text)) > 2 and ":" not in claim.text
-        doubtful = is_sentence and not _HAS.search(claim.text)
-        is_past = bool(_EARLIER.search(claim.text))
         for each, exactness, _ in found:
-            weak = each not in said
-            yield _Mention(each, exactness, said.get(each), claim.line, doubtful, weak, is_past)
+            yield _Mention(each, exactness, said.get(each), claim, weak=each not in said)
 
 
 def _same(one: str, other: str) -> bool:
     if "." in one and "." in other:
         return _key(one) == _key(other)
     return one.startswith(other) or other.startswith(one)
-
-
-def _from_menu(mention: _Mention) -> bool:
-    return mention.line.heading == "ROCm Version" and bool(_MENU.fullmatch(mention.revision))
 
 
 def _rank(mention: _Mention) -> tuple[object, ...]:
@@ -205,65 +223,68 @@ def _rank(mention: _Mention) -> tuple[object, ...]:
 
 @dataclass(frozen=True)
 class ReportedEnds:
-    good: list[Finding]
-    bad: list[Finding]
-    both: list[Finding]  # a revision that is said to work and to fail
-    unclear: list[Finding]  # of which any may be the bad one
-    unused: list[Finding]  # of which any may be a good one
+    good: Finding | None
+    bad: list[Finding]  # at which the failure is to be looked for, the likeliest first
+    is_named: bool  # whether the first of them is surely a revision of MIGraphX
+    is_sure: bool  # whether the report says that it fails
+    unused: Finding | None  # one that may be good
 
 
-def ends(claims: Sequence[Claim]) -> ReportedEnds:
-    mentions = list(islice(_mentions(claims), 200))
-    good = [each for each in mentions if each.outcome is WORKS]
+def ends(claims: Sequence[Claim], bad_is_known: bool) -> ReportedEnds:
+    """What is unclear is never taken as good, since a search can step back to find that end."""
+    mentions = sorted(islice(_mentions(claims), 200), key=_rank)
     failing = [each for each in mentions if each.outcome is FAILS]
     elsewhere = [each for each in mentions if each.outcome in NOT_FAILING]
     unexplained = [
         each
         for each in mentions
-        if not (each.outcome or each.line.post or _from_menu(each))
+        if not (each.outcome or each.line.post or _MENU.fullmatch(each.revision))
         and not any(_same(each.revision, other.revision) for other in elsewhere)
     ]
+    good = [each for each in elsewhere if each.outcome is WORKS]
+    of_speed = any(_OF_SPEED.search(each.text) for each in claims if each.sentence)
     # A version that the reporter merely states is the one that they have, and so a bad one.
-    stated = [each for each in unexplained if not each.weak]
-    bad = sorted([*failing, *stated], key=_rank)
-    good.sort(key=_rank)
-    # With no other named, the version on which something works may be the one that they have.
-    unclear = unused = unexplained or [m for m in good if not (m.line.post or m.is_past)]
-    if bad:
-        first = bad[0].revision
-        rivals = [each for each in stated if _is_rival(each, bad[0])]
-        unclear = [bad[0], *rivals] if rivals else []
-        unused = [
-            each
-            for each in (*elsewhere, *unexplained, *(m for m in failing if m.line == bad[0].line))
-            if not (_same(each.revision, first) or (each.line.fenced and each.exactness < _RELEASE))
-            and (each.outcome is WORKS or not _is_later(each, first))
-        ]
-        # What works on a later version was fixed there.
-        good = [each for each in good if not _is_later(each, first)]
-    contrary = [each for each in failing if good and _same(good[0].revision, each.revision)]
+    named = [m for m in mentions if m in failing or (m in unexplained and not m.weak)]
+    if not (first := next(iter(named or unexplained), None)):
+        # With no other named, the version on which something works may be the one that they have.
+        past = [each for each in good if each.line.post or _EARLIER.search(each.claim.text)]
+        clear = good if bad_is_known or of_speed else past
+        return ReportedEnds(_first("good", clear), [], False, False, _first("good", good))
+    others = [each for each in mentions if not _same(each.revision, first.revision)]
+    # What works on a later version was fixed there.
+    older = [each for each in others if not _is_later(each, first.revision)]
+    unused = [
+        each
+        for each in others
+        if each in elsewhere or each in unexplained or each.line == first.line
+        if not (each.line.fenced and each.exactness < _RELEASE)
+        if each.outcome is WORKS or each in older
+    ]
+    good = [
+        m for m in good if m in older and not any(_same(m.revision, f.revision) for f in failing)
+    ]
+    if of_speed and not good:
+        good = [each for each in older if _is_baseline(each, first)]
+    rivals = [
+        m for m in unexplained if m in others and (first.weak or m.exactness == first.exactness)
+    ]
+    bad = [first, *(each for each in rivals if each not in good[:1])]
+    is_sure = first.outcome is FAILS or (first.exactness < _RELEASE and not first.weak)
+    findings = [Finding("bad", each.revision, each.line) for each in bad]
     return ReportedEnds(
-        _findings("good", good),
-        _findings("bad", bad),
-        _findings("good", [good[0], contrary[0]] if contrary else []),
-        _findings("bad", unclear),
-        _findings("good", unused),
+        _first("good", good), findings, not first.weak, is_sure, _first("good", unused)
     )
 
 
-def _findings(end: str, mentions: Sequence[_Mention]) -> list[Finding]:
-    return [Finding(end, each.revision, each.line) for each in mentions]
+def _first(end: str, mentions: Sequence[_Mention]) -> Finding | None:
+    return Finding(end, mentions[0].revision, mentions[0].line) if mentions else None
 
 
-def _is_rival(stated: _Mention, bad: _Mention) -> bool:
-    """Whether the report leaves it open which of the two fails."""
-    if stated.exactness != bad.exactness or _same(stated.revision, bad.revision):
-        return False
-    if stated.exactness != _RELEASE:
-        return not bad.outcome
-    if bad.outcome:
-        return stated.doubtful and _is_later(stated, bad.revision)
-    return bad.doubtful
+def _is_baseline(older: _Mention, bad: _Mention) -> bool:
+    """A slowdown is one against an older release, and the search measures both before it begins."""
+    is_release = older.exactness == _RELEASE and not _MENU.fullmatch(older.revision)
+    is_slow = outcome_of(older.claim.text) is FAILS or _NO_CHANGE.search(older.claim.sentence)
+    return is_release and "." in bad.revision and not (is_slow or older.line.post)
 
 
 def _is_later(mention: _Mention, bad: str) -> bool:

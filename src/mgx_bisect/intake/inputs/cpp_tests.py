@@ -1,7 +1,8 @@
 """Cases for a diff that adds a C++ test, and for a test that MIGraphX already has."""
 
 import re
-from collections.abc import Sequence
+from collections.abc import Iterator, Sequence
+from dataclasses import replace
 from fnmatch import fnmatchcase
 from pathlib import Path, PurePosixPath
 
@@ -11,10 +12,11 @@ from mgx_bisect.home import Home
 from mgx_bisect.intake.draft import Draft, Report, fetch
 from mgx_bisect.intake.inputs.cpp_source import declarations, test_names, tests_in
 from mgx_bisect.intake.inputs.diffs import FileDiff
-from mgx_bisect.intake.inputs.fix_diffs import FixDiff, NearbyFiles
+from mgx_bisect.intake.inputs.fix_diffs import FixDiff, NearbyFiles, before_fix
 from mgx_bisect.intake.inputs.joined_tests import DiffedTest, assemble, support_files
+from mgx_bisect.migraphx.releases import DEVELOP
 from mgx_bisect.migraphx.test_binaries import binary_of, has_one_file, model_folders, needs_gpu
-from mgx_bisect.text import clip
+from mgx_bisect.text import clip, short
 from mgx_bisect.toolchains.toolchain import Target
 
 _UNUSED = ("check", "against", "inputs", "model")
@@ -32,7 +34,9 @@ def _target(binary: str | None) -> Target:
 def from_diff(changes: Sequence[FileDiff], name: str, report: Report, home: Home) -> Draft:
     """The tests that need no GPU make the host form, and the others the GPU form."""
     report.refuse("test", *_UNUSED)
-    fix = FixDiff(changes, NearbyFiles(report, home))
+    before = None if "bad" in report.values else before_fix(changes, NearbyFiles(report, home))
+    ends = {"bad": before} if before else {}
+    fix = FixDiff(changes, NearbyFiles(replace(report, values={**report.values, **ends}), home))
     paths = list(dict.fromkeys(each.path for each in changes))
     files = [path for path in paths if re.fullmatch(r"test/.+\.cpp", path)]
     usable = [path for path in files if not path.startswith(_NEVER_BUILT)]
@@ -49,6 +53,12 @@ def from_diff(changes: Sequence[FileDiff], name: str, report: Report, home: Home
     every = [source for sources in forms.values() for source in sources]
     about = "; ".join(f"{', '.join(each.names)}, from {each.path}" for each in every)
     draft = Draft(clip(about), tuple(forms), {"kind": "test"})
+    if before:
+        # A commit may also bring a test that passes until later.
+        draft.table |= {"bad": before, "maybe_bad": [DEVELOP]}
+        draft.notes.append(
+            f"The diff is a commit, so its parent, {short(before)}, is the bad revision."
+        )
     for given in (fetch(each, home) for each in report.attached):
         draft.attach(given, given.name)
     programs = [_add_program(draft, sources, fix.tree) for sources in forms.values()]
@@ -58,16 +68,22 @@ def from_diff(changes: Sequence[FileDiff], name: str, report: Report, home: Home
     compiling = [each for each in on_gpu if binary_of(each.path) != "test_verify"]
     if 0 < len(compiling) < len(on_gpu):
         draft.virtual = {"program": _add_program(draft, compiling, fix.tree)}
-    if left := [name for target in forms for name in found[target][1]]:
-        draft.notes.append(
-            f"The diff also changes {clip(', '.join(left))}. Only its new tests are carried, "
+    left = [name for target in forms for name in found[target][1]]
+    others = [path for path in files if path not in (each.path for each in every)]
+    draft.notes += _left_out(left, too_new, others)
+    return draft
+
+
+def _left_out(changed: list[str], too_new: dict[str, list[str]], files: list[str]) -> Iterator[str]:
+    if changed:
+        yield (
+            f"The diff also changes {clip(', '.join(changed))}. Only its new tests are carried, "
             "since a changed test may expect what no commit before the fix does."
         )
     for test, names in too_new.items():
-        draft.notes.append(f"{test} is left out, since it needs the fix's own {', '.join(names)}.")
-    if others := [path for path in files if path not in (each.path for each in every)]:
-        draft.notes.append(f"No test is carried from {clip(', '.join(others))}.")
-    return draft
+        yield f"{test} is left out, since it needs the fix's own {', '.join(names)}."
+    if files:
+        yield f"No test is carried from {clip(', '.join(files))}."
 
 
 def _drop_tests_of_new_names(

@@ -7,6 +7,8 @@ counts. So counts are ignored here, and lines are matched whatever their spacing
 import re
 from dataclasses import dataclass, field
 
+from mgx_bisect.intake.sources.commit_headers import commit_headers
+
 
 @dataclass
 class PastedHunk:
@@ -23,6 +25,7 @@ class FileDiff:
     new: bool
     hunks: list[PastedHunk] = field(default_factory=list)
     blob: str | None = None  # git's name for the text that the diff was made against
+    commit: str | None = None  # that made the change, if `git show` or `format-patch` printed it
 
     def reversed(self) -> "FileDiff":
         signs = {"+": "-", "-": "+", " ": " "}
@@ -60,9 +63,12 @@ def _without_margin(text: str) -> str:
 def parse(text: str) -> list[FileDiff]:
     files: list[FileDiff] = []
     hunk: PastedHunk | None = None
-    blob = None
+    blob = commit = None
     lines = _without_margin(text).split("\n")
-    for before, line, after in zip(["", *lines], lines, [*lines[1:], ""], strict=False):
+    headers = commit_headers(lines)
+    around = zip(["", *lines], lines, [*lines[1:], ""], strict=False)
+    for at, (before, line, after) in enumerate(around):
+        commit = headers.get(at, commit)
         if index := re.match(r"index ([0-9a-f]{7,64})\.\.", line):
             blob, hunk = index[1], None
         elif line.startswith("diff --git "):
@@ -71,7 +77,9 @@ def parse(text: str) -> list[FileDiff]:
             hunk = None
         elif line.startswith("+++ ") and (before.startswith("--- ") or not hunk):
             path = line[4:].partition("\t")[0].strip(' "').replace("\\", "/")
-            files.append(FileDiff(re.sub(r"^b/", "", path), "/dev/null" in before, blob=blob))
+            files.append(
+                FileDiff(re.sub(r"^b/", "", path), "/dev/null" in before, [], blob, commit)
+            )
             blob = None
         elif files and line.startswith("@@"):
             start = re.match(r"@@ -(\d{1,9})", line)

@@ -5,7 +5,7 @@ import re
 from collections.abc import Iterator, Sequence
 from contextlib import suppress
 from dataclasses import dataclass
-from functools import cached_property
+from functools import cached_property, reduce
 from pathlib import PurePosixPath
 
 from mgx_bisect.errors import BadInputError
@@ -44,7 +44,7 @@ class NearbyFiles:
         ends = self.report.values
         names = {"bad": ends.get("bad"), "main": self.repository.mainline, "good": ends.get("good")}
         resolver = Resolver(self.repository)
-        return {end: resolver.resolve(name)[0] for end, name in names.items() if name}
+        return {end: resolver.obtain(name)[0] for end, name in names.items() if name}
 
     @property
     def likeliest(self) -> str:
@@ -66,6 +66,24 @@ class NearbyFiles:
         """The files under src/ that hold it."""
         found = self.grep("-lwF", "-e", word, within=":(top)src")
         return {line.partition(":")[2] for line in found.splitlines()}
+
+
+def before_fix(changes: Sequence[FileDiff], tree: NearbyFiles) -> str | None:
+    """The parent of the oldest commit that a diff's headers name, if the repository has them.
+
+    A patch from somebody's own branch names a commit that nobody else has, which is no fault.
+    """
+    parents = []
+    for commit in dict.fromkeys(each.commit for each in changes if each.commit):
+        try:
+            parents.append(Resolver(tree.repository).resolve(f"{commit}^")[0])
+        except (BadInputError, GitError):
+            return None
+    if not parents:
+        return None
+    holds = tree.repository.holds
+    oldest = reduce(lambda one, other: other if holds(one, other) else one, parents)
+    return None if "good" in tree.commits and holds(tree.commits["good"], oldest) else oldest
 
 
 @dataclass(frozen=True)

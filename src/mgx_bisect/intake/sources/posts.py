@@ -11,7 +11,8 @@ from urllib.parse import unquote
 
 from mgx_bisect.errors import BadInputError
 from mgx_bisect.forms.files import without_query
-from mgx_bisect.text import clip, plain
+from mgx_bisect.intake.sources.commit_headers import commit_headers
+from mgx_bisect.text import clip, plain, plain_spaces
 
 if TYPE_CHECKING:
     from markdown_it import MarkdownIt
@@ -33,10 +34,11 @@ class PostLine:
     whole: str = field(compare=False)
     fenced: bool = field(default=False, compare=False)
     heading: str = field(default="", compare=False)  # of its section
+    fix: str = field(default="", compare=False)  # the commit, if the line heads that commit's diff
 
-    @property
+    @cached_property
     def text(self) -> str:
-        return self.whole[:_LONGEST_READ]
+        return plain_spaces(self.whole[:_LONGEST_READ])
 
     @property
     def place(self) -> str:
@@ -151,11 +153,11 @@ def _blocks(post: str, index: int) -> Iterator[list[PostLine]]:
                 texts[at], fences[at] = text, start
         elif token.type == "heading_open" and following:
             headings[start] = following.content.strip("*: ")[:100]
-    lines, heading = [], ""
+    lines, heading, fixes = [], "", commit_headers(texts)
     for at, text in enumerate(texts):
         heading = headings.get(at, heading)
         shown = text if at in fences else _TAGS.sub("", text)
-        lines.append(PostLine(index, at + 1, shown, at in fences, heading))
+        lines.append(PostLine(index, at + 1, shown, at in fences, heading, fixes.get(at, "")))
     for fence, group in groupby(lines, lambda line: fences.get(line.number - 1, -1)):
         if fence is not None:
             yield list(group)
