@@ -49,6 +49,9 @@ _CUE = re.compile(
 _NEGATED = re.compile(rf"\b(?:{_NOT})\b(?: +\S+){{0,3}} *$", re.I)
 # As in "I was never able to get it working", where the "never" is out of the verb's reach.
 _DOUBTED = re.compile(rf"\b(?!without)(?:{_NOT})\b.*\b(?:{_WORKING})\b", re.I)
+_NO_SUBJECT = re.compile(
+    rf"\W*(?:(?:is|was|are|now|not) )*(?:{_WORKING}|{_FAILING}) (?:on|in|with|under|since)\b", re.I
+)
 _GUESS = re.compile(
     r"\?\s*$|\b(?:try|please|should|could you|can you|might|maybe|whether|not sure|"
     r"(?:not|\w+n['\u2019]t)(?: yet)? (?:tr(?:y|ied)|test(?:ed)?|check(?:ed)?|know))\b",
@@ -91,6 +94,7 @@ class Claim:
     line: PostLine
     guess: bool = False  # a question, a suggestion, or a clause that is not understood
     sentence: str = ""  # that holds the clause
+    subject: str = ""  # the last clause with a subject, which "and fails on 7.1" takes over
 
 
 def is_prose(text: str) -> bool:
@@ -240,13 +244,14 @@ def claims(lines: Sequence[PostLine]) -> Iterator[Claim]:
         outcome = None
         for sentence in _SENTENCE_END.split(text):
             clauses = [(sentence, outcome_of(sentence))] if is_row else _clauses(sentence)
-            is_open, before = bool(_GUESS.search(sentence)), None
+            is_open, before, subject = bool(_GUESS.search(sentence)), None, ""
             for clause, outcome in clauses:
                 own = outcome or (None if is_prose(text) else inherited)
                 # After "it fails, but", words that are not understood may well say the opposite.
                 unsure = is_open or bool(before and not own)
                 unsure = unsure or bool(outcome is WORKS and _DOUBTED.search(clause))
-                yield Claim(clause, own, _holding(clause, paragraph), unsure, sentence)
+                subject = subject if subject and _NO_SUBJECT.match(clause) else clause
+                yield Claim(clause, own, _holding(clause, paragraph), unsure, sentence, subject)
                 before = before or outcome
         # These headings are a template's, and stand over whatever the reporter writes.
         general = re.search(r"(?i)description|steps|summary|\[issue\]|^# ", text)
