@@ -150,6 +150,11 @@ def test_what_is_unclear_is_left_to_a_run(text, tried):
     assert "good" not in form
 
 
+def test_a_model_that_works_on_one_release_and_not_on_another_is_the_repro():
+    form = added(saved(f"sum.onnx is fine on ROCm 6.2 but crashes on ROCm 7.0.\n{THROWN}"))["form"]
+    assert (form["files"]["model"]["path"], form["good"], form["bad"]) == ("sum.onnx", "6.2", "7.0")
+
+
 def test_a_flag_settles_the_bad_revision():
     form = added(saved(f"It works on ROCm 6.4.1.\n{REPORT}"), "--bad", "7.1.1")["form"]
     assert (form["good"], form["bad"]) == ("6.4.1", "7.1.1") and "maybe_bad" not in form

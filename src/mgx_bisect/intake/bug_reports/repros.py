@@ -320,7 +320,7 @@ class Reading:
         if repro.line.fenced and _between(self._failures, repro.line, end):
             return FAILS
         if repro.kind in _OF_MODEL:
-            naming = (each for each in self.claims if repro.text in each.text and not each.guess)
+            naming = (c for c in self.claims if repro.text in c.text + c.subject and not c.guess)
             outcomes = {each.outcome for each in naming if each.line.post == repro.line.post}
             return next((each for each in (FAILS, WORKS) if each in outcomes), None)
         if repro.kind in _FALLBACKS:
