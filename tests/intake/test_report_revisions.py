@@ -132,6 +132,7 @@ def test_a_version_that_is_not_taken_as_good_is_shown(text):
     ("text", "tried"),
     [
         ("It fails on ROCm 7.0.", "7.0"),
+        ("It fails at commit abc1234f. My export has the id 9f8e7d6c.", "abc1234f"),
         ("I have ROCm 7.0.", "7.0 develop"),
         ("No luck with ROCm 6.3.2: I never did manage to get it working.", "6.3.2 develop"),
         ("It works on ROCm 7.0 with the cpu target.", "7.0 develop"),

@@ -265,8 +265,10 @@ def ends(claims: Sequence[Claim], bad_is_known: bool) -> ReportedEnds:
     ]
     if of_speed and not good:
         good = [each for each in older if _is_baseline(each, first)]
+    # A commit that is said to fail settles it, and another hash may be that of anything.
+    open_to = [] if first.outcome and first.exactness < _RELEASE else others
     rivals = [
-        m for m in unexplained if m in others and (first.weak or m.exactness == first.exactness)
+        m for m in unexplained if m in open_to and (first.weak or m.exactness == first.exactness)
     ]
     bad = [first, *(each for each in rivals if each not in good[:1])]
     is_sure = first.outcome is FAILS or (first.exactness < _RELEASE and not first.weak)
