@@ -69,7 +69,7 @@ class Settings:
     repo: str | None = _one(
         Group.COMMITS,
         "PATH|URL",
-        "The git repository. A local clone is never changed. [default: MIGraphX's]",
+        "The git repository. A local clone keeps its branches and files. [default: MIGraphX's]",
     )
     good: str | None = _one(
         Group.COMMITS,

@@ -99,6 +99,7 @@ def test_a_failure_in_mlir_is_not_looked_for_in_a_light_build(error, practice):
         (f"I was told of MIGRAPHX_ENABLE_CK=1.\n{REPORT}", "--env MIGRAPHX_ENABLE_CK=1"),
         (f"{REPORT}| a | b |\n|-|-|\n| MIGRAPHX_A=1 | crash |", "--env MIGRAPHX_A=1"),
         (f"I use fp16. sum.onnx throws:\n{THROWN}", "--precision fp16"),
+        (f"sum.onnx throws. It appears that I use fp16.\n{THROWN}", "--precision fp16"),
         (f"sum.onnx fails in fp16.\n{THROWN}", "--precision fp32"),
         (f"fuse_reduce has a bug:\n```\n{IR}```\n{THROWN}", "--passes fuse_reduce"),
     ],

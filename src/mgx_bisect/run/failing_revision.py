@@ -5,7 +5,7 @@ The tries are ordinary observations with every short cut, so the search that fol
 
 from collections.abc import Sequence
 from contextlib import suppress
-from dataclasses import dataclass, field, replace
+from dataclasses import dataclass, field
 
 from mgx_bisect.bisect.answers import Question
 from mgx_bisect.bisect.calibration import calibrate
@@ -78,12 +78,7 @@ class RevisionTrial:
     def added_to(self, outcome: SearchOutcome) -> SearchOutcome:
         """So that the result counts the runs at its ends as its own, and not an earlier run's."""
         ends = (outcome.question.bad, self.good)
-        logs = {commit: log for commit, log in self.logs.items() if commit in ends}
-        for commit, later in outcome.logs.items():
-            first = logs.get(commit, CommitLog(later.purpose))
-            runs = [*first.observations, *later.observations]
-            logs[commit] = CommitLog(first.purpose, runs, later.bracket)
-        return replace(outcome, logs=logs)
+        return outcome.counting({c: log for c, log in self.logs.items() if c in ends})
 
     def _try(self, commit: str) -> tuple[bool, str]:
         """Whether it fails as a bad end must, and what it does in words."""

@@ -32,8 +32,8 @@ _FAILING = (
     r"bug|issue|problem|exception|asserts?|assertion|affected|slow(?:er|ly|down)?|mismatch(?:es)?|trouble"
 )
 _SHOWING = (
-    r"occur(?:s|red)?|happen(?:s|ed)?|appear(?:s|ed)?|persists?|reproduc(?:es?|ed|ible)|present|"
-    r"exists?|seen|observed?|shows? up|still (?:get|see|hit)(?:s|t?ing)?"
+    r"occur(?:s|red)?|happen(?:s|ed)?|appear(?:s|ed)?(?! (?:that|to|as))|persists?|"
+    r"reproduc(?:es?|ed|ible)|present|exists?|seen|observed?|shows? up|still (?:get|see|hit)(?:s|t?ing)?"
 )
 _FIXING = (
     r"fix(?:ed|es)|resolve[ds]|solve[ds]|gone|(?:go|goes|went) away|disappear(?:s|ed)?|avoids?|"
