@@ -33,7 +33,8 @@ _FAILING = (
 )
 _SHOWING = (
     r"occur(?:s|red)?|happen(?:s|ed)?|appear(?:s|ed)?(?! (?:that|to|as))|persists?|"
-    r"reproduc(?:es?|ed|ible)|present|exists?|seen|observed?|shows? up|still (?:get|see|hit)(?:s|t?ing)?"
+    r"reproduc(?:es?|ed|ible)|present|exists?|seen|observed?|shows? up|"
+    r"still (?:get|see|hit)(?:s|t?ing)?"
 )
 _FIXING = (
     r"fix(?:ed|es)|resolve[ds]|solve[ds]|gone|(?:go|goes|went) away|disappear(?:s|ed)?|avoids?|"
