@@ -49,7 +49,7 @@ class Venues(Protocol):
         """In the order in which to try them."""
 
 
-@dataclass
+@dataclass(eq=False)
 class _Try:
     """One form of one candidate, and the best that it has done."""
 
@@ -157,27 +157,41 @@ class Trial:
     candidates: Candidates
     to_write: Callable[[Draft], Report]
     _tries: list[_Try] = field(default_factory=list)  # the likeliest first
-    _left_out: list[Candidate] = field(default_factory=list)
 
     def run(self) -> Finalist:
+        first, *others = self.candidates.ranked
         with self.place.workspace.home.scratch() as folder:
-            self._list(folder)
+            self._add_with_choices(first, folder)
+            if not self._is_settled_by(self._tries[0]):
+                self._add_others(others, folder)
             best = self._best()
-        return Finalist(self.candidates, best or self._likeliest(), self._left_out)
+        tried = {each.candidate for each in self._tries}
+        left_out = [each for each in others if each not in tried]
+        return Finalist(self.candidates, best or self._likeliest(), left_out)
 
-    def _list(self, folder: Path) -> None:
+    def _is_settled_by(self, first: _Try) -> bool:
+        """To draft the others may take a clone, and to try them a build."""
+        if first.obstacle:  # if it is of the device or of consent, the user can clear it at once
+            return first.draft is not None
+        is_quoted = self.candidates.complaint.is_quoted
+        if is_quoted and any(first.cost):
+            return False
+        self._run(first, first.venues[0])
+        return first.fit <= (Fit.AS_REPORTED if is_quoted else Fit.POSSIBLE)
+
+    def _add_others(self, others: Sequence[Candidate], folder: Path) -> None:
         """Only the likeliest candidate may start a download."""
-        candidates = self.candidates
-        wanted = candidates.downloads(candidates.ranked[0])
-        for rank, candidate in enumerate(candidates.ranked):
-            if rank >= _MOST_REPROS or not candidates.downloads(candidate) <= wanted:
-                self._left_out.append(candidate)
-                continue
-            draft = self._add(candidate, folder)
-            # What a run prints is compared with all of the errors anyway.
-            choices = [c for c in (draft.choices if draft else ()) if "expect" not in c.values]
-            for choice in choices[:_MOST_CHOICES]:
-                self._add(replace(candidate, choice=choice), folder)
+        wanted = self.candidates.downloads(self._tries[0].candidate)
+        for each in others[: _MOST_REPROS - 1]:
+            if self.candidates.downloads(each) <= wanted:
+                self._add_with_choices(each, folder)
+
+    def _add_with_choices(self, candidate: Candidate, folder: Path) -> None:
+        draft = self._add(candidate, folder)
+        # What a run prints is compared with all of the errors anyway.
+        choices = [each for each in (draft.choices if draft else ()) if "expect" not in each.values]
+        for choice in choices[:_MOST_CHOICES]:
+            self._add(replace(candidate, choice=choice), folder)
 
     def _add(self, candidate: Candidate, folder: Path) -> Draft | None:
         try:
@@ -206,36 +220,35 @@ class Trial:
         return each.setup
 
     def _best(self) -> _Try | None:
-        tries, say = self._tries, self.place.workspace.say
-        first = tries[0]
-        # The user can clear such an obstacle at once, and a build of another candidate is slow.
-        if first.draft and first.obstacle:
-            self._left_out = self.candidates.ranked[1:]
-            return None
-        for each in (each for each in tries if each.obstacle and len(tries) > 1):
-            say(f"Cannot try {each.candidate}. {str(each.obstacle).splitlines()[0]}")
-        hope = len(tries)  # only the tries before this one can still win
-        for rank, venue in self._order():
-            each = tries[rank]
-            if each.is_hopeless or (rank >= hope and not self.candidates.complaint.is_quoted):
-                continue
-            self._run(each, venue)
-            if each.fit is Fit.AS_REPORTED:
-                return each
-            if each.fit is Fit.POSSIBLE:
-                hope = min(hope, rank)
-        is_hidden = any(each.obstacle for each in tries[:hope])
-        return None if hope == len(tries) or is_hidden else tries[hope]
+        tries, is_quoted = self._tries, self.candidates.complaint.is_quoted
+        for each in tries:
+            if each.obstacle and not each.venues:
+                self._say_obstacle(each)
+        for rank, at in self._order():
+            each, leader = tries[rank], min(tries, key=lambda each: each.fit)
+            if leader.fit is Fit.AS_REPORTED:
+                break
+            is_beaten = not is_quoted and any(t.fit is Fit.POSSIBLE for t in tries[: rank + 1])
+            if not (is_beaten or each.is_hopeless or at < len(each.seen)):
+                self._run(each, each.venues[at])
+        best = min(tries, key=lambda each: each.fit)
+        is_hidden = any(each.obstacle for each in tries[: tries.index(best)])
+        is_taken = best.fit is Fit.AS_REPORTED or (best.fit is Fit.POSSIBLE and not is_hidden)
+        return best if is_taken else None
 
-    def _order(self) -> Iterator[tuple[int, Venue]]:
-        """Venue by venue. Where the report's words can pick the winner, the cheapest goes first."""
+    def _say_obstacle(self, each: _Try) -> None:
+        if len(self._tries) > 1:  # or else it ends the command
+            why = str(each.obstacle).partition("\n")[0]
+            self.place.workspace.say(f"Cannot try {each.candidate}. {why}")
+
+    def _order(self) -> Iterator[tuple[int, int]]:
+        """Each try's rank with the number of one of its venues, venue by venue. Where the report's
+        words can pick the winner, the cheapest goes first."""
         ranks = list(range(len(self._tries)))
         if self.candidates.complaint.is_quoted:
             ranks.sort(key=lambda rank: self._tries[rank].cost)
         for at in range(max(len(each.venues) for each in self._tries)):
-            for rank in ranks:
-                if at < len(venues := self._tries[rank].venues):
-                    yield rank, venues[at]
+            yield from ((rank, at) for rank in ranks if at < len(self._tries[rank].venues))
 
     def _likeliest(self) -> _Try:
         """Or what hid a candidate that was likelier than one that failed."""
@@ -255,15 +268,15 @@ class Trial:
             require_judgeable(case, tally)
         except Error as error:
             each.obstacle = error
-            if len(self._tries) > 1:
-                say(f"Cannot try {each.candidate}. {str(error).splitlines()[0]}")
+            self._say_obstacle(each)
             return
         fit, what, expect = (
             (Fit.POSSIBLE, "it runs, to be compared with the good revision", None)
             if awaits_good_revision(oracle, tally)
             else self._judged(each, tally)
         )
-        what = f"{clip(short_paths(what), 400).rstrip('.')}."
+        what = short_paths(what.replace(f"{case.folder}/", ""))
+        what = f"{clip(what, 400).rstrip('.')}."
         say(f"Tried {each.candidate} {venue.name}, in its {case.where}: {what}")
         each.seen.append((fit, what))
         if fit < each.fit or not each.where:

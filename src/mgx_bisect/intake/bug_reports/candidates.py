@@ -24,7 +24,7 @@ _REPRO_FILE = re.compile(r".*\.(?:py|cpp|diff|patch|onnx)")
 _MADE_BY_PROVIDER = "MGXKernel"
 
 
-@dataclass(frozen=True)
+@dataclass(frozen=True, eq=False)
 class Candidate:
     repro: Repro
     number: int | None  # by which --repro takes it

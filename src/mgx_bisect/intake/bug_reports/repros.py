@@ -261,7 +261,7 @@ class Reading:
                 # With every line where it was, so that an error names the report's line.
                 numbered = {line.number: line.whole for line in lines}
                 text = "".join(f"{numbered.get(n, '')}\n" for n in range(1, max(numbered) + 1))
-                printed = [line for line in lines if "@" in line.text] or lines
+                printed = [n for n in lines if "@" in n.text and n in self._texts] or lines
                 yield Repro(ReproKind.IR, printed[0], printed, text)
 
     def _models(self) -> list[Repro]:
