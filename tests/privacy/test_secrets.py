@@ -40,6 +40,25 @@ def drawn(length, letters=string.ascii_letters + string.digits):
         ("https://{}@example.com/a", "me:p@ss"),
         ("https://host/m?sv=1&sig={}&x=1", "abc%2Fdef"),
         ("using key {}", drawn(30)),
+        ("Authorization: Digest {}", "opensesame"),
+        ("API_KEY_PROD={}", "x7k2m9q4z"),
+        ("SECRET_KEY_BASE={}", SHA),
+        ("SIGNING_KEY={}", "x7k2m9q4z"),
+        ("MYSQL_PWD={}", "opensesame"),
+        ("PASSWORD={} && make", "a&b<c"),
+        ("Command '['login', '--token', '{}']' failed", "opensesame"),
+        ("<password>{}</password>", "opensesame"),
+        ('{{"name": "API_TOKEN", "value": "{}"}}', "opensesame"),
+        ("password: str = b'{}'", "opensesame"),
+        ('#define API_KEY "{}"', "x7k2m9q4z"),
+        ("the password is {}", "x7k2m9q4z"),
+        ("machine host login me password {}", "opensesame"),
+        ("sshpass -p {} ssh host", "opensesame"),
+        ("Cookie: {}; Path=/", "session=x7k2m9q4z"),
+        ("postgres://{}@db/x", "me:a/b"),
+        ("curl https://discord.com/api/webhooks/{}", "1234/abcdEFGH"),
+        ("got {} back", "xoxb-1234-5678-abcdefgh"),
+        ("got {} back", "sk-ant-api03-" + drawn(40)),
         ("got {}.", "newco_" + drawn(28)),
         ("got {}.", "AKIA" + drawn(16, string.ascii_uppercase + "234567")),
         ("got {} back", "AIza" + drawn(35)),
@@ -76,6 +95,12 @@ def test_a_secret_is_removed_and_its_line_stays(line, secret):
         "TOKEN=$MY_TOKEN; token = tokenizer.encode(text); password = os.environ['P']",
         "load(name, token=args.token, api_key=api_key); new_token = logits_max",
         "ssh://git@github.com/ROCm/AMDMIGraphX",
+        "https://example.com?email=a@b.c http://host:8080/a/@b",
+        "PASS: test_conv2d_3x3\n--- PASS: TestConv2D (0.00s)\npass=1,fail=20\ntest_secret: FAILED",
+        "time_per_token=12.345ms time_to_first_token: 0.5321",
+        "input_token: int64_type, {1, 128}; --input-dim input_token=1,128,768",
+        "invalid password: expected 8 characters; f(secret=False): password_length=12",
+        "TOKEN_FILE=ci2token.txt task-runner-for-the-gfx942-machines",
     ],
 )
 def test_what_a_report_is_for_is_kept(text):
@@ -93,6 +118,8 @@ def test_a_variable_is_secret_by_its_name_or_its_value(monkeypatch):
     ordinary = {"CACHE_KEY": SHA, "DISABLE_PASS": "fuse_pointwise", "MAX_TOKENS": "12800000"}
     ordinary |= {"SSH_KEY": "/home/me/id", "PWD": "/w1", "TOKENIZERS_PARALLELISM": "false"}
     assert set(secret_values(secret, ordinary)) == set(secret.values())
+    more = {"DB_URL": "postgres://me:opensesame@db/x", "POSTGRES_PASSWORD": "postgres"}
+    assert secret_values(more) == ["opensesame"]
     assert all(variable_secret_kind(*each) for each in secret.items())
     assert not any(variable_secret_kind(*each) for each in ordinary.items())
     assert variable_secret_kind("PROXY", "http://me:pw@proxy") == "a login in a URL"
@@ -122,6 +149,8 @@ def test_time_grows_with_the_length_of_a_text_and_no_faster(piece, home):
         ("cannot open '/tmp/acme/next/w.bin'.", "cannot open '<local>/w.bin'."),
         ("/home/bo/mgx/src/onnx/conv.cpp:12: bad", "<local>/src/onnx/conv.cpp:12: bad"),
         ("cd /home/bo; cc -L/tmp/a/lib >/tmp/a/b", "cd ~; cc -L<local>/lib ><local>/b"),
+        ("-isystem/home/bo/a/inc \\n/my work/repo/a", "-isystem<local>/inc \\n./a"),
+        ("<file>/home/bo/a/b</file>", "<file><local>/b</file>"),
         ("file:///tmp/acme/repo", "file://<local>/repo"),
         ("/opt/rocm-7.1.1/lib/a.so /usr/include/c++/12/vector /encoder/layer.0/Add", None),
         ("https://example.com/tmp/a/b src/tmp/a/b /tmp/out", None),

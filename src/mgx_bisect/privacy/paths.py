@@ -9,8 +9,10 @@ from mgx_bisect.home import Home
 
 _EVERYWHERE = ("bin", "dev", "etc", "lib", "lib64", "proc", "sbin", "sys", "usr")
 _OF_PEOPLE = ("home", "Users")
-_START = r"(?:(?<![\w./>~-])|(?<=file://)|(?<=[\s'\"]-[A-Za-z])|(?<=^-[A-Za-z])|(?<=\s>)|(?<=\d>))"
-_PATH = re.compile(rf"/(?<={_START}/)[\w.+@-]+(?:/[\w.+@~%-]*[\w+])+")
+# A path may follow these with no space: an escaped line break, or a compiler's flag.
+_JOINED = r"(?<=file:///)|(?<=\\[nt]/)|(?<=(?<![\w-])-[A-Za-z]/)|(?<=-isystem/)"
+_START = rf"/(?:(?<![\w./~-]/)(?<!<local>/)(?<!<home>/)(?<!<cache>/)|{_JOINED})"
+_PATH = re.compile(rf"{_START}[\w.+@-]+(?:/[\w.+@~%-]*[\w+])+")
 _IN_HOME = re.compile(r"~(?<!\w~)(?:/[\w.+@%-]*[\w+]){2,}")
 _SOURCE = re.compile(r".*/((?:src|test)/.*\.(?:[ch]pp|[ch]|cc|hip))")
 
@@ -33,7 +35,7 @@ class LocalPaths:
         known |= places or {}
         self._places = {path: known[path] for path in known if path.startswith("/") and path != "/"}
         paths = "|".join(re.escape(path[1:]) for path in sorted(self._places, key=len)[::-1])
-        self._known = re.compile(rf"/(?<!(?<!-)[\w.]/)(?:{paths})(?![\w-]|\.\w)")
+        self._known = re.compile(rf"/(?:(?<![\w.]/)|{_JOINED})(?:{paths})(?![\w-]|\.\w)")
         self._checkout = re.compile(rf"{re.escape(str(home.cache))}/slots/[\w-]+(/tree)?/source/")
 
     def without_known(self, text: str) -> str:

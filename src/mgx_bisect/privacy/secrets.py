@@ -16,31 +16,69 @@ if TYPE_CHECKING:
 HIDDEN = "REDACTED"
 
 _SHORTEST_VALUE = 8  # of a variable. A shorter one, such as "true", would match ordinary text.
-# How the name of a secret ends. Tensors and compiler passes have the doubtful endings too.
+# The words in the name of a secret. Tensors and compiler passes have the doubtful ones too.
 _SURE = r"secret|passw(?:or)?d|passphrase|webhook(?:_url)?"
 _SURE += r"|(?:api|access|account|secret|private|license)[_-]?key"
-_DOUBTFUL = r"key|pass|pwd|auth|pat|credentials?"
-_SURE_NAME = re.compile(rf"(?:{_SURE}|token)(?:_\d+)?$", re.IGNORECASE)
-_DOUBTFUL_NAME = re.compile(
-    rf"(?:^|_)(?:{_DOUBTFUL})$|(?:^|_)(?:secret|password|token)_", re.IGNORECASE
+_DOUBTFUL = r"key|pass|pwd|pw|auth|pat|credentials?|secrets|cookie"
+_SURE_NAME = re.compile(rf"(?:{_SURE}|token|(?:db|sql|user|admin|smtp|ssh)_?p(?:ass|wd?))_?\d*$")
+_DOUBTFUL_NAME = re.compile(rf"(?:^|_)(?:{_DOUBTFUL})$")
+_QUALIFIED_NAME = re.compile(rf"(?:^|[_-])(?:{_SURE}|token)[_-](?!(?:.*[_-])?(?:file|ids?|name)$)")
+_OF_A_MODEL = re.compile(
+    r"(?:^|[_-])(?:eos|bos|pad|unk|sep|cls|mask|next|last|first|start|end|stop|cur|new|input|output"
+    r"|image|per|max|num)[_-]token$"
 )
 # Searched in lower case, which is many times as fast as ignoring case.
-_NAME = re.compile(rf"(?:{_SURE}|token|authorization|bearer|signature|sig|{_DOUBTFUL})\b")
-_FLAG = re.compile(r"(?<!\S)--[\w-]*$")
+_NAME = re.compile(
+    rf"(?:{_SURE}|token)(?:[_-]?\d+|(?:[_-][a-z\d]+){{1,3}})?\b"
+    rf"|(?:authorization|bearer|signature|sig|{_DOUBTFUL})\b"
+)
+_NAME_START = re.compile(r"[\w-]*$")
 _ASSIGNED = re.compile(
-    r"""(?P<sign>(?:\\?["'])?\]?[ \t]{0,20}(?::=|=>|[:=](?![:=]))[ \t]{0,20}|[ \t])
-    (?:(?i:bearer|basic|token)[ ])?
-    (?: \\?(?P<quote>["'])(?P<quoted>(?:(?!\\?(?P=quote)).){4,2000})\\?(?P=quote)
-      | ["']?(?P<bare>[^\s'"&;`\\]{5,2000}[^\s'"&;`\\,)}\]]) )""",
+    r"""(?: (?P<sign>(?:\\?["'])?\]?(?::[ ]str)?[ \t]{0,20}(?::=|=>|[:=](?![:=]))[ \t]{0,20}
+              | ["'],?[ ]?"?value"?[:=][ ]? | >(?=[^<\n]{4,200}</) )
+          | ["'],[ ]?(?=["']) | :?[ \t]*\n[ \t]{1,20} | [ \t]{1,20}(?:is:?[ ])? )
+    (?:(?i:bearer|basic|token|digest|negotiate|apikey)[ ])?
+    (?: [bru]?(?:""(?=")|\\)?(?P<quote>["'])(?P<quoted>(?:(?!\\?(?P=quote)).){4,2000})\\?(?P=quote)
+      | ["']?(?P<bare>(?:(?!</|&[\w.-]+[=;]|&[&>])[^\s'";`\\]){3,2000}[^\s'"&;`\\<,:)}\]]) )""",
     re.VERBOSE,
 )
-_LOGIN = re.compile(r"://([^/\s]+)@")
-_WEBHOOK = re.compile(r"hooks\.slack\.com/([\w/-]{6,})")  # any address there is a credential
-_AWS_ID = re.compile(r"(A[KS]IA[A-Z0-9]{16})\b")  # Kingfisher reports one only beside its key
-_PRIVATE_KEY = re.compile(r"PRIVATE KEY(?: BLOCK)?-----((?:(?:\s|\\n)+[A-Za-z0-9+/=]{16,})+\S*)")
-# A variable, a parameter of MIGraphX's IR, a model's special token, a path, or code.
-_NO_VALUE = re.compile(r"\$[{(A-Za-z_]|@param|<.*>$|\[\w+\]?$|[{(]|~?/\w+/|\.\.?/|[\w.:]+[(\[<]")
-_WORDS = re.compile(r"[a-z]+\d{0,2}(?:[_./-]+(?:[a-z]+\d{0,2}|\d+))+|[A-Za-z_]+|[\d.,]+")
+_LOGIN = re.compile(r"""://([^/\s?#"':]*(?::[^/\s"]*)?|[\w.-]+:(?!\d+/)[^\s@"]{1,200})@""")
+# Each of these is a secret by its place. Kingfisher wants more of a key, such as its checksum.
+_BY_PLACE = {
+    _LOGIN: "a login in a URL",
+    re.compile(
+        r"(?:hooks\.slack\.com|\.com/api/webhooks|webhook\.office\.com|api\.telegram\.org)"
+        r"/([\w/:@-]{6,})"
+    ): "a webhook",
+    re.compile(r"(A[KS]IA[A-Z0-9]{16})\b"): "an AWS key",
+    re.compile(
+        r"((?:gh[pousr]_|hf_)(?<!\Bhf_)[A-Za-z0-9]{20,}"
+        r"|(?:github_pat_|glpat-|xox[abprs]-|sk-(?<!\Bsk-))(?=[\w-]{0,80}[A-Z0-9])[\w-]{16,})"
+    ): "a key",
+    re.compile(
+        r"PRIVATE KEY(?: BLOCK)?-----((?:\s+[\w-]+: .*)*(?:(?:\s|\\n)+[A-Za-z0-9+/=]{16,})+\S*)"
+    ): "a private key",
+    re.compile(r"login \S+\s+password (\S{4,})"): "a password",
+    re.compile(r"(?:sshpass|mysql\w*|docker login)(?: \S+){0,8}? -p ?([^\s\d$'-][^\s']{3,})"): (
+        "a password"
+    ),
+}
+# A variable, an instruction of MIGraphX's IR, a model's special token, a path, or code.
+_NO_VALUE = re.compile(
+    r"\$[{(A-Za-z_]|@(?:param|literal|return|\d+\b)|<.*>$|\[\w+\]?$|[{(]|~?/\w+/|\.\.?/"
+    r"|[\w.:]+[(\[<]"
+)
+# What a program says of a secret, or a type that it gives it.
+_ABOUT = re.compile(
+    r"none|null|true|false|string|bool(?:ean)?|bytes|\w+_type|(?:fail|pass|skipp|expect|deni)ed"
+    r"|required|missing|invalid|error|empty|must|cannot",
+    re.IGNORECASE,
+)
+_PART = r"[a-z]+(?:\d{1,3}[a-z]?\d{0,2})?"
+_WORDS = re.compile(
+    rf"{_PART}(?:[_./-]+(?:{_PART}|\d+(?:x\d+)*))+|[A-Za-z_.]+|[\d.,/]+(?:[mun]?s|%|,\w+=.*)?"
+)
+_IDENTIFIER = re.compile(r"[A-Za-z_.]+\d{0,2}")
 _HEX = re.compile(r"(?:0x)?[0-9a-f]+")
 _RUN = re.compile(r"[A-Za-z0-9]{12,}")
 _CAMEL_CASE = re.compile(r"[a-z]*+(?:[A-Z]{1,4}+[a-z]{2,}+)*+\d{0,3}")
@@ -55,11 +93,14 @@ class _Secret(NamedTuple):
     start: int
 
 
-def without_secrets(text: str, values: Iterable[str] | None = None) -> str:
-    """`values` are known to be secret. By default they are those of this process's variables."""
+def without_secrets(text: str, values: Iterable[str] | None = None, code: bool = False) -> str:
+    """`values` are known to be secret. By default they are those of this process's variables.
+
+    In `code`, a word with no quotes is the name of something, and not a secret.
+    """
     text = without_values(text, secret_values(os.environ) if values is None else values)
     pieces, end = [], 0
-    for found in sorted(_find(text), key=lambda found: found.start):
+    for found in sorted(_find(text, code), key=lambda found: found.start):
         if found.start >= end:
             pieces += [text[end : found.start], HIDDEN]
         end = max(end, found.start + len(found.value))
@@ -86,16 +127,23 @@ def variable_secret_kind(name: str, value: str) -> str | None:
 
 
 def secret_values(*environments: Mapping[str, str]) -> list[str]:
-    """Those of the variables whose names say that they are secret, the longest first."""
+    """Those of the variables whose names say so, and the passwords of URLs, the longest first."""
     values = {
         part
         for variables in environments
         for name, value in variables.items()
-        if _is_secret_variable(name, value)
-        for part in (value.strip(), *map(str.strip, value.splitlines()))
-        if len(part) >= _SHORTEST_VALUE
+        for part in _secret_parts(name, value)
+        # A stock one, as in POSTGRES_PASSWORD=postgres, is an ordinary word of the output.
+        if len(part) >= _SHORTEST_VALUE and part.lower() not in name.lower()
     }
     return sorted(values, key=lambda value: (-len(value), value))
+
+
+def _secret_parts(name: str, value: str) -> list[str]:
+    if _is_secret_variable(name, value):
+        return [value.strip(), *map(str.strip, value.splitlines())]
+    logins = (login.partition(":") for login in _LOGIN.findall(value))
+    return [password for user, _, password in logins if password != user]
 
 
 def named_values(command: str, shortest: int = _SHORTEST_VALUE) -> list[str]:
@@ -105,11 +153,16 @@ def named_values(command: str, shortest: int = _SHORTEST_VALUE) -> list[str]:
 
 @lru_cache(maxsize=1024)
 def _is_secret_variable(name: str, value: str) -> bool:
-    if name == "PWD" or not value or value == HIDDEN:
+    name = name.lower()
+    if name == "pwd" or not value or value == HIDDEN or _OF_A_MODEL.search(name):
         return False
     if _SURE_NAME.search(name):
         return not re.fullmatch(r"<.*>|\[\w+\]|\$\{?\w+\}?|\$\{\{.*\}\}|[01]|true|false", value)
-    return bool(_DOUBTFUL_NAME.search(name)) and _is_opaque(value) and not _NO_VALUE.match(value)
+    if _NO_VALUE.match(value):
+        return False
+    if _QUALIFIED_NAME.search(name):
+        return _is_opaque(value) or _is_long_hex(value)
+    return bool(_DOUBTFUL_NAME.search(name)) and _is_opaque(value)
 
 
 def _is_opaque(value: str) -> bool:
@@ -117,51 +170,63 @@ def _is_opaque(value: str) -> bool:
     return not (" " in value or _WORDS.fullmatch(value) or _HEX.fullmatch(value))
 
 
-def _find(text: str) -> Iterator[_Secret]:
-    by_place = {_LOGIN: "a login in a URL", _WEBHOOK: "a webhook", _PRIVATE_KEY: "a private key"}
-    by_place[_AWS_ID] = "an AWS key"
-    for pattern, kind in by_place.items():
+def _find(text: str, code: bool = False) -> Iterator[_Secret]:
+    for pattern, kind in _BY_PLACE.items():
         for match in pattern.finditer(text):
-            if match[1] not in ("git", HIDDEN):
+            if match[1] not in ("", "git", HIDDEN):
                 yield _Secret(match[1], kind, match.start(1))
-    yield from _by_name(text)
+    yield from _by_name(text, code)
     yield from _by_form(text)
 
 
-def _by_name(text: str) -> Iterator[_Secret]:
+def _by_name(text: str, code: bool = False) -> Iterator[_Secret]:
     lower = text.encode("ascii", "replace").lower().decode()  # keeps each character's place
-    for name in _NAME.finditer(lower):
-        if not (assigned := _ASSIGNED.match(text, name.end())):
+    end = 0
+    for word in _NAME.finditer(lower):
+        if word.end() < end or not (assigned := _ASSIGNED.match(text, word.end())):
             continue
         group = "quoted" if assigned["quoted"] else "bare"
-        value, before = assigned[group], text[max(name.start() - 40, 0) : name.start()]
-        refers = re.fullmatch(rf"(?i)(\w+\.)*([a-z]+_)*{name[0]}", value) and group == "bare"
-        if value == HIDDEN or refers or _NO_VALUE.match(value):
+        value, before = assigned[group], text[max(word.start() - 40, 0) : word.start()]
+        name = _NAME_START.findall(before)[0] + text[word.start() : word.end()]
+        if value == HIDDEN or _NO_VALUE.match(value) or _ABOUT.fullmatch(value):
             continue
-        if _names(before, name[0], assigned):
-            yield _Secret(value, f"a value named '{name[0]}'", assigned.start(group))
+        if group == "bare" and _refers(name, word[0], assigned, code):
+            continue
+        if _names(name, word[0], assigned, in_query=bool(re.search(r"[?&;]([xX]-\w+-)?$", before))):
+            end = assigned.end()
+            yield _Secret(value, f"a value named '{word[0]}'", assigned.start(group))
 
 
-def _names(before: str, name: str, assigned: re.Match[str]) -> bool:
-    """Whether a name, with what stands around it, says that its value is a secret."""
+def _refers(name: str, word: str, assigned: re.Match[str], code: bool) -> bool:
+    """Whether the value is a name in a program. A shell command in a string is not a program."""
+    value, of_shell = assigned["bare"], name.startswith("--") or name.isupper()
+    if code and not (of_shell and assigned["sign"] in ("=", None)):
+        return bool(_IDENTIFIER.fullmatch(value))
+    return bool(re.fullmatch(rf"(?i)(\w+\.)*([a-z]+_)*{word}", value))
+
+
+def _names(name: str, word: str, assigned: re.Match[str], in_query: bool) -> bool:
+    """Whether a name that ends in a word, with its sign, says that its value is a secret."""
     sign, value = assigned["sign"], assigned["quoted"] or assigned["bare"]
-    if name in ("signature", "sig", "credential") and sign == "=":
-        return bool(re.search(r"(?i)[?&;](x-\w+-)?$", before))
-    if name == "authorization":
-        return bool(sign.strip())
-    if sign.isspace() and not _FLAG.search(before):  # prose, as in "using key ..."
-        return _is_random(value) or (name == "bearer" and _is_opaque(value))
-    if name == "token":
-        # A parser's "unexpected token: x" and a model's "eos_token = y" name no secret.
-        of_variable = sign == "=" or sign.isspace() or (before.endswith("_") and sign != " = ")
-        of_variable = of_variable or bool(assigned["quoted"] and before.endswith(("_", '"', "'")))
-        of_model = re.search(r"(?i)(eos|bos|pad|unk|sep|cls|mask|next|last|start|end)_$", before)
-        return not of_model and (of_variable or _is_opaque(value) or _is_long_hex(value))
-    if _SURE_NAME.fullmatch(name):
+    is_flag, is_variable, name = name.startswith("-"), name.isupper(), name.lower()
+    if word in ("signature", "sig") or (word == "credential" and in_query):
+        return sign == "=" and in_query
+    if not (sign or is_flag):  # prose, as in "using key ..."
+        is_sure = word == "bearer" or _SURE_NAME.search(name)
+        return _is_random(value) or bool(is_sure and _is_password(value) and len(value) >= 8)
+    if word == "token" and not _OF_A_MODEL.search(name):
+        # A parser's "unexpected token: x" names no secret.
+        of_variable = sign in ("=", None) or (name != word and sign != " = ")
+        of_variable = of_variable or bool(assigned["quoted"] and (name != word or ":" in sign))
+        return of_variable or _is_opaque(value) or _is_long_hex(value)
+    if word == "authorization" or _is_random(value):
         return True
-    if name in ("signature", "sig") or before[-1:].isalpha():
-        return False
-    return _is_random(value) or (name != "key" and value.isascii() and _is_password(value))
+    # Not "PASS: test2x", nor a tensor's or a table's key.
+    if name == "pass" or (word == "key" and not (is_variable or in_query)):
+        return sign == "=" and word != "key" and _is_password(value)
+    name = name.strip("-").replace("-", "_")
+    is_sure = _SURE_NAME.search(name)
+    return _is_secret_variable(name, value) and bool(is_sure or _is_password(value) or is_variable)
 
 
 def _is_long_hex(value: str) -> bool:
@@ -169,7 +234,7 @@ def _is_long_hex(value: str) -> bool:
 
 
 def _is_password(value: str) -> bool:
-    return _is_opaque(value) and bool(re.search(r"\d", value)) and "::" not in value
+    return _is_opaque(value) and bool(re.search(r"\d", value)) and not re.search(r"::|/.*/", value)
 
 
 def _is_random(value: str) -> bool:
