@@ -144,3 +144,14 @@ def test_a_case_of_many_keys_is_exported_and_imported_in_moments(home, tmp_path)
     assert time.process_time() - began < 10  # it took minutes
     received = load(tmp_path / "received")
     assert received.untrusted and received.select().form.env == case.select().form.env
+
+
+def test_a_script_keeps_its_code_and_loses_its_secrets(home, tmp_path):
+    code = "def f(password: Login, secret=False):\n    g(token=tokens, api_key=given)\n"
+    script = code + "h(password='{0}')\nos.system('HF_TOKEN={0} fetch --token {0}')\n"
+    folder = write_case(tmp_path / "sent", TOML.decode(), go_py=script.format("hushhush"))
+    (folder / "login.json").write_text('{"password": "hush-one"}', encoding="utf-16")
+    archive.export(load(folder), tmp_path / "a.tgz", home)
+    sent = texts(tmp_path / "a.tgz")
+    assert sent["sent/go.py"].decode() == script.format("REDACTED")
+    assert sent["sent/login.json"].decode("utf-16") == '{"password": "REDACTED"}'

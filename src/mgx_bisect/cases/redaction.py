@@ -15,6 +15,7 @@ from mgx_bisect.forms.selected import FILE_NAME
 _PROSE = ("description", "source", "note")
 _PATTERNS = ("expect", "success", "untestable", "metric")  # a path in one is the failure's own
 _NAMES_OF_FILES = ("files", "links", "virtual")
+_CODE = (".py", ".c", ".cc", ".cpp", ".h", ".hpp", ".hip", ".rs", ".go", ".js", ".onnxtxt")
 _CHUNK = 2**20
 
 
@@ -40,12 +41,17 @@ class Redaction:
     def file(self, path: Path, name: str, copy: Path) -> Path:
         """The file itself, or else `copy`, which then has its text without what is hidden."""
         with path.open("rb") as file:
-            is_text = b"\0" not in (start := file.read(8192)) and _is_mostly_utf8(start)
-        if not is_text:
+            start = file.read(8192)
+        # PowerShell's `>` writes UTF-16.
+        encoding = {b"\xff\xfe": "utf-16-le", b"\xfe\xff": "utf-16-be"}.get(start[:2], "utf-8")
+        if not _is_text(start.decode(encoding, errors="replace")):
             self._require_no_secret(path)
             return path
-        hide = self._prose if name == "README.md" else self._text
-        how: dict[str, Any] = {"encoding": "utf-8", "errors": "surrogateescape", "newline": ""}
+        hide = (
+            self._prose if name == "README.md" else partial(self._text, code=name.endswith(_CODE))
+        )
+        errors = "surrogateescape" if encoding == "utf-8" else "replace"
+        how: dict[str, Any] = {"encoding": encoding, "errors": errors, "newline": ""}
         differs = False
         with path.open(**how) as source, copy.open("w", **how) as target:
             for text in map("".join, iter(partial(source.readlines, _CHUNK), [])):
@@ -69,8 +75,8 @@ class Redaction:
     def _prose(self, text: str) -> str:
         return self._paths.without(privacy.without_secrets(text, self._values))
 
-    def _text(self, text: str) -> str:
-        return self._paths.without_known(privacy.without_secrets(text, self._values))
+    def _text(self, text: str, code: bool = False) -> str:
+        return self._paths.without_known(privacy.without_secrets(text, self._values, code))
 
     def _change(self, table: Any, key: str, shown: str) -> None:
         value = table[key]
@@ -106,7 +112,6 @@ def _set(table: Any, key: str, value: Any) -> bool:
     return differs
 
 
-def _is_mostly_utf8(data: bytes) -> bool:
-    text = data.decode(errors="replace")
+def _is_text(text: str) -> bool:
     odd = sum(each == "\ufffd" or (each < " " and each not in "\t\n\r\f\x1b") for each in text)
-    return odd <= len(text) // 50
+    return "\0" not in text and odd <= len(text) // 50
