@@ -44,6 +44,7 @@ def drawn(length, letters=string.ascii_letters + string.digits):
         ("API_KEY_PROD={}", "x7k2m9q4z"),
         ("SECRET_KEY_BASE={}", SHA),
         ("SIGNING_KEY={}", "x7k2m9q4z"),
+        ("WEATHER_KEY={}", SHA[:32]),
         ("MYSQL_PWD={}", "opensesame"),
         ("PASSWORD={} && make", "a&b<c"),
         ("Command '['login', '--token', '{}']' failed", "opensesame"),
@@ -158,3 +159,9 @@ def test_time_grows_with_the_length_of_a_text_and_no_faster(piece, home):
 )
 def test_local_folders_are_removed(home, text, shown):
     assert LocalPaths({"/my work/repo": "."}).without(text) == (shown or text)
+
+
+def test_a_folder_with_spaces_is_removed_whole(home, tmp_path):
+    (folder := tmp_path / "client x" / "the next model").mkdir(parents=True)
+    text = f"copy {folder}/w.bin to src/a -I{tmp_path}/inc"
+    assert LocalPaths().without(text) == "copy <local>/w.bin to src/a -I<local>/inc"

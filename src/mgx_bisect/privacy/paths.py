@@ -12,7 +12,9 @@ _OF_PEOPLE = ("home", "Users")
 # A path may follow these with no space: an escaped line break, or a compiler's flag.
 _JOINED = r"(?<=file:///)|(?<=\\[nt]/)|(?<=(?<![\w-])-[A-Za-z]/)|(?<=-isystem/)"
 _START = rf"/(?:(?<![\w./~-]/)(?<!<local>/)(?<!<home>/)(?<!<cache>/)|{_JOINED})"
-_PATH = re.compile(rf"{_START}[\w.+@-]+(?:/[\w.+@~%-]*[\w+])+")
+_STEPS = r"(?:/[\w.+@~%-]*[\w+])+"
+# With what follows it, in case a folder's name has spaces.
+_PATH = re.compile(rf"{_START}[\w.+@-]+{_STEPS}(?:(?: [\w.+()-]+){{1,3}}{_STEPS}){{0,3}}")
 _IN_HOME = re.compile(r"~(?<!\w~)(?:/[\w.+@%-]*[\w+]){2,}")
 _SOURCE = re.compile(r".*/((?:src|test)/.*\.(?:[ch]pp|[ch]|cc|hip))")
 
@@ -45,16 +47,24 @@ class LocalPaths:
 
     def without(self, text: str) -> str:
         text = _IN_HOME.sub(lambda match: _end_of(match[0]), self.without_known(text))
-        return _PATH.sub(_shortened, text)
+        return _PATH.sub(_without_folders, text)
 
 
-def _shortened(match: re.Match[str]) -> str:
-    path = PurePosixPath(match[0])
-    if not is_local(match[0]):
-        return match[0]
-    if len(path.parts) == 3:
-        return "~" if path.parts[1] in _OF_PEOPLE else match[0]
-    return _end_of(match[0])
+def _without_folders(match: re.Match[str]) -> str:
+    """A space is part of the path if this machine has a folder of that name."""
+    words = match[0].split(" ")
+    longer = (" ".join(words[:n]) for n in range(len(words), 1, -1) if "/" in words[n - 1])
+    path = next((p for p in longer if os.path.isdir(p.rpartition("/")[0])), words[0])  # noqa: PTH112
+    return _shortened(path) + _PATH.sub(_without_folders, match[0][len(path) :])
+
+
+def _shortened(path: str) -> str:
+    parts = PurePosixPath(path).parts
+    if not is_local(path):
+        return path
+    if len(parts) == 3:
+        return "~" if parts[1] in _OF_PEOPLE else path
+    return _end_of(path)
 
 
 def _end_of(path: str) -> str:

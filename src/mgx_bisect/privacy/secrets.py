@@ -160,9 +160,9 @@ def _is_secret_variable(name: str, value: str) -> bool:
         return not re.fullmatch(r"<.*>|\[\w+\]|\$\{?\w+\}?|\$\{\{.*\}\}|[01]|true|false", value)
     if _NO_VALUE.match(value):
         return False
-    if _QUALIFIED_NAME.search(name):
-        return _is_opaque(value) or _is_long_hex(value)
-    return bool(_DOUBTFUL_NAME.search(name)) and _is_opaque(value)
+    is_hash = re.search("cache|hash|commit|build|public", name)
+    is_named = _QUALIFIED_NAME.search(name) or _DOUBTFUL_NAME.search(name)
+    return bool(is_named) and (_is_opaque(value) or (_is_long_hex(value) and not is_hash))
 
 
 def _is_opaque(value: str) -> bool:
