@@ -155,3 +155,9 @@ def test_a_script_keeps_its_code_and_loses_its_secrets(home, tmp_path):
     sent = texts(tmp_path / "a.tgz")
     assert sent["sent/go.py"].decode() == script.format("REDACTED")
     assert sent["sent/login.json"].decode("utf-16") == '{"password": "REDACTED"}'
+
+
+def test_the_archive_of_a_reduced_case_does_not_name_the_original(home, tmp_path):
+    (write_case(folder := tmp_path / "falcon-small", TOML.decode()) / library.STAMP).touch()
+    archive.export(load(folder), tmp_path / "a.tgz", home)
+    assert list(texts(tmp_path / "a.tgz")) == ["reduced/case.toml"]

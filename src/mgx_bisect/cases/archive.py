@@ -15,7 +15,7 @@ from typing import Any
 
 from mgx_bisect.cases.case import Case, load
 from mgx_bisect.cases.editing import edited, form_tables
-from mgx_bisect.cases.library import review
+from mgx_bisect.cases.library import STAMP, review
 from mgx_bisect.cases.named_files import named_paths
 from mgx_bisect.cases.redaction import Redaction
 from mgx_bisect.errors import BadInputError
@@ -43,8 +43,10 @@ def export(case: Case, archive: Path, home: Home, verbatim: bool = False) -> lis
         text = redaction.comments(text) if redaction else text
         (scratch / FILE_NAME).write_text(text, encoding="utf-8")
         files = {FILE_NAME: scratch / FILE_NAME, **contents.files}
-        members = {_member(case, name, path.stat()): path for name, path in files.items()}
-        _require_importable(case, members, scratch / "trial")
+        # A reduced case is named after the original model, which may be private.
+        top = "reduced" if (case.folder / STAMP).exists() else case.name
+        members = {_member(f"{top}/{name}", path.stat()): path for name, path in files.items()}
+        _require_importable(case, members, scratch / "trial" / top)
         _write(members, archive)
     warnings = [
         f"The case names {path}, which is not in the archive. Another machine may lack it."
@@ -101,11 +103,11 @@ def _require_importable(case: Case, members: Mapping[tarfile.TarInfo, Path], tri
     """By the checks of `unpack`, on links to the files."""
     try:
         for name, member in _checked_files(members, "It").items():
-            (trial / name).parent.mkdir(parents=True, exist_ok=True)
-            (trial / name).symlink_to(members[member])
-        _loaded(trial / case.name, "it")
+            (trial.parent / name).parent.mkdir(parents=True, exist_ok=True)
+            (trial.parent / name).symlink_to(members[member])
+        _loaded(trial, "it")
     except BadInputError as error:
-        cause = str(error).replace(f"{trial / case.name}/", "")
+        cause = str(error).replace(f"{trial}/", "")
         raise BadInputError(f"The archive of {case.name} could not be imported. {cause}") from error
 
 
@@ -124,9 +126,9 @@ def _write(members: Mapping[tarfile.TarInfo, Path], archive: Path) -> None:
         raise BadInputError(f"Cannot write {archive}: {error.strerror}.") from error
 
 
-def _member(case: Case, name: str, status: os.stat_result) -> tarfile.TarInfo:
+def _member(name: str, status: os.stat_result) -> tarfile.TarInfo:
     """With no owner and no time, which are the sender's own business."""
-    member = tarfile.TarInfo(f"{case.name}/{name}")
+    member = tarfile.TarInfo(name)
     member.size, member.mode = status.st_size, _plain_mode(status.st_mode)
     return member
 

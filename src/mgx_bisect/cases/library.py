@@ -10,6 +10,8 @@ from mgx_bisect.forms.selected import FILE_NAME, SelectedCase
 from mgx_bisect.home import Home, packaged
 from mgx_bisect.toolchains.toolchain import Target
 
+STAMP = ".reduced"  # in the folder of a case that `reduce` wrote
+
 
 def folders_in(root: Path) -> dict[str, Path]:
     found = (path.parent for path in sorted(root.glob(f"*/{FILE_NAME}")))

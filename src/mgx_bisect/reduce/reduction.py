@@ -7,6 +7,7 @@ from mgx_bisect.bisect.answers import Sought
 from mgx_bisect.bisect.sampling import Standard
 from mgx_bisect.cases.kinds.comparing import InterfaceForm, NumbersForm
 from mgx_bisect.cases.kinds.models import ModelForm
+from mgx_bisect.cases.library import STAMP
 from mgx_bisect.errors import BadInputError
 from mgx_bisect.forms.selected import SelectedCase
 from mgx_bisect.lab.observer import Observer
@@ -17,7 +18,7 @@ from mgx_bisect.reduce.leftovers import leftovers
 from mgx_bisect.reduce.original import ONNX_TEXT, Original
 from mgx_bisect.reduce.shrinking import Smallest, shrink
 from mgx_bisect.reduce.sides import Sides
-from mgx_bisect.reduce.small_case import STAMP, SmallCase
+from mgx_bisect.reduce.small_case import SmallCase
 from mgx_bisect.reduce.tries import TryCount, names_in
 from mgx_bisect.replays.replaying import Replays
 from mgx_bisect.search.reopening import Rerun, standard_of

@@ -5,6 +5,7 @@ from dataclasses import dataclass
 from pathlib import Path
 
 from mgx_bisect.cases import library
+from mgx_bisect.cases.library import STAMP
 from mgx_bisect.errors import BadInputError
 from mgx_bisect.forms.files import sha256
 from mgx_bisect.forms.selected import SelectedCase
@@ -12,8 +13,6 @@ from mgx_bisect.home import Home, write_atomically
 from mgx_bisect.intake import writing
 from mgx_bisect.intake.draft import Draft, Report
 from mgx_bisect.text import digest
-
-STAMP = ".reduced"
 
 
 @dataclass(frozen=True)
