@@ -7,8 +7,11 @@ from support import report_samples as samples
 
 from mgx_bisect import find_culprit, make_report
 from mgx_bisect.options import Settings
+from mgx_bisect.privacy.private_model import PrivateModel
 from mgx_bisect.reports import dashboard, formats
+from mgx_bisect.reports.privacy import Censor
 from mgx_bisect.store.database import Store
+from mgx_bisect.store.explanation import HunkInfo
 from mgx_bisect.store.result import Withheld
 from mgx_bisect.store.sweep_status import AffectedCase, Change
 from mgx_bisect.sweep import notify
@@ -73,6 +76,18 @@ def test_every_format_loses_secrets_paths_and_a_private_models_names(home, tmp_p
     assert "kept" in written and "w.bin" in written
     for private in ("opensesame", str(tmp_path), "acme", "credit_score", "0.5, 7", "given1234"):
         assert private not in written
+
+
+def test_a_name_is_hidden_whatever_signs_are_put_between_its_words():
+    model = PrivateModel(["/enc/Credit.score:0", "net pay"])
+    text = r"neg(/enc/Credit_score:0) enc_Credit_score_0 net\ pay net_pay net payment"
+    assert model.without(text) == "neg(/hidden1) hidden1 hidden2 hidden2 net payment"
+
+
+@pytest.mark.parametrize(("path", "shown"), [("a.py", "given"), ("a.ini", "REDACTED")])
+def test_a_word_in_a_hunk_is_a_secret_unless_the_file_is_code(path, shown):
+    hunk = Censor().model(HunkInfo(path=path, diff="+password = given"))
+    assert hunk.diff == f"+password = {shown}"
 
 
 def test_json_for_a_program_here_has_its_paths_and_no_secret(cli, home):

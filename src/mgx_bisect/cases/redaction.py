@@ -15,7 +15,6 @@ from mgx_bisect.forms.selected import FILE_NAME
 _PROSE = ("description", "source", "note")
 _PATTERNS = ("expect", "success", "untestable", "metric")  # a path in one is the failure's own
 _NAMES_OF_FILES = ("files", "links", "virtual")
-_CODE = (".py", ".c", ".cc", ".cpp", ".h", ".hpp", ".hip", ".rs", ".go", ".js", ".onnxtxt")
 _CHUNK = 2**20
 
 
@@ -48,7 +47,7 @@ class Redaction:
             self._require_no_secret(path)
             return path
         hide = (
-            self._prose if name == "README.md" else partial(self._text, code=name.endswith(_CODE))
+            self._prose if name == "README.md" else partial(self._text, code=privacy.is_code(name))
         )
         errors = "surrogateescape" if encoding == "utf-8" else "replace"
         how: dict[str, Any] = {"encoding": encoding, "errors": errors, "newline": ""}

@@ -3,6 +3,7 @@
 from mgx_bisect.privacy.paths import LocalPaths
 from mgx_bisect.privacy.secrets import (
     HIDDEN,
+    is_code,
     named_values,
     secret_kind,
     secret_values,
@@ -14,6 +15,7 @@ from mgx_bisect.privacy.secrets import (
 __all__ = [
     "HIDDEN",
     "LocalPaths",
+    "is_code",
     "named_values",
     "secret_kind",
     "secret_values",

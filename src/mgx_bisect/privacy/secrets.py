@@ -107,6 +107,10 @@ def without_secrets(text: str, values: Iterable[str] | None = None, code: bool =
     return "".join([*pieces, text[end:]])
 
 
+def is_code(file: str) -> bool:
+    return bool(re.search(r"\.(?:py|[ch]|cc|[ch]pp|hip|rs|go|[jt]s|java|onnxtxt)$", file))
+
+
 def without_values(text: str, values: Iterable[str]) -> str:
     for value in values:
         text = text.replace(value, HIDDEN)

@@ -3,6 +3,7 @@
 import os
 import re
 from collections.abc import Callable, Iterable
+from functools import partial
 from pathlib import PurePosixPath
 from typing import Any, TypeVar
 
@@ -10,7 +11,14 @@ from pydantic import BaseModel
 
 from mgx_bisect.bisect.observations import Verdict
 from mgx_bisect.options import Settings
-from mgx_bisect.privacy import HIDDEN, LocalPaths, named_values, secret_values, without_secrets
+from mgx_bisect.privacy import (
+    HIDDEN,
+    LocalPaths,
+    is_code,
+    named_values,
+    secret_values,
+    without_secrets,
+)
 from mgx_bisect.privacy.private_model import PrivateModel
 from mgx_bisect.store.affected import Ref
 from mgx_bisect.store.explanation import HunkInfo, Revert
@@ -64,13 +72,13 @@ class Censor:
         text = self._without_secrets(text)
         return self._paths.without(text) if self._paths else text
 
-    def _repository_text(self, text: str) -> str:
+    def _repository_text(self, text: str, code: bool) -> str:
         """Code and subjects, whose words and paths are not those of the model or the machine."""
-        text = self._without_secrets(text)
+        text = self._without_secrets(text, code)
         return self._paths.without_known(text) if self._paths else text
 
-    def _without_secrets(self, text: str) -> str:
-        return without_secrets(_REORDERING.sub("", plain(text)), self._secrets)
+    def _without_secrets(self, text: str, code: bool = False) -> str:
+        return without_secrets(_REORDERING.sub("", plain(text)), self._secrets, code)
 
     def model(self, model: Model) -> Model:
         return self._model(model, self.text)
@@ -83,7 +91,7 @@ class Censor:
         if type(model) is Stretch:  # most of a sweep's status, and it holds no text
             return model
         if isinstance(model, CommitInfo | HunkInfo | Ref | Revert):
-            clean = self._repository_text
+            clean = partial(self._repository_text, code=all(map(is_code, _changed(model))))
         elif isinstance(model, Reduced):
             clean = self.reduced_text
         elif isinstance(model, Result):
@@ -129,6 +137,13 @@ class Censor:
         if name and type(value) is str and value in named_values(f"{name}'{value}'", shortest=1):
             return HIDDEN
         return self._within(value, clean)
+
+
+def _changed(model: BaseModel) -> list[str]:
+    """The files whose lines it quotes."""
+    if isinstance(model, Revert):
+        return re.findall(r"(?m)^diff --git (.*)", model.patch)
+    return [model.path] if isinstance(model, HunkInfo) else []
 
 
 def _files(result: Result) -> list[tuple[re.Pattern[str], str]]:
