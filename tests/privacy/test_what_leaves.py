@@ -49,6 +49,19 @@ def test_no_secret_variable_is_stored_from_a_run_or_a_build(home, repo, tmp_path
     assert "fromtheshell" not in stored and "fromthecase" not in stored
 
 
+def test_a_secret_that_the_shell_put_in_a_command_stays_hidden_without_its_variable(
+    cli, repo, monkeypatch
+):
+    commits = repo.states(["ok", "bug"])
+    monkeypatch.setenv("MY_TOKEN", "fromtheshell")
+    command = ["sh", "-c", "grep ok state", "fromtheshell"]
+    cli("run", "--repo", repo, "--good", commits[0], "--bad", commits[1], "--", *command, code=0)
+    monkeypatch.delenv("MY_TOKEN")
+    for form in formats.FORMATS:
+        shown = cli("report", "--format", form, "--output", "-", code=0).out
+        assert "REDACTED" in shown and "fromtheshell" not in shown, form
+
+
 @pytest.mark.parametrize(
     ("expect", "stored"),
     [("bad .*", "bad REDACTED"), ("bad hf_", "bad hf_aREDACTED"), ("bad hf_.*mn", "bad hf_abc")],

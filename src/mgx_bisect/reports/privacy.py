@@ -42,7 +42,7 @@ class Censor:
     """
 
     def __init__(self, result: Result | None = None, paths: LocalPaths | None = None) -> None:
-        self._secrets = secret_values(os.environ)
+        self._secrets = [*secret_values(os.environ), *(result.secrets if result else ())]
         self._files = _files(result) if result else []
         self._paths = paths
         withheld = result.withheld if result and paths else None
@@ -96,8 +96,11 @@ class Censor:
             clean = self.reduced_text
         elif isinstance(model, Result):
             # What its command names as a secret may be printed with no name.
-            self._secrets += named_values(model.repeat)
-            model = model.model_copy(update={"withheld": None, "signature": self._signature(model)})
+            self._secrets += [*model.secrets, *named_values(model.repeat)]
+            signature = self._signature(model)
+            model = model.model_copy(
+                update={"withheld": None, "secrets": [], "signature": signature}
+            )
         values = {name: self._within(value, clean) for name, value in model}
         if isinstance(model, Revert):
             values["file"] = self.text(model.file)

@@ -16,6 +16,7 @@ from mgx_bisect.gpu.choice import device_for
 from mgx_bisect.home import write_atomically
 from mgx_bisect.lab.experiment import Experiment
 from mgx_bisect.options import FIELDS, FLAGS, Settings
+from mgx_bisect.privacy import secret_values
 from mgx_bisect.search.affected import list_affected
 from mgx_bisect.search.evidence import evidence_of, write_logs
 from mgx_bisect.search.history.settling import is_open, what_changes
@@ -93,6 +94,8 @@ def make_result(
         repeat=repeat_command(settings, revisions),
         settings=settings,
     )
+    typed = " ".join([result.repeat, *settings.command, settings.build or ""])
+    result.secrets = [value for value in secret_values(os.environ) if value in typed]
     write_logs(Path(result.logs), probes, outcome)
     if outcome.undoing:
         write_atomically(file := Path(result.logs, outcome.undoing.name), outcome.undoing.diff)

@@ -172,6 +172,8 @@ class Result(BaseModel):
     revert: Revert | None = None
     reduced: Reduced | None = None
     withheld: Withheld | None = None
+    # The values of secret variables that the command line holds, which no report may show.
+    secrets: list[str] = Field(default=[], repr=False)
 
     @property
     def good_and_bad(self) -> tuple[str, str]:
