@@ -61,6 +61,11 @@ def test_the_link_can_be_typed(drive):
     assert len(drive.requests) == 2
 
 
+def test_the_link_of_a_model_can_be_the_source(drive):
+    case = added(share(drive, "A", "sum.onnx", drive.model), "--trust")
+    assert Path(case["folder"], "sum.onnx").read_bytes() == drive.model
+
+
 def test_each_link_that_gives_no_such_file_is_named_with_the_reason(drive):
     login = share(drive, "A", "", b"<!doctype html><title>Sign in</title>")
     other = share(drive, "B", "../other.onnx", drive.model)

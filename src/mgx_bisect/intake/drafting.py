@@ -10,6 +10,7 @@ from mgx_bisect.cases import archive
 from mgx_bisect.cases.kinds.driver import UNCOMPILED
 from mgx_bisect.cases.kinds.models import MODEL
 from mgx_bisect.errors import BadInputError
+from mgx_bisect.forms import share_pages
 from mgx_bisect.forms.files import is_url, without_query
 from mgx_bisect.forms.pasted import read_text
 from mgx_bisect.home import Home
@@ -46,6 +47,8 @@ def draft(
 ) -> Draft:
     """A case for a bug report, a file, a URL, some pasted text, a command or a test's name."""
     revisions = RevisionCheck(report.repo, home)
+    if (source := report.source) and share_pages.has_file(source) and not suffix_of(source):
+        report = replace(report, source=str(fetch(source, home)))  # only its server names it
     if posted := _bug_report(report, home, say):
         drafted = (choose or Candidates.unchecked)(Candidates(posted, report, home, say, revisions))
     elif report.repro is not None:
