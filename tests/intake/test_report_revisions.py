@@ -217,7 +217,9 @@ def test_the_parent_of_a_merged_fix_is_bad(repo, command):
 
 def test_a_fix_in_a_report_is_not_taken_for_the_bad_revision(repo):
     repo.commit()
-    fix = repo.commit({"test/sum_test.cpp": TEST})
+    repo.commit({"test/sum_test.cpp": TEST})
+    repo.git("commit", "--amend", "-m", "Fix a crash in ROCm 6.4.1")
+    fix = repo.git("rev-parse", "HEAD")
     text = f"The test of this fix fails without it:\n```\n{repo.git('show')}\n```\n{THROWN}"
     assert added(saved(text), "--repo", repo)["form"]["bad"] == f"{fix}^"
 

@@ -11,14 +11,16 @@ _ABOVE_DIFF = re.compile(r"\w+:|\s|$|---$")
 
 
 def commit_headers(lines: Sequence[str]) -> dict[int, str]:
-    """Each commit that stands above its own diff, by its line. That of a mere log has none."""
-    found = {}
+    """Each commit that stands above its own diff, by the lines of its header and its message."""
+    found: dict[int, str] = {}
     header: tuple[int, re.Match[str]] | None = None
     for at, line in enumerate(lines):
         if named := _COMMIT.fullmatch(line):
             header = at, named
         elif header and line.startswith("diff --git "):
-            found[header[0]], header = header[1]["shown"] or header[1]["mailed"], None
+            commit = header[1]["shown"] or header[1]["mailed"]
+            found |= dict.fromkeys(range(header[0], at), commit)
+            header = None
         elif header and header[1]["shown"] and not _ABOVE_DIFF.match(line):
             header = None
     return found
