@@ -99,6 +99,7 @@ def test_the_issue_template_gives_every_key_with_its_line():
             "good": "6.4.1",
             "bad": "7.1.0",
             "arch": "gfx1100",
+            "needs": "mlir",
         }
     }
     lines = {each["key"]: int(each["place"].removeprefix("line ")) for each in case["found"]}

@@ -51,6 +51,11 @@ def case_of(text, *flags):
             "Its outputs are wrong:\n```\nimport migraphx\nassert migraphx.get_target('gpu')\n```",
             {"kind": "script", "needs": "values"},
         ),
+        ("The outputs of sum.onnx are not the same as before.", {"kind": "driver"}),
+        ("With sum.onnx, the output is all zeros.", {"kind": "driver"}),
+        ("sum.onnx has wrong results. Output:\n```\nall of them are zero\n```", {"kind": "driver"}),
+        ("With sum.onnx, memory has tripled.", {"measure": "memory"}),
+        ("With sum.onnx, our FPS halved.", {"kind": "speed"}),
         ("The results are right, but sum.onnx is much slower now.", {"kind": "speed"}),
         (f"It is slower now.\n{COMMAND}", {"action": "perf", "metric": r"Total time: ([\d.]+)"}),
         ("sum.onnx ends in `HIP error: an illegal memory access was encountered`.", {}),
@@ -71,6 +76,9 @@ def test_a_symptom_that_needs_a_real_gpu_gets_its_check_and_builds_nothing(text,
     [
         ("The compile time of sum.onnx is slower.", {"kind": "speed", "measure": "compile-time"}),
         ("`migraphx-driver run sum.onnx --ref` gives wrong results.", {"against": "good"}),
+        ("Compilation takes forever for sum.onnx.", {"measure": "compile-time"}),
+        (f"SlowFast crashes.\n{COMMAND}", {"action": "compile"}),
+        (f"It has a NaN constant, and it crashes.\n{COMMAND}", {"action": "compile"}),
         (f"The wrong shape makes the output crash.\n{COMMAND}", {"action": "compile"}),
         (f"The outputs were wrong once, and now I get this.\n{REPORT}", {"action": "compile"}),
     ],
@@ -83,9 +91,16 @@ def test_other_symptoms_need_no_gpu(text, keys):
     )
 
 
-@pytest.mark.parametrize("error", ["compile_ops.cpp:2: No gpu::mlir_op", "gpu/mlir.cpp:2: No op"])
-def test_a_failure_in_mlir_is_not_looked_for_in_a_light_build(error, practice):
-    case_of(f"{COMMAND}```\nwhat():  /src/targets/{error} fits\n```")
+@pytest.mark.parametrize(
+    "text",
+    [
+        "```\nwhat():  /src/targets/compile_ops.cpp:2: No gpu::mlir_op fits\n```",
+        "```\nwhat():  /src/targets/gpu/mlir.cpp:2: No op fits\n```",
+        f"{THROWN}It goes away with MIGRAPHX_DISABLE_MLIR=1.",
+    ],
+)
+def test_a_failure_in_mlir_is_not_looked_for_in_a_light_build(text, practice):
+    case_of(COMMAND + text)
     run = ["run", "new", "--repo", practice.repo, "--dry-run", "--rocm", "debian"]
     assert "Give --full-build" in " ".join(invoke(*run, code=2).stderr.split())
     assert "Range:" in invoke(*run, "--full-build").stdout
@@ -132,6 +147,7 @@ def test_the_expected_error_is_the_message_alone(text, expect):
     [
         ("```\nfeeding image: shape=[2, 3, 96, 40]\n```", [2, 3, 96, 40]),
         ("My input is 1x3x64x32.", [1, 3, 64, 32]),
+        ("It works with the input 1x3x8x8, but fails with 1x3x64x32.", [1, 3, 64, 32]),
         ("The weights are (8, 3, 5, 5), and image is {1, 4, 9, 9}.", None),
     ],
 )
@@ -140,6 +156,12 @@ def test_an_open_input_gets_the_shape_that_the_report_shows(text, dims):
     save_model(Path("open.onnx"), [("Neg", ["image"], "z")], {"image": shape}, {"z": shape})
     form = case_of(f"open.onnx fails.\n\n{text}\n{THROWN}")["form"]
     assert form.get("dims", {}).get("image") == dims
+
+
+def test_the_pattern_of_a_device_fault_matches_the_reports_own_line():
+    line = "HSA_STATUS_ERROR_MEMORY_APERTURE_VIOLATION: The agent went too far"
+    expect = case_of(f"{COMMAND}```\n{line}\n```")["form"]["expect"]
+    assert re.search(expect, line) and re.search(expect, "an illegal memory access")
 
 
 def test_a_test_below_the_printed_program_is_not_joined_to_the_next_or_preferred(practice):

@@ -1,12 +1,17 @@
 """A report's candidates are run, and only one that fails as reported is taken."""
 
 import json
+import shutil
 import subprocess
+from dataclasses import replace
+from functools import partial
 from pathlib import Path
 
 import pytest
 from support.bug_reports import invoke
 from support.reported_files import llama, negated_sum
+
+from mgx_bisect.replays.replaying import Replays
 
 THROW = 'echo "  what():  /b/src/module.cpp:9: insert: {}"; kill -ABRT $$'
 DANGLING, OTHER = THROW.format("Dangling reference to @7"), THROW.format("Types do not match")
@@ -14,24 +19,41 @@ ERROR = "```\nwhat():  /me/src/module.cpp:31: insert: Dangling reference to @12\
 TWO = "```\nmigraphx-driver compile sum.onnx\n```\n```\nmigraphx-driver run sum.onnx\n```\n"
 
 
+def install(prefix, library, **actions):
+    for folder in ("bin", "lib", "include/migraphx"):
+        (prefix / folder).mkdir(parents=True, exist_ok=True)
+    library = shutil.copy(library, prefix / "lib")
+    arms = "".join(f"{action}) {what};;\n" for action, what in actions.items())
+    (driver := prefix / "bin/migraphx-driver").write_text(
+        '#!/bin/sh\ncase "$*" in *--help) echo --ref --fp16; exit;; esac\n'
+        f"LD_PRELOAD={library} /bin/true\ncase $1 in\n{arms}esac\n"
+        "echo '[ MIGraphX Version: 2 ] Complete. MIGraphX verification passed successfully'"
+    )
+    driver.chmod(0o755)
+
+
+@pytest.fixture
+def release(add, tmp_path, monkeypatch):
+    """Installs an older MIGraphX, which is tried after the first as `run` tries a release."""
+    venues, old = Replays.venues, tmp_path / "old"
+
+    def both(self, setup):
+        return [*venues(self, setup), *venues(replace(self, prefix=old), setup)]
+
+    monkeypatch.setattr(Replays, "venues", both)
+    return partial(install, old, tmp_path / "libmigraphx.so")
+
+
 @pytest.fixture
 def add(home, tmp_path, monkeypatch):
     """`case add` on an installed MIGraphX, whose driver does these things for these commands."""
     monkeypatch.chdir(tmp_path)
     negated_sum(tmp_path)
-    for folder in ("bin", "lib", "include/migraphx"):
-        Path("prefix", folder).mkdir(parents=True)
-    library = tmp_path / "prefix/lib/libmigraphx.so"
+    library = tmp_path / "libmigraphx.so"
     subprocess.run(["cc", "-shared", "-xc", "/dev/null", "-o", library], check=True)
 
     def run(text, *flags, code=0, source="report.md", command=("case", "add", "new"), **actions):
-        arms = "".join(f"{action}) {what};;\n" for action, what in actions.items())
-        (driver := Path("prefix/bin/migraphx-driver")).write_text(
-            '#!/bin/sh\ncase "$*" in *--help) echo --ref --fp16; exit;; esac\n'
-            f"LD_PRELOAD={library} /bin/true\ncase $1 in\n{arms}esac\n"
-            "echo '[ MIGraphX Version: 2 ] Complete. MIGraphX verification passed successfully'"
-        )
-        driver.chmod(0o755)
+        install(tmp_path / "prefix", library, **actions)
         Path("report.md").write_text(text)
         where = ["--prefix", "prefix", "--trust", "--json"]
         done = invoke(*command, source, *where, *flags, code=code)
@@ -74,12 +96,49 @@ def test_the_expected_error_is_what_the_run_prints(add, text):
         ("It ends in a segmentation fault.\n", OTHER, "fails in another way"),
         ("It fails.\n", "echo \"KeyError: 'x'\"; exit 1", "fails in another way"),
         (ERROR, "echo USAGE:", "it cannot be tested"),
+        (ERROR, THROW.format("Cannot find a viable version of python"), "it cannot be tested"),
+        (ERROR, "exit 3", "run it with --any-failure"),
+        ("It segfaults. This is not the known `Types do not match` error.\n", OTHER, "another way"),
+        ("It segfaults, unlike the bug with what(): Types do not match\n", OTHER, "another way"),
+        ("It fails. Output:\n```\ninsert: Dangling reference to @3\n```\n", OTHER, "another way"),
+        ("Something is off.\n", "true", "For wrong values give --check numbers"),
     ],
 )
 def test_a_case_that_does_not_show_the_bug_is_not_stored(add, home, text, does, cause):
     _, said = add(text + TWO, code=2, compile=does, run=does)
     assert "No candidate fails as the report says" in said and cause in said
     assert not list(home.cases.glob("*"))
+
+
+def test_a_repro_with_its_own_error_wins_over_one_of_an_older_bug(add, release):
+    old, new = (f"```\n$ migraphx-driver {each} sum.onnx\n" for each in ("compile", "run"))
+    text = f"{old}{ERROR[4:]}\n{new}what():  /me/src/a.cpp:1: has: Types do not match\n```\n"
+    release(compile=DANGLING)
+    form, said = add(text, run=OTHER)
+    assert (form["action"], form["expect"]) == ("run", "Types do not match")
+    assert "several repros, each with its own error" in said
+    assert add(text, "--force", compile=DANGLING, run=OTHER)[0]["action"] == "compile"
+    assert add(text, "--force")[0]["action"] == "compile"
+
+
+def test_two_repros_that_fail_in_different_versions_need_a_choice(add, release):
+    release(compile=DANGLING)
+    _, said = add(f"It crashes.\n{TWO}", code=2, run=OTHER)
+    assert "Two repros fail" in said and "Give --repro" in said
+    assert add(f"It crashes.\n{TWO}", run=DANGLING)[0]["action"] == "compile"
+
+
+@pytest.mark.parametrize(
+    "text", ["This used to work on 6.4.1:", "Fixed in 7.2.0:", "The following works:"]
+)
+def test_a_repro_that_seems_to_be_said_to_work_is_run_if_there_is_no_other(add, text):
+    text += "\n```\nmigraphx-driver compile sum.onnx\n```\nNow there is a segfault.\n"
+    assert "Give --model" in add(text, code=2)[1]
+    assert add(text, compile="kill -SEGV $$")[0]["action"] == "compile"
+
+
+def test_a_silent_abort_may_be_a_reported_segfault(add):
+    assert add(f"It segfaults.\n{TWO}", compile="kill -ABRT $$")[0]["action"] == "compile"
 
 
 def test_the_users_own_expect_decides(add):

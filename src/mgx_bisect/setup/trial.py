@@ -5,12 +5,13 @@ from dataclasses import dataclass, field, replace
 from pathlib import Path
 from typing import Protocol
 
-from mgx_bisect.bisect.observations import Tally, Verdict
+from mgx_bisect.bisect.observations import Observation, Tally, Verdict
 from mgx_bisect.bisect.planner import Oracle
 from mgx_bisect.errors import BadInputError, Error, MissingFlagError
 from mgx_bisect.forms.execution import require_judgeable
 from mgx_bisect.intake.bug_reports.candidates import Candidate, Candidates, listed, with_more
 from mgx_bisect.intake.bug_reports.fit import Fit
+from mgx_bisect.intake.bug_reports.symptoms import UNSTATED_ADVICE, Symptom
 from mgx_bisect.intake.draft import Draft, Report
 from mgx_bisect.intake.sources.posts import Finding
 from mgx_bisect.intake.writing import write
@@ -64,6 +65,7 @@ class _Try:
     expect: str | None = None
     is_broken: bool = False  # whether MIGraphX itself did not build
     revision: str | None = None
+    venue: int = 0  # the number of that at which it did its best
     seen: list[tuple[Fit, str]] = field(default_factory=list)  # at each venue so far
 
     @property
@@ -95,15 +97,20 @@ class Finalist:
         draft = tried.draft
         if tried.fit <= Fit.POSSIBLE:
             draft = _as_seen(draft, tried)
+        elif advice := self._advice():
+            draft = replace(draft, notes=[*draft.notes, advice])
         return self.candidates.taken(tried.candidate, draft)
 
     def to_search(self) -> Draft:
         """Where it passed or nothing was built, a search takes more pains before it gives up."""
         is_open = self.tried.fit is Fit.PASSES or self.tried.is_broken
+        if self.tried.fit is Fit.PASSES:
+            self.candidates.require_blamed(self.tried.candidate)
         return self.to_replay() if is_open else self.to_store()
 
     def to_store(self) -> Draft:
         if self.tried.fit > Fit.POSSIBLE and not self.tried.obstacle:
+            self.candidates.require_blamed(self.tried.candidate)
             raise self._with_the_rest(self._refusal())
         return self.to_replay()
 
@@ -114,9 +121,17 @@ class Finalist:
             f"{tried.where} {tried.what}"
         )
         if tried.fit is not Fit.OTHER_FAILURE:
-            return BadInputError(problem)
-        such_as = f", such as '{tried.expect}'," if tried.expect else ""
-        return MissingFlagError(problem, "--expect", f"REGEX{such_as}", "to take that failure")
+            return BadInputError(f"{problem} {self._advice()}".strip())
+        if not tried.expect:
+            return BadInputError(f"{problem} To take that failure, run it with --any-failure.")
+        such_as = f"REGEX, such as '{tried.expect}',"
+        return MissingFlagError(problem, "--expect", such_as, "to take that failure")
+
+    def _advice(self) -> str:
+        flags, symptom = self.candidates.flags, self.candidates.complaint.symptom
+        is_told = flags.check or flags.against or {"expect", "metric"} & flags.values.keys()
+        is_blind = self.tried.fit is Fit.PASSES and symptom is Symptom.UNSTATED and not is_told
+        return UNSTATED_ADVICE if is_blind else ""
 
     def _with_the_rest(self, error: Error) -> Error:
         rest = listed(self.left_out)
@@ -140,6 +155,11 @@ def _as_seen(draft: Draft, tried: _Try) -> Draft:
     failed_otherwise = any(fit is Fit.OTHER_FAILURE for fit, _ in tried.seen)
     if failed_otherwise and tried.revision and not table.get("expect"):
         table["bad"] = tried.revision  # or the search would learn that other failure
+    if tried.fit is Fit.AS_REPORTED_OF_IT:
+        notes.append(
+            f"The report has several repros, each with its own error. No likelier one than "
+            f"{tried.candidate} fails as reported {tried.where}. --repro takes another."
+        )
     if tried.fit is Fit.POSSIBLE and tried.setup and not tried.setup.case.form.measured():
         notes.append(
             f"The report quotes no error that shows this to be the reporter's failure: "
@@ -226,15 +246,29 @@ class Trial:
                 self._say_obstacle(each)
         for rank, at in self._order():
             each, leader = tries[rank], min(tries, key=lambda each: each.fit)
-            if leader.fit is Fit.AS_REPORTED:
+            is_next_venue = leader.fit is Fit.AS_REPORTED_OF_IT and at > leader.venue
+            if leader.fit is Fit.AS_REPORTED or is_next_venue:
                 break
             is_beaten = not is_quoted and any(t.fit is Fit.POSSIBLE for t in tries[: rank + 1])
             if not (is_beaten or each.is_hopeless or at < len(each.seen)):
                 self._run(each, each.venues[at])
         best = min(tries, key=lambda each: each.fit)
         is_hidden = any(each.obstacle for each in tries[: tries.index(best)])
-        is_taken = best.fit is Fit.AS_REPORTED or (best.fit is Fit.POSSIBLE and not is_hidden)
+        is_taken = best.fit is Fit.AS_REPORTED or (best.fit <= Fit.POSSIBLE and not is_hidden)
+        if is_taken and best.fit is Fit.POSSIBLE:
+            self._require_no_rival(best)
         return best if is_taken else None
+
+    def _require_no_rival(self, best: _Try) -> None:
+        """A report may have the repro of an old bug beside that of its own."""
+        for each in self._tries:
+            differs = each.venue < best.venue and (each.expect != best.expect or not each.expect)
+            is_peer = self.candidates.are_peers(each.candidate, best.candidate)
+            if each.fit is Fit.POSSIBLE and differs and is_peer:
+                problem = "Two repros fail, and the report does not show which one it is about."
+                for one in (best, each):
+                    problem += f"{listed([one.candidate])}, and {one.where} {one.what}"
+                raise MissingFlagError(problem, "--repro", "NUMBER")
 
     def _say_obstacle(self, each: _Try) -> None:
         if len(self._tries) > 1:  # or else it ends the command
@@ -252,7 +286,7 @@ class Trial:
 
     def _likeliest(self) -> _Try:
         """Or what hid a candidate that was likelier than one that failed."""
-        failed = next((i for i, each in enumerate(self._tries) if each.fit is Fit.POSSIBLE), 0)
+        failed = next((i for i, each in enumerate(self._tries) if each.fit <= Fit.POSSIBLE), 0)
         forms = [each for each in self._tries if each.candidate == self._tries[0].candidate]
         hiding = (each for each in self._tries[:failed] if each.obstacle)
         return next(hiding, min(forms, key=lambda each: each.fit))
@@ -280,7 +314,7 @@ class Trial:
         say(f"Tried {each.candidate} {venue.name}, in its {case.where}: {what}")
         each.seen.append((fit, what))
         if fit < each.fit or not each.where:
-            each.revision = venue.revision
+            each.revision, each.venue = venue.revision, len(each.seen) - 1
             each.fit, each.where, each.what, each.expect = fit, venue.name, what, expect
             each.is_broken = tally.verdict is Verdict.BUILD_FAILED
 
@@ -291,7 +325,7 @@ class Trial:
             return Fit.PASSES, "it passes" if checks else "it passes, and asserts nothing", None
         if tally.verdict not in (Verdict.BAD, Verdict.DIFFERENT_FAILURE, Verdict.UNSETTLED):
             return Fit.UNTESTED, f"{_UNTESTED[tally.verdict]}: {tally.reason}", None
-        fit, expect = self.candidates.complaint.fit(tally.shown)
+        fit, expect = self._fit(each.candidate, tally.shown)
         flags, form = self.candidates.flags, each.setup.case.form
         if self.place.settings.any_failure or "expect" in flags.values:
             verdict = form.oracle(self.place.settings.any_failure).tally([tally.shown]).verdict
@@ -302,11 +336,24 @@ class Trial:
             expect = None
         elif flags.check or flags.against:
             fit, expect = Fit.POSSIBLE, None
+        # A case that expects an error excuses less, such as a part that the build lacks.
+        excused = form.model_copy(update={"expect": None}).oracle(any_failure=True)
+        if fit is Fit.OTHER_FAILURE and excused.tally([tally.shown]).verdict is Verdict.UNTESTABLE:
+            return Fit.UNTESTED, f"{_UNTESTED[Verdict.UNTESTABLE]}: {tally.reason}", None
         return fit, f"{_FAILED[fit]}: {tally.reason}", expect
+
+    def _fit(self, candidate: Candidate, run: Observation) -> tuple[Fit, str | None]:
+        fit, expect = self.candidates.complaint.fit(run)
+        if fit is not Fit.AS_REPORTED and (own := self.candidates.own_complaint(candidate)):
+            own_fit, own_expect = own.fit(run)
+            if own_fit is Fit.AS_REPORTED:
+                return Fit.AS_REPORTED_OF_IT, own_expect
+        return fit, expect
 
 
 _FAILED = {
     Fit.AS_REPORTED: "it fails as reported",
+    Fit.AS_REPORTED_OF_IT: "it fails with the error that the report gives for it",
     Fit.POSSIBLE: "it fails",
     Fit.OTHER_FAILURE: "it fails in another way than reported",
 }

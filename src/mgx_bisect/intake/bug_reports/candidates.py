@@ -9,6 +9,7 @@ from textwrap import indent
 from mgx_bisect.errors import BadInputError, Error, MissingFlagError
 from mgx_bisect.home import Home
 from mgx_bisect.intake.bug_reports.ends import RevisionCheck
+from mgx_bisect.intake.bug_reports.failures import telling
 from mgx_bisect.intake.bug_reports.fit import Complaint
 from mgx_bisect.intake.bug_reports.report_case import ReportCase
 from mgx_bisect.intake.bug_reports.repros import Reading, Repro, ReproKind
@@ -56,7 +57,7 @@ class Candidates:
 
     @cached_property
     def ranked(self) -> list[Candidate]:
-        """At least one. Those that are said to work are left out."""
+        """At least one. Those that are said to work count only if the report has no other."""
         repros, number = self._reading.repros, self.flags.repro
         if number is not None:
             if not 1 <= number <= len(repros):
@@ -64,7 +65,35 @@ class Candidates:
                 raise MissingFlagError(problem, "--repro", "NUMBER")
             return [Candidate(repros[number - 1], number)]
         failing = [each for each in self._all if self._reading.may_fail(each.repro)]
-        return sorted(failing, key=lambda each: self._rank(each.repro)) or self._in_files()
+        if ranked := self._by_rank(failing) or self._in_files() or self._by_rank(self._all):
+            return ranked
+        raise self._no_repro("")
+
+    def require_blamed(self, candidate: Candidate) -> None:
+        """For one that did not fail. If it is said to work, the repro is still to be given."""
+        if self._is_said_to_work(candidate):
+            raise self._no_repro(f" These are said to work:{listed(self._all)}")
+
+    def _is_said_to_work(self, candidate: Candidate) -> bool:
+        is_our_choice = self.flags.repro is None and candidate.number is not None
+        return is_our_choice and not self._reading.may_fail(candidate.repro)
+
+    def _no_repro(self, more: str) -> Error:
+        return MissingFlagError(
+            f"{self._reading.report.name} has no driver command, script, C++ program, diff that "
+            f"adds a test, printed IR or model that fails.{more}",
+            "--model",
+            "PATH|URL",
+            "if you have the model",
+        )
+
+    def _by_rank(self, candidates: Sequence[Candidate]) -> list[Candidate]:
+        return sorted(candidates, key=lambda each: self._rank(each.repro))
+
+    def are_peers(self, one: Candidate, other: Candidate) -> bool:
+        """Whether the same person gave two repros, and nothing but their order ranks them."""
+        first, second = one.repro, other.repro
+        return first != second and self._rank(first)[:3] == self._rank(second)[:3]
 
     @property
     def _all(self) -> list[Candidate]:
@@ -72,11 +101,22 @@ class Candidates:
 
     @cached_property
     def complaint(self) -> Complaint:
-        """A comment that quotes another error may be of another bug."""
-        reading, repro = self._reading, self.ranked[0].repro
+        """That of the likeliest."""
+        return self._complaint_of(self.ranked[0].repro)
+
+    def own_complaint(self, candidate: Candidate) -> Complaint | None:
+        """If an error follows it. In a comment, another error may be of another bug."""
+        repro = candidate.repro
+        is_own = repro.line.post == self.ranked[0].repro.line.post
+        after = self._reading.failures_after(repro) if is_own else []
+        complaint = replace(self._complaint_of(repro), failures=telling(after))
+        return complaint if complaint.is_quoted else None
+
+    def _complaint_of(self, repro: Repro) -> Complaint:
+        reading = self._reading
         failures = reading.failures_of(repro)
         symptom, _ = symptom_of(repro, failures, reading.claims_about(repro))
-        lines = [line for line in reading.text if line.post in (0, repro.line.post)]
+        lines = [line for line in reading.owned if line.post in (0, repro.line.post)]
         return Complaint(symptom, failures, lines)
 
     def _rank(self, repro: Repro) -> tuple[int, ...]:
@@ -129,19 +169,11 @@ class Candidates:
             named = [(each.line, each.path.name) for each in packed if each.line]
             named = [each for each in named if not MODEL.fullmatch(each[1])] or named
         if len(named) != 1:
-            said = listed(self._all)
-            raise MissingFlagError(
-                f"{report.name} has no driver command, script, C++ program, diff that adds a "
-                "test, printed IR or model that fails."
-                + (f" These are said to work:{said}" if said else ""),
-                "--model",
-                "PATH|URL",
-                "if you have the model",
-            )
+            return []
         [(line, name)] = named
         kind = ReproKind.MODEL if self.flags.model or MODEL.fullmatch(name) else ReproKind.FILE
         repros = self._reading.with_provider([Repro(kind, line, [], name)])
-        return [Candidate(each, None) for each in sorted(repros, key=self._rank)]
+        return self._by_rank([Candidate(each, None) for each in repros])
 
     def draft(self, candidate: Candidate) -> Draft:
         case = ReportCase(self._reading, self._attachments, self.flags, self._home, self._say)
@@ -154,6 +186,8 @@ class Candidates:
             draft = self.draft(first)
         except BadInputError as error:
             raise with_more(error, _others(others)) from error
+        if self._is_said_to_work(first):
+            draft.notes.append("The report may say that this repro works, and it has no other.")
         choices = [replace(first, number=None, choice=each) for each in draft.choices]
         draft.notes.append(
             "The case is unchecked: nothing has run it, so it may not show the report's bug. "

@@ -252,7 +252,8 @@ class Drafter:
     def _through_provider(self, repro: Repro) -> Draft:
         source = self.flags.model or str(self._file(repro.text, repro.line, "--model"))
         inputs = models.add_model(Draft("", (), {}), source, self.home)
-        shown = shapes_in(self.reading.report.lines, inputs.shapes if inputs else {})
+        lines, claims = self.reading.report.lines, self.reading.claims
+        shown = shapes_in(lines, claims, inputs.shapes if inputs else {})
         dims: dict[str, list[Size]] = {name: [*next(iter(each))] for name, each in shown.items()}
         return through_provider(source, dims | self.flags.values.get("dims", {}), self.home)
 

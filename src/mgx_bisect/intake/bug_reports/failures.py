@@ -61,6 +61,13 @@ _INCIDENTAL = {
     r"\s{2,}|\t": r"\s+",
 }
 _ANY_INCIDENTAL = re.compile("|".join(f"({pattern})" for pattern in _INCIDENTAL))
+# The words stand before any quotation, since a message may have them too.
+_DISOWNED = re.compile(
+    r"(?i)(?P<before>(?:(?!what\(\)|pp:\d|Error: )[^`\"\u201c])*?)"
+    r"\b(?:(?:this|it|that)(?: \w+)? ?(?:is|was|.s) ?n[o']t (?:the|related|like)"
+    r"|unlike|unrelated to)"
+    r"\b(?:`[^`]*`|\"[^\"]*\"|[^`\".,;]|\.(?=\S))*"
+)
 _DIAGNOSTIC = re.compile(r":\d+: (?:fatal )?error: ")
 
 
@@ -71,7 +78,8 @@ class FailureKind(IntEnum):
     THROWN = 1
     VALUES = 2
     LOGGED = 3
-    CRASH = 4  # which the shell reports, so that it is not in the output
+    ANNOUNCED = 4  # which has no mark of an error
+    CRASH = 5  # which the shell reports, so that it is not in the output
 
 
 @dataclass(frozen=True)
@@ -147,7 +155,9 @@ def _failure(line: PostLine) -> ReportedFailure | None:
         return ReportedFailure(FailureKind.CRASH, None, line)
     if found := _GPU_FAULT.search(text):
         is_access = re.search(r"(?i)access|address|aperture", found[0])
-        return ReportedFailure(FailureKind.DEVICE, _BAD_ACCESS if is_access else found[0], line)
+        words = [_BAD_ACCESS] if is_access else []
+        words += [] if re.search(_BAD_ACCESS, found[0]) else [found[0]]
+        return ReportedFailure(FailureKind.DEVICE, "|".join(words), line)
     if "Shape mismatch" in text:
         return ReportedFailure(FailureKind.THROWN, "Shape mismatch", line)
     if _VALUES.search(text):
@@ -186,8 +196,15 @@ def _telling_pattern(message: str) -> str | None:
 def introduced(line: PostLine) -> ReportedFailure | None:
     """For a line that has no mark of an error, but that a sentence announces as one."""
     expect = _telling_pattern(_FUNCTION.sub("", line.text, count=1))
-    is_message = expect and len(line.text.split()) > 2 and not _HARMLESS.search(line.text)
-    return ReportedFailure(FailureKind.LOGGED, expect, line) if is_message else None
+    has_words = len(re.findall(r"(?<!\S)[A-Za-z_]+:?(?!\S)", line.text)) > 1
+    is_message = has_words and len(line.text.split()) > 2 and not _HARMLESS.search(line.text)
+    return ReportedFailure(FailureKind.ANNOUNCED, expect, line) if expect and is_message else None
+
+
+def without_disowned(line: PostLine) -> PostLine:
+    """As in "this is not the known `Dangling reference` error"."""
+    found = None if line.fenced else _DISOWNED.match(line.text)
+    return replace(line, whole=found["before"] + line.whole[found.end() :]) if found else line
 
 
 def failures(lines: Sequence[PostLine]) -> Iterator[ReportedFailure]:

@@ -8,7 +8,7 @@ from itertools import pairwise
 
 from mgx_bisect.bisect.observations import Observation
 from mgx_bisect.intake.bug_reports.failures import FailureKind, ReportedFailure, in_output
-from mgx_bisect.intake.bug_reports.symptoms import Symptom
+from mgx_bisect.intake.bug_reports.symptoms import MEASURES, Symptom
 from mgx_bisect.intake.sources.posts import PostLine
 from mgx_bisect.oracles.failure import last_exception
 from mgx_bisect.text import plain
@@ -23,10 +23,11 @@ class Fit(IntEnum):
     """The best first."""
 
     AS_REPORTED = 0
-    POSSIBLE = 1  # nothing in the report tells this failure from the reporter's
-    OTHER_FAILURE = 2
-    PASSES = 3
-    UNTESTED = 4
+    AS_REPORTED_OF_IT = 1  # with the error that follows it, which is not the likeliest repro's
+    POSSIBLE = 2  # nothing in the report tells this failure from the reporter's
+    OTHER_FAILURE = 3
+    PASSES = 4
+    UNTESTED = 5
 
 
 @dataclass(frozen=True)
@@ -40,7 +41,9 @@ class Complaint:
     @property
     def is_quoted(self) -> bool:
         """Differences in values are left to the check, which has its own words for them."""
-        return any(each.expect and each.kind is not FailureKind.VALUES for each in self.failures)
+        is_error = self.symptom is Symptom.ERROR
+        ignored = (FailureKind.VALUES, *(() if is_error else [FailureKind.ANNOUNCED]))
+        return any(each.expect and each.kind not in ignored for each in self.failures)
 
     def fit(self, run: Observation) -> tuple[Fit, str | None]:
         """Of a run that failed. With the pattern to expect, which is of what the run printed."""
@@ -78,11 +81,12 @@ class Complaint:
         if self.symptom is Symptom.WRONG_VALUES:
             return Fit.OTHER_FAILURE if thrown or crashed or run.timed_out else Fit.POSSIBLE
         if self.symptom is Symptom.CRASH and _SEGFAULT.search(said):
-            return Fit.POSSIBLE if crashed else Fit.OTHER_FAILURE
+            # Damaged memory may as well end in an abort, with no message of MIGraphX's.
+            is_silent_abort = run.ending == "SIGABRT" and not thrown
+            return Fit.POSSIBLE if crashed or is_silent_abort else Fit.OTHER_FAILURE
         if self.symptom is Symptom.CRASH and _HANG.search(said):
             return Fit.POSSIBLE if run.timed_out else Fit.OTHER_FAILURE
-        is_measured = self.symptom in (Symptom.SLOWDOWN, Symptom.SLOW_COMPILATION)
-        return Fit.OTHER_FAILURE if is_measured else Fit.POSSIBLE
+        return Fit.OTHER_FAILURE if self.symptom in MEASURES else Fit.POSSIBLE
 
 
 def _shared(patterns: Sequence[str], lines: Sequence[PostLine]) -> str | None:

@@ -2,7 +2,9 @@
 
 import re
 from collections.abc import Iterator, Mapping, Sequence
+from itertools import islice
 
+from mgx_bisect.intake.bug_reports.claims import WORKS, Claim
 from mgx_bisect.intake.sources.posts import PostLine
 from mgx_bisect.migraphx.models.dimensions import Declared
 
@@ -23,23 +25,30 @@ def _fitting(text: str, declared: Declared) -> Iterator[tuple[int, ...]]:
             yield shape
 
 
-def shapes_in(lines: Sequence[PostLine], inputs: Mapping[str, Declared]) -> dict[str, Shown]:
-    """By input, the shapes that fit it, the likeliest first. A shape counts if it follows the
-    input's name. With one open input and no such shape, one that follows the word 'input' does."""
+def _after(label: str, line: PostLine, declared: Declared) -> Iterator[tuple[int, ...]]:
+    """The shapes in the words that follow each mention of the label."""
+    for after in re.findall(rf"(?<![\w.]){label}(?!\.?\w)(?=(.{{0,100}}))", line.text):
+        yield from islice(_fitting(after, declared), 1 if line.fenced else None)
+
+
+def shapes_in(
+    lines: Sequence[PostLine], claims: Sequence[Claim], inputs: Mapping[str, Declared]
+) -> dict[str, Shown]:
+    """By input, the shapes that fit it, with those that are said to work last. A shape counts if it
+    follows the input's name. With one open input and no such shape, one that follows the word
+    'input' does."""
     open_inputs = {n: s for n, s in inputs.items() if any(isinstance(size, str) for size in s)}
+    working = " ".join(each.text for each in claims if each.outcome is WORKS)
     found: dict[str, Shown] = {}
     for name, declared in open_inputs.items():
-        labels = [re.escape(name), *(["(?i:inputs?)"] if len(open_inputs) == 1 else [])]
-        for label in labels:
-            pattern = re.compile(rf"(?<![\w.]){label}(?!\.?\w)(.{{0,100}})")
+        works = set(_fitting(working, declared))
+        for label in [re.escape(name), *(["(?i:inputs?)"] if len(open_inputs) == 1 else [])]:
             shown: Shown = {}
             for line in lines:
-                for after in pattern.findall(line.text):
-                    if (shape := next(_fitting(after, declared), None)) and (
-                        len(shown) < _MOST_SHAPES
-                    ):
-                        shown.setdefault(shape, line)
+                for shape in _after(label, line, declared):
+                    shown.setdefault(shape, line)
             if shown:
-                found[name] = shown
+                likeliest = sorted(shown, key=works.__contains__)[:_MOST_SHAPES]
+                found[name] = {shape: shown[shape] for shape in likeliest}
                 break
     return found

@@ -16,8 +16,8 @@ from mgx_bisect.intake.bug_reports.failures import WRONG_VALUES, FailureKind, Re
 from mgx_bisect.intake.bug_reports.input_shapes import shapes_in
 from mgx_bisect.intake.bug_reports.precisions import precisions
 from mgx_bisect.intake.bug_reports.repros import Reading, Repro, ReproKind
-from mgx_bisect.intake.bug_reports.symptoms import Symptom, as_finding, symptom_of
-from mgx_bisect.intake.bug_reports.variables import variables
+from mgx_bisect.intake.bug_reports.symptoms import MEASURES, Symptom, as_finding, symptom_of
+from mgx_bisect.intake.bug_reports.variables import is_cured_without_mlir, variables
 from mgx_bisect.intake.draft import Choice, Draft, Report
 from mgx_bisect.intake.sources.attachments import Attachments
 from mgx_bisect.intake.sources.posts import Finding, PostLine
@@ -25,7 +25,6 @@ from mgx_bisect.migraphx.prerequisites import prerequisite_of
 from mgx_bisect.toolchains.toolchain import Target
 
 _TOTAL_TIME = r"Total time: ([\d.]+)"
-_MEASURES = {Symptom.SLOWDOWN: "run-time", Symptom.SLOW_COMPILATION: "compile-time"}
 _WITH_MODEL = ("driver", "compile", "numbers", "interface", "speed")
 _ONLY_FOR_PERF = re.compile(r" (?:(?:-n|--iterations) \d+|--detailed|-d)(?!\S)")
 _SHAPE_FLAGS = {"--input-dim", "--dyn-input-dim", "--default-dyn-dim", "--dim-param", "--batch"}
@@ -67,7 +66,7 @@ class ReportCase:
             self.found.append(as_finding(symptom, line))
             self._look_for(symptom, line, failures, made, repro)
         self._variables(made, repro, claims)
-        self._input_shapes(made)
+        self._input_shapes(made, claims)
         made.table |= ends.values
         self.found += ends.found
         self._architecture(made, claims)
@@ -134,9 +133,9 @@ class ReportCase:
             precision = self.flags.values.get("precision", table.get("precision"))
             return ("numbers", None) if precision in EIGHT_BITS else None
         is_typed = repro.kind is ReproKind.COMMAND and not draft.is_printed
-        if symptom not in _MEASURES or (symptom is Symptom.SLOWDOWN and is_typed):
+        if symptom not in MEASURES or (symptom is Symptom.SLOWDOWN and is_typed):
             return None
-        return _MEASURES[symptom], None
+        return MEASURES[symptom], None
 
     def _look_for(
         self,
@@ -146,7 +145,7 @@ class ReportCase:
         draft: Draft,
         repro: Repro,
     ) -> None:
-        if symptom in _MEASURES:
+        if symptom in MEASURES:
             self._measure(symptom, line, draft, repro)
         elif symptom is Symptom.WRONG_VALUES:
             self._compare_values(line, failures, draft, repro)
@@ -239,17 +238,20 @@ class ReportCase:
         found, doubtful = variables(claims, set(repro.lines), others, env)
         for finding in found:
             self._take(draft, finding)
+        if is_cured_without_mlir(claims) and Target.GPU in draft.targets:
+            draft.keep_to_gpu()
+            draft.table["needs"] = draft.table.get("needs") or "mlir"
         alone = [{name: value} for name, value in doubtful.items()]
         for each in [*alone, doubtful] if len(alone) > 1 else alone:
             flags = " ".join(f"--env {name}={value}" for name, value in each.items())
             draft.choices.append(Choice(flags, {"env": each}))
 
-    def _input_shapes(self, draft: Draft) -> None:
+    def _input_shapes(self, draft: Draft, claims: Sequence[Claim]) -> None:
         table = draft.table
         is_set = {"dims", "batch"} & {*table, *self.flags.values}
         if is_set or _SHAPE_FLAGS & set(table.get("args", ())) or table["kind"] == "script":
             return
-        shown = shapes_in(self.reading.report.lines, draft.inputs or {})
+        shown = shapes_in(self.reading.report.lines, claims, draft.inputs or {})
         for name, shapes in shown.items():
             shape, line = next(iter(shapes.items()))
             table.setdefault("dims", {})[name] = list(shape)

@@ -18,7 +18,13 @@ from mgx_bisect.intake.bug_reports.claims import (
     outcome_of,
 )
 from mgx_bisect.intake.bug_reports.command_lines import ECHO, SETS, commands_in, without_english
-from mgx_bisect.intake.bug_reports.failures import ReportedFailure, failures, introduced, telling
+from mgx_bisect.intake.bug_reports.failures import (
+    ReportedFailure,
+    failures,
+    introduced,
+    telling,
+    without_disowned,
+)
 from mgx_bisect.intake.bug_reports.listings import Listing, listings
 from mgx_bisect.intake.bug_reports.script_analysis import MODEL, Script
 from mgx_bisect.intake.inputs import commands, diffs
@@ -34,7 +40,10 @@ _RUNS_TEST = re.compile(r"""(?:^[\s$]*(?=\./)|bin/)(?:\./)?(test_\w+) +["']?(\w[
 _RAN_TEST = re.compile(r"\[ +RUN +\] (\w.*)")
 _CHECKS = re.compile(r"assert|throw |return (?!0;)\w|EXPECT|CHECK|verify_program<")
 _USES_PROVIDER = r"onnx ?runtime|execution ?provider|\bORT\b|MIGraphX EP\b"
-_ANNOUNCES = re.compile(r"(?i)\b(?:message|error|exception|says|fails with|throws)\b[^.]*:\W*$")
+_ANNOUNCES = re.compile(
+    r"(?i)\b(?:message|error|exception|says|fails with|throws|output|get|got|prints|log)\b"
+    r"[^.]*:\W*$"
+)
 _NAMES_MODEL = re.compile(r"(?<![\w.+-])\w[\w.+-]{0,200}\.onnx(?:txt)?\b(?!\.\w)")
 
 
@@ -119,6 +128,11 @@ class Reading:
         return [line for line in self.report.lines if line not in code]
 
     @cached_property
+    def owned(self) -> list[PostLine]:
+        """The text, without the errors that it names only to say that they are others."""
+        return list(map(without_disowned, self.text))
+
+    @cached_property
     def claims(self) -> list[Claim]:
         failing = set(self._failing_banners())
         return [
@@ -139,7 +153,7 @@ class Reading:
 
     @cached_property
     def _failures(self) -> list[ReportedFailure]:
-        marked = list(failures(self.text))
+        marked = list(failures(self.owned))
         if any(each.expect for each in marked):
             return marked
         return sorted([*marked, *self._announced()], key=lambda each: each.line)
@@ -152,7 +166,8 @@ class Reading:
             is_alone = len(lines) == 1 and lines[0].fenced and lines[0] in self._texts
             if is_alone and before and _ANNOUNCES.search(before[-1].text):
                 is_typed = lines[0] in commands or re.search(r"^\W*\$|=| --?\w", lines[0].text)
-                if not is_typed and (failure := introduced(lines[0])):
+                is_harmless = is_typed or _SUCCEEDED.search(lines[0].text)
+                if not is_harmless and (failure := introduced(lines[0])):
                     yield failure
 
     @cached_property

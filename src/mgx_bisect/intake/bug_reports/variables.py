@@ -46,6 +46,12 @@ def _objection(
     return None
 
 
+def is_cured_without_mlir(claims: Sequence[Claim]) -> bool:
+    """A build that has no MLIR then passes at every commit."""
+    cures = (each for each in claims if each.outcome in NOT_FAILING and not each.guess)
+    return any("MIGRAPHX_DISABLE_MLIR=1" in each.text for each in cures)
+
+
 def variables(
     claims: Sequence[Claim],
     own: Collection[PostLine],
