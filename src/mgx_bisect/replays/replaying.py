@@ -28,7 +28,7 @@ from mgx_bisect.toolchains.toolchain import Target
 
 if TYPE_CHECKING:
     from mgx_bisect.intake.bug_reports.candidates import Candidates
-    from mgx_bisect.setup.trial import Venue
+    from mgx_bisect.setup.candidate_try import Venue
 
 
 @dataclass(frozen=True)
@@ -93,7 +93,7 @@ class Replays:
         return self._setup(str(folder), load(folder))
 
     def venues(self, setup: Setup) -> "list[Venue]":
-        from mgx_bisect.setup.trial import Venue
+        from mgx_bisect.setup.candidate_try import Venue
 
         setup.require_device()
         name = f"at {self.at}" if self.at is not None else f"in {self.image or self.prefix}"

@@ -15,8 +15,9 @@ from mgx_bisect.migraphx.releases import rocm_of
 from mgx_bisect.options import Settings
 from mgx_bisect.search.prober import Prober
 from mgx_bisect.setup.arguments import Setup, per_architecture, resolve
+from mgx_bisect.setup.candidate_try import Venue
 from mgx_bisect.setup.questions import failing_candidates
-from mgx_bisect.setup.trial import Trial, Venue
+from mgx_bisect.setup.trial import Trial
 
 
 @dataclass(frozen=True)
