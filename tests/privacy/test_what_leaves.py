@@ -53,10 +53,11 @@ def test_a_secret_that_the_shell_put_in_a_command_stays_hidden_without_its_varia
     cli, repo, monkeypatch
 ):
     commits = repo.states(["ok", "bug"])
-    monkeypatch.setenv("MY_TOKEN", "fromtheshell")
-    command = ["sh", "-c", "grep ok state", "fromtheshell"]
+    monkeypatch.setenv("MY_TOKEN", "it's-fromtheshell")
+    command = ["sh", "-c", "grep ok state", "it's-fromtheshell"]
     cli("run", "--repo", repo, "--good", commits[0], "--bad", commits[1], "--", *command, code=0)
     monkeypatch.delenv("MY_TOKEN")
+    assert "fromtheshell" not in cli("runs", "--json", code=0).out
     for form in formats.FORMATS:
         shown = cli("report", "--format", form, "--output", "-", code=0).out
         assert "REDACTED" in shown and "fromtheshell" not in shown, form

@@ -113,7 +113,8 @@ def is_code(file: str) -> bool:
 
 def without_values(text: str, values: Iterable[str]) -> str:
     for value in values:
-        text = text.replace(value, HIDDEN)
+        in_command = value.replace("'", "'\"'\"'")  # as shlex quotes it
+        text = text.replace(value, HIDDEN).replace(in_command, HIDDEN)
     return text
 
 

@@ -14,6 +14,7 @@ from typing import Any
 from mgx_bisect.bisect.observations import Observation, Stage
 from mgx_bisect.errors import BadInputError, BrokenEnvironmentError
 from mgx_bisect.home import Home, lock
+from mgx_bisect.privacy import without_secrets
 from mgx_bisect.store.result import Result
 from mgx_bisect.store.sweep_records import CaseRecord, branch_of
 from mgx_bisect.store.sweep_status import (
@@ -145,6 +146,8 @@ class Store:
     @contextmanager
     def new_run(self, name: str) -> Iterator[int]:
         """A run's number. The run counts as running until this ends, however it does."""
+        if " " in name:  # a command, into which the shell may have put a secret
+            name = without_secrets(name)
         with self.home.scratch() as owner:
             sql = "INSERT INTO runs (started, name, owner) VALUES (?, ?, ?) RETURNING id"
             yield self._query(sql, time.time(), name, owner.name)[0][0]
