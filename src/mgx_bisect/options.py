@@ -18,6 +18,7 @@ class Group(StrEnum):
 
     COMMITS = "Which commits"
     CASE = "What to run"
+    MODEL = "The model"
     FAILURE = "What counts as failing"
     BUILD = "Where and how to build"
     GPU = "The GPU"
@@ -180,11 +181,11 @@ class Settings:
     )
     assertions: bool = _switch(Group.BUILD, "Build MIGraphX with assertions.", is_key=True)
     input_dim: tuple[str, ...] = _many(
-        Group.CASE,
+        Group.MODEL,
         "NAME=1,3,8",
         "Set the shape of a model's input, or the size of a named dimension. 1:4 is a range.",
     )
-    fill: tuple[str, ...] = _many(Group.CASE, "NAME=NUMBER", "Fill a model's input with a value.")
+    fill: tuple[str, ...] = _many(Group.MODEL, "NAME=NUMBER", "Fill a model's input with a value.")
     also_good: tuple[str, ...] = ()  # from each --good but the first
     first_parent: bool = _switch(Group.COMMITS, "Do not search the branches that merges bring in.")
     skip_newest: bool = _switch(
@@ -229,11 +230,11 @@ class SourceOptions:
 
     repro: int | None = _one(Group.CASE, "NUMBER", "Take this one of a bug report's repros.")
     model: str | None = _one(
-        Group.CASE, "PATH|URL", "The model that the command or the report reads."
+        Group.MODEL, "PATH|URL", "The model that the command or the report reads."
     )
-    passes: str | None = _one(Group.CASE, "A,B(ARG)", "Run these passes on the model.")
+    passes: str | None = _one(Group.MODEL, "A,B(ARG)", "Run these passes on the model.")
     precision: str | None = _one(
-        Group.CASE,
+        Group.MODEL,
         "fp32|fp16|bf16|int8|fp8",
         "Quantize the model to this type.",
         choices=("fp32", "fp16", "bf16", "int8", "fp8"),

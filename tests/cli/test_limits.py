@@ -12,6 +12,7 @@ from mgx_bisect.forms import pasted
 from mgx_bisect.forms.execution import require_space
 from mgx_bisect.git import repository
 from mgx_bisect.intake import drafting
+from mgx_bisect.intake.bug_reports import ends
 from mgx_bisect.intake.draft import Report
 from mgx_bisect.intake.inputs import diffs
 from mgx_bisect.sandbox.commands import Command, Execution
@@ -103,13 +104,13 @@ def test_a_diff_reads_the_same_in_colour(repo):
 def test_a_new_case_has_its_revisions_checked_if_a_repository_is_at_hand(
     repo, home, tmp_path, monkeypatch
 ):
-    def notes(location=None, **ends):
-        report = Report(str(tmp_path / "repro.py"), repo=location, values=ends)
+    def notes(location=None, **values):
+        report = Report(str(tmp_path / "repro.py"), repo=location, values=values)
         return " ".join(drafting.draft(report, home).notes)
 
     (tmp_path / "repro.py").write_text("import migraphx\n")
     repo.commit()
-    for module in (drafting, repository):
+    for module in (ends, repository):
         monkeypatch.setattr(module, "UPSTREAM", f"file://{repo}")
     assert "not checked" in notes(good="nothing")
     assert not (home.cache / "repos").exists()

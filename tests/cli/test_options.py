@@ -23,7 +23,7 @@ from mgx_bisect.sandbox.commands import Context
         ("rnu --json", "rnu"),
         ("--json runs", "--json"),
         ("cache --keep 5 --json", "--prune"),
-        ("case add a b.onnx --gpu virtual --json", "an architecture"),
+        ("case add a b.onnx --gpu 0 --json", "an architecture"),
     ],
 )
 def test_a_usage_error_is_json_too(arguments, cause, cli):

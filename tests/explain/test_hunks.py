@@ -43,7 +43,7 @@ def test_one_hunk_of_a_large_commit_is_shown_with_its_file_and_line(cli, repo):
     out = make_report(format="terminal")
     assert "main.sh:64\n" in out and "  -v7=7\n  +v7=8\n" in out and "+v6" not in out
     assert "only 1 of the culprit's 13 hunks" in out
-    assert f"Patch: {found['patch']}\n" in out
+    assert f"Patch: {found['patch']}\n" in cli("report", code=0).out
     repo.git("apply", found["patch"])
     assert subprocess.run(SHELL, cwd=repo.path).returncode == 0
 

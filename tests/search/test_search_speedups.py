@@ -22,9 +22,10 @@ from mgx_bisect.lab.watcher import Watcher
 from mgx_bisect.lab.workspace import Workspace
 from mgx_bisect.migraphx.build.coverage import LINES
 from mgx_bisect.options import Settings
-from mgx_bisect.reports.terminal import render
+from mgx_bisect.reports.formats import render
 from mgx_bisect.run.culprit_search import run
 from mgx_bisect.run.dry_run import dry_run
+from mgx_bisect.store.database import Store
 
 LAST, CULPRIT = 40, 27
 COLD, WHOLE, FIXED = 100, 400, 2  # seconds
@@ -202,11 +203,11 @@ def test_the_early_build_is_in_the_background_and_ends_with_the_search(search):
     assert not quick.early
 
 
-def test_a_fall_back_shows_in_the_result_the_json_and_the_log(search, history):
+def test_a_fall_back_shows_in_the_result_the_json_and_the_log(search, history, home):
     result = search(Record(falls_back=LAST))
     bad = json.loads(result.model_dump_json())["probes"][0]
     assert (bad["build"], bad["compiled"], bad["fallback"]) == ("full", 7, "the moon is full")
-    shown = render(result)
+    shown = render(result, Store(home), "terminal")
     assert f"{history[1][LAST][:10]} got a full build, which is slower, since the moon is" in shown
     assert re.search(rf"Compiled +{sum(p.compiled for p in result.probes)} sources", shown)
     log = (Path(result.logs) / "probes.log").read_text()
