@@ -106,6 +106,7 @@ def test_the_issue_template_gives_every_key_with_its_line():
     assert lines == {
         **{"repro": 33, "model": 33, "precision": 33, "expect": 7, "good": 3, "bad": 3, "arch": 23},
         **{"symptom": 7, "env.MIGRAPHX_ENABLE_NHWC": 32, "env.MIGRAPHX_DISABLE_MLIR": 11},
+        "needs": 11,
     }
     shown = invoke("case", "add", "shown", "posted/report.md").stderr
     assert re.search(r"arch = gfx1100\n +line 23: Radeon RX 7900 XTX\n", shown)

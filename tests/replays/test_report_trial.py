@@ -137,6 +137,15 @@ def test_a_repro_that_seems_to_be_said_to_work_is_run_if_there_is_no_other(add, 
     assert add(text, compile="kill -SEGV $$")[0]["action"] == "compile"
 
 
+def test_a_pass_is_void_only_for_the_case_that_needs_what_the_build_lacks(add):
+    for expect, said in [
+        ("other", "it passes"),
+        ("MLIR", "built without it"),
+        ("more", "it passes"),
+    ]:
+        assert said in add(f"It crashes.\n{TWO}", "--expect", expect, code=2)[1]
+
+
 def test_a_silent_abort_may_be_a_reported_segfault(add):
     assert add(f"It segfaults.\n{TWO}", compile="kill -ABRT $$")[0]["action"] == "compile"
 

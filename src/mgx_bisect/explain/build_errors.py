@@ -23,7 +23,7 @@ _DECLARES = 10  # what a name counts in a hunk that declares it, where a use cou
 
 
 @dataclass(frozen=True)
-class _Complaint:
+class _CompilerError:
     file: str  # empty if it names none
     line: int
     names: frozenset[str]
@@ -50,7 +50,7 @@ class BuildErrors:
         return set(islice(filter(None, nearest), 1))
 
     def _link(
-        self, complaint: _Complaint, kept: Parts, missing: Parts, by_place: bool
+        self, complaint: _CompilerError, kept: Parts, missing: Parts, by_place: bool
     ) -> Link | None:
         """`by_place` makes do with a hunk of the same file, where none has the error's names."""
         distances = dict(self._distances(complaint, kept))
@@ -78,7 +78,7 @@ class BuildErrors:
             for name in sorted(names & self._names[index])
         )
 
-    def _distances(self, complaint: _Complaint, kept: Parts) -> Iterator[tuple[int, int]]:
+    def _distances(self, complaint: _CompilerError, kept: Parts) -> Iterator[tuple[int, int]]:
         """From the error to each hunk of its file, in lines of the file that was compiled."""
         growth = 0
         for index, hunk in enumerate(self._hunks):
@@ -92,13 +92,13 @@ class BuildErrors:
                     growth += len(hunk.changed("+")) - len(hunk.changed("-"))
 
 
-def _complaints(log: str) -> Iterator[_Complaint]:
+def _complaints(log: str) -> Iterator[_CompilerError]:
     for found in _ERROR.finditer(clip_lines(plain(log))):
         # A compiler's suggestion, a name's scopes and a function's parameters are beside the point.
         words = re.sub(r"\w+::", "", found["words"].partition("did you mean")[0])
         quoted = " ".join(_QUOTED.findall(words)) or words.partition("(")[0]
         if "No such file" in words or "file not found" in words:
             quoted = quoted.partition(".")[0].rpartition("/")[2]
-        yield _Complaint(
+        yield _CompilerError(
             found["file"] or "", int(found["line"] or 0), frozenset(NAME.findall(quoted))
         )

@@ -63,7 +63,7 @@ def fetch(source: str, home: Home) -> Path:
 
 
 @dataclass(frozen=True)
-class Choice:
+class Alternative:
     """Another reading of one thing that a report leaves open."""
 
     flags: str  # that give it
@@ -85,7 +85,7 @@ class Draft:
     name: str = ""  # of the bug report
     source: str = ""  # where the bug was reported
     found: list[Finding] = field(default_factory=list)  # what a bug report gave, and where
-    choices: list[Choice] = field(default_factory=list)
+    choices: list[Alternative] = field(default_factory=list)
     inputs: Mapping[str, Declared] | None = None  # of its model, if that can be inspected
     checked: bool = False  # whether it was seen to fail as its report says
 

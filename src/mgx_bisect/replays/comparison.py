@@ -94,7 +94,7 @@ class Comparison:
 
 
 @dataclass
-class _Trial:
+class _OpenCell:
     """A cell in the making."""
 
     source: str
@@ -146,14 +146,14 @@ class Matrix:
         with self.workspace.working() as context:
             return {name: Installed.in_image(name, home, context) for name in self.images}
 
-    def _in_images(self, setup: Setup) -> Iterator[_Trial]:
+    def _in_images(self, setup: Setup) -> Iterator[_OpenCell]:
         for name, installed in self._installed.items():
             # Releases that share a MIGraphX version differ in their source all the same.
             source = f"{name} (MIGraphX {installed.facts['migraphx']})"
             testbed = InstalledCase(self.workspace, installed, setup.settings, setup.case)
-            yield _Trial(source, _AS_INSTALLED, Observer(testbed))
+            yield _OpenCell(source, _AS_INSTALLED, Observer(testbed))
 
-    def _built(self, setup: Setup, versions: list[str]) -> Iterator[_Trial]:
+    def _built(self, setup: Setup, versions: list[str]) -> Iterator[_OpenCell]:
         if not self.revisions:
             return
         for version in versions:
@@ -164,13 +164,13 @@ class Matrix:
             for rocm in versions or [opened.toolchain_at(commit).rocm or ""]:
                 experiment = opened.with_rocm(rocm) if rocm else opened
                 name = f"ROCm {rocm}" if rocm else f"the {opened.toolchain.builder} toolchain"
-                yield _Trial(given, name, Observer(experiment, commit))
+                yield _OpenCell(given, name, Observer(experiment, commit))
 
-    def _sample(self, rows: list[list[_Trial]]) -> None:
+    def _sample(self, rows: list[list[_OpenCell]]) -> None:
         """Where cells differ, see how often the failure shows, and rule out that a pass is luck."""
         cancel = Event()
 
-        def run(trial: _Trial, standard: Standard) -> None:
+        def run(trial: _OpenCell, standard: Standard) -> None:
             testbed, before = trial.observer.testbed, trial.tally.verdict
             name = f"{testbed.case.name}, {trial.source}, {trial.toolchain}"
             observer = replace(
@@ -200,7 +200,7 @@ class Matrix:
                 cancel.set()
 
 
-def _comparison(setup: Setup, row: list[_Trial], home: Home) -> Comparison:
+def _comparison(setup: Setup, row: list[_OpenCell], home: Home) -> Comparison:
     if not any(trial.tally.verdict is Verdict.BAD for trial in row):
         for trial in row:
             require_judgeable(setup.case, trial.tally)

@@ -145,7 +145,8 @@ class InstalledCase:
             parts.append(installed.with_packages(toolchain, Context()).identity)
         if case.target is Target.GPU:
             parts += [toolchain.gpu_kind, str(toolchain.arch), *version]
-        return digest(*parts)
+        # A pass is stored as void, which it is not for a case that needs less.
+        return digest(*parts, *filter(None, [self._lack()]))
 
     def stored(self, commits: Sequence[str]) -> list[Observation]:
         return [
@@ -169,13 +170,13 @@ class InstalledCase:
             observation = error.observation(commit)
         observation = replace(observation, facts={**installed.facts, **observation.facts})
         if not (observation.exit_code or observation.void):
-            observation = replace(observation, void=self._lack(recipe))
+            observation = replace(observation, void=self._lack())
         return self.workspace.store.add(self._subject, CaseSecrets(case).removed_from(observation))
 
-    def _lack(self, recipe: MigraphxRecipe) -> str:
+    def _lack(self) -> str:
         """Why a pass would say nothing."""
-        install, form = self.installed.install, self.case.form
-        if recipe.assertions and not install.assertions:
+        install, form, recipe = self.installed.install, self.case.form, self.case.recipe
+        if isinstance(recipe, MigraphxRecipe) and recipe.assertions and not install.assertions:
             return "the case is of an assertion, and this MIGraphX was built without them"
         if isinstance(form, MigraphxForm) and form.prerequisite == "mlir" and not install.mlir:
             return "the failure is in MLIR, and this MIGraphX was built without it"

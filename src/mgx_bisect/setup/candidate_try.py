@@ -4,7 +4,7 @@ from collections.abc import Callable, Sequence
 from dataclasses import dataclass, field
 
 from mgx_bisect.errors import Error
-from mgx_bisect.intake.bug_reports.candidates import Candidate
+from mgx_bisect.intake.bug_reports.candidates import ReportCandidate
 from mgx_bisect.intake.bug_reports.fit import Fit
 from mgx_bisect.intake.draft import Draft
 from mgx_bisect.lab.observer import Observer
@@ -27,7 +27,7 @@ class Venue:
 class CandidateTry:
     """One form of one candidate, and the best that it has done."""
 
-    candidate: Candidate
+    candidate: ReportCandidate
     draft: Draft | None = None
     setup: Setup | None = None
     venues: Sequence[Venue] = ()

@@ -12,6 +12,7 @@ from mgx_bisect.cases.case import Case, load, parse_form
 from mgx_bisect.cases.kinds.models import MODEL, ModelForm
 from mgx_bisect.cases.library import review_files
 from mgx_bisect.errors import BadInputError, suggest
+from mgx_bisect.forms import share_pages
 from mgx_bisect.forms.execution import needs_real_gpu
 from mgx_bisect.forms.files import is_file, sha256, typed_path
 from mgx_bisect.forms.form import Form
@@ -102,7 +103,7 @@ def is_source(name: str, home: Home) -> bool:
     if name in library.stored(home) or home.kept(Path(name)).is_dir():
         return False
     suffix = drafting.suffix_of(name)
-    is_text = not suffix and is_file(Path(name))
+    is_text = not suffix and (is_file(Path(name)) or share_pages.has_file(name))
     return is_text or suffix in drafting.SUFFIXES or bool(reader_of(name))
 
 

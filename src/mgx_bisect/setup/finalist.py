@@ -4,7 +4,7 @@ from collections.abc import Sequence
 from dataclasses import dataclass, replace
 
 from mgx_bisect.errors import BadInputError, Error, MissingFlagError
-from mgx_bisect.intake.bug_reports.candidates import Candidate, Candidates, listed, with_more
+from mgx_bisect.intake.bug_reports.candidates import Candidates, ReportCandidate, listed, with_more
 from mgx_bisect.intake.bug_reports.fit import Fit
 from mgx_bisect.intake.bug_reports.symptoms import UNSTATED_ADVICE, Symptom
 from mgx_bisect.intake.draft import Draft
@@ -18,7 +18,7 @@ class Finalist:
 
     candidates: Candidates
     tried: CandidateTry
-    left_out: Sequence[Candidate]
+    left_out: Sequence[ReportCandidate]
 
     def to_replay(self) -> Draft:
         """Whatever it did, since a replay is to show that."""

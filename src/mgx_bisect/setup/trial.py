@@ -9,7 +9,7 @@ from mgx_bisect.bisect.observations import Observation, Tally, Verdict
 from mgx_bisect.bisect.planner import Oracle
 from mgx_bisect.errors import Error, MissingFlagError
 from mgx_bisect.forms.execution import require_judgeable
-from mgx_bisect.intake.bug_reports.candidates import Candidate, Candidates, listed
+from mgx_bisect.intake.bug_reports.candidates import Candidates, ReportCandidate, listed
 from mgx_bisect.intake.bug_reports.fit import Fit
 from mgx_bisect.intake.draft import Draft, Report
 from mgx_bisect.intake.writing import write
@@ -77,21 +77,21 @@ class Trial:
         self._run(first, first.venues[0])
         return first.fit <= (Fit.AS_REPORTED if is_quoted else Fit.POSSIBLE)
 
-    def _add_others(self, others: Sequence[Candidate], folder: Path) -> None:
+    def _add_others(self, others: Sequence[ReportCandidate], folder: Path) -> None:
         """Only the likeliest candidate may start a download."""
         wanted = self.candidates.downloads(self._tries[0].candidate)
         for each in others[: _MOST_REPROS - 1]:
             if self.candidates.downloads(each) <= wanted:
                 self._add_with_choices(each, folder)
 
-    def _add_with_choices(self, candidate: Candidate, folder: Path) -> None:
+    def _add_with_choices(self, candidate: ReportCandidate, folder: Path) -> None:
         draft = self._add(candidate, folder)
         # What a run prints is compared with all of the errors anyway.
         choices = [each for each in (draft.choices if draft else ()) if "expect" not in each.values]
         for choice in choices[:_MOST_CHOICES]:
             self._add(replace(candidate, choice=choice), folder)
 
-    def _add(self, candidate: Candidate, folder: Path) -> Draft | None:
+    def _add(self, candidate: ReportCandidate, folder: Path) -> Draft | None:
         try:
             draft = self.candidates.draft(candidate)
         except Error as error:
@@ -106,7 +106,7 @@ class Trial:
         has_form = setup.loaded and Target.GPU in setup.loaded.forms and not setup.settings.target
         return bool(has_form and gpus_on_offer(setup.settings, self.place.workspace))
 
-    def _add_form(self, candidate: Candidate, draft: Draft, folder: Path) -> Setup | None:
+    def _add_form(self, candidate: ReportCandidate, draft: Draft, folder: Path) -> Setup | None:
         self._tries.append(each := CandidateTry(candidate, draft))
         folder = folder / str(len(self._tries)) / draft.name
         try:
@@ -220,7 +220,7 @@ class Trial:
             return Fit.UNTESTED, f"{_UNTESTED[Verdict.UNTESTABLE]}: {tally.reason}", None
         return fit, f"{_FAILED[fit]}: {tally.reason}", expect
 
-    def _fit(self, candidate: Candidate, run: Observation) -> tuple[Fit, str | None]:
+    def _fit(self, candidate: ReportCandidate, run: Observation) -> tuple[Fit, str | None]:
         fit, expect = self.candidates.complaint.fit(run)
         if fit is not Fit.AS_REPORTED and (own := self.candidates.own_complaint(candidate)):
             own_fit, own_expect = own.fit(run)

@@ -15,7 +15,7 @@ from mgx_bisect.intake.bug_reports.report_case import ReportCase
 from mgx_bisect.intake.bug_reports.repros import Reading, Repro, ReproKind
 from mgx_bisect.intake.bug_reports.script_analysis import MODEL, Script
 from mgx_bisect.intake.bug_reports.symptoms import symptom_of
-from mgx_bisect.intake.draft import Choice, Draft, Report
+from mgx_bisect.intake.draft import Alternative, Draft, Report
 from mgx_bisect.intake.sources.attachments import Attachments, bare_name
 from mgx_bisect.intake.sources.posts import BugReport
 
@@ -26,10 +26,10 @@ _MADE_BY_PROVIDER = "MGXKernel"
 
 
 @dataclass(frozen=True, eq=False)
-class Candidate:
+class ReportCandidate:
     repro: Repro
     number: int | None  # by which --repro takes it
-    choice: Choice | None = None
+    choice: Alternative | None = None
 
     @property
     def flags(self) -> str:
@@ -56,25 +56,25 @@ class Candidates:
         self.flags, self._home, self._say, self._revisions = flags, home, say, revisions
 
     @cached_property
-    def ranked(self) -> list[Candidate]:
+    def ranked(self) -> list[ReportCandidate]:
         """At least one. Those that are said to work count only if the report has no other."""
         repros, number = self._reading.repros, self.flags.repro
         if number is not None:
             if not 1 <= number <= len(repros):
                 problem = f"There is no repro {number}. The report has:{listed(self._all)}"
                 raise MissingFlagError(problem, "--repro", "NUMBER")
-            return [Candidate(repros[number - 1], number)]
+            return [ReportCandidate(repros[number - 1], number)]
         failing = [each for each in self._all if self._reading.may_fail(each.repro)]
         if ranked := self._by_rank(failing) or self._in_files() or self._by_rank(self._all):
             return ranked
         raise self._no_repro("")
 
-    def require_blamed(self, candidate: Candidate) -> None:
+    def require_blamed(self, candidate: ReportCandidate) -> None:
         """For one that did not fail. If it is said to work, the repro is still to be given."""
         if self._is_said_to_work(candidate):
             raise self._no_repro(f" These are said to work:{listed(self._all)}")
 
-    def _is_said_to_work(self, candidate: Candidate) -> bool:
+    def _is_said_to_work(self, candidate: ReportCandidate) -> bool:
         is_our_choice = self.flags.repro is None and candidate.number is not None
         return is_our_choice and not self._reading.may_fail(candidate.repro)
 
@@ -87,24 +87,24 @@ class Candidates:
             "if you have the model",
         )
 
-    def _by_rank(self, candidates: Sequence[Candidate]) -> list[Candidate]:
+    def _by_rank(self, candidates: Sequence[ReportCandidate]) -> list[ReportCandidate]:
         return sorted(candidates, key=lambda each: self._rank(each.repro))
 
-    def are_peers(self, one: Candidate, other: Candidate) -> bool:
+    def are_peers(self, one: ReportCandidate, other: ReportCandidate) -> bool:
         """Whether the same person gave two repros, and nothing but their order ranks them."""
         first, second = one.repro, other.repro
         return first != second and self._rank(first)[:3] == self._rank(second)[:3]
 
     @property
-    def _all(self) -> list[Candidate]:
-        return [Candidate(each, n) for n, each in enumerate(self._reading.repros, 1)]
+    def _all(self) -> list[ReportCandidate]:
+        return [ReportCandidate(each, n) for n, each in enumerate(self._reading.repros, 1)]
 
     @cached_property
     def complaint(self) -> Complaint:
         """That of the likeliest."""
         return self._complaint_of(self.ranked[0].repro)
 
-    def own_complaint(self, candidate: Candidate) -> Complaint | None:
+    def own_complaint(self, candidate: ReportCandidate) -> Complaint | None:
         """If an error follows it. In a comment, another error may be of another bug."""
         repro = candidate.repro
         is_own = repro.line.post == self.ranked[0].repro.line.post
@@ -150,7 +150,7 @@ class Candidates:
         finders = (self._reading.maker_of, self._attachments.beside, self._attachments.is_linked)
         return not name or bare_name(name) in given or any(find(name) for find in finders)
 
-    def downloads(self, candidate: Candidate) -> set[str]:
+    def downloads(self, candidate: ReportCandidate) -> set[str]:
         """The linked files that it needs."""
         repro, attachments = candidate.repro, self._attachments
         names = [repro.model or "", repro.text if repro.kind is ReproKind.FILE else ""]
@@ -159,7 +159,7 @@ class Candidates:
         linked = (name for name in names if name and attachments.is_linked(name))
         return {bare_name(name) for name in linked if not attachments.beside(name)}
 
-    def _in_files(self) -> list[Candidate]:
+    def _in_files(self) -> list[ReportCandidate]:
         """The text has no repro, so it may be in what is attached."""
         report = self._reading.report
         if self.flags.model:
@@ -173,9 +173,9 @@ class Candidates:
         [(line, name)] = named
         kind = ReproKind.MODEL if self.flags.model or MODEL.fullmatch(name) else ReproKind.FILE
         repros = self._reading.with_provider([Repro(kind, line, [], name)])
-        return self._by_rank([Candidate(each, None) for each in repros])
+        return self._by_rank([ReportCandidate(each, None) for each in repros])
 
-    def draft(self, candidate: Candidate) -> Draft:
+    def draft(self, candidate: ReportCandidate) -> Draft:
         case = ReportCase(self._reading, self._attachments, self.flags, self._home, self._say)
         return case.draft(candidate.repro, candidate.choice, self._revisions)
 
@@ -196,7 +196,7 @@ class Candidates:
         )
         return self.taken(first, draft)
 
-    def taken(self, candidate: Candidate, draft: Draft) -> Draft:
+    def taken(self, candidate: ReportCandidate, draft: Draft) -> Draft:
         """Tells where each of its values came from."""
         total, report = len(self._reading.repros), self._reading.report
         if candidate.number and total > 1 and self.flags.repro is None:
@@ -206,7 +206,7 @@ class Candidates:
         return draft
 
 
-def listed(candidates: Sequence[Candidate]) -> str:
+def listed(candidates: Sequence[ReportCandidate]) -> str:
     return "".join(
         f"\n  {each.flags}: {replace(each, choice=None)}" if each.number else f"\n  {each.flags}"
         for each in candidates[:_MOST_LISTED]
@@ -214,7 +214,7 @@ def listed(candidates: Sequence[Candidate]) -> str:
     )
 
 
-def _others(candidates: list[Candidate]) -> str:
+def _others(candidates: list[ReportCandidate]) -> str:
     return f"\nThe other candidates are:{text}" if (text := listed(candidates)) else ""
 
 

@@ -21,7 +21,7 @@ from mgx_bisect.intake.bug_reports.listings import Listing, parse_python
 from mgx_bisect.intake.bug_reports.provider import through_provider
 from mgx_bisect.intake.bug_reports.repros import Reading, Repro, ReproKind
 from mgx_bisect.intake.bug_reports.script_analysis import DATA, MODEL, Script
-from mgx_bisect.intake.draft import Choice, Draft, Report, fetch
+from mgx_bisect.intake.draft import Alternative, Draft, Report, fetch
 from mgx_bisect.intake.inputs import commands, cpp_tests, diffs, models, scripts
 from mgx_bisect.intake.sources.attachments import Attachments, bare_name
 from mgx_bisect.intake.sources.posts import Finding, PostLine
@@ -145,7 +145,7 @@ class Drafter:
             return self._with_driver(model, words or ["verify"], repro.line)
         draft = self._without_driver(model, {})
         if blamed := list(self._blamed_passes(repro)):
-            draft.choices.append(Choice(f"--passes {','.join(blamed)}", {"passes": blamed}))
+            draft.choices.append(Alternative(f"--passes {','.join(blamed)}", {"passes": blamed}))
         return draft
 
     def _driver_words(self, repro: Repro) -> list[str]:

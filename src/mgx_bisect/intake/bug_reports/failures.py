@@ -61,13 +61,6 @@ _INCIDENTAL = {
     r"\s{2,}|\t": r"\s+",
 }
 _ANY_INCIDENTAL = re.compile("|".join(f"({pattern})" for pattern in _INCIDENTAL))
-# The words stand before any quotation, since a message may have them too.
-_DISOWNED = re.compile(
-    r"(?i)(?P<before>(?:(?!what\(\)|pp:\d|Error: )[^`\"\u201c])*?)"
-    r"\b(?:(?:this|it|that)(?: \w+)? ?(?:is|was|.s) ?n[o']t (?:the|related|like)"
-    r"|unlike|unrelated to)"
-    r"\b(?:`[^`]*`|\"[^\"]*\"|[^`\".,;]|\.(?=\S))*"
-)
 _DIAGNOSTIC = re.compile(r":\d+: (?:fatal )?error: ")
 
 
@@ -199,12 +192,6 @@ def introduced(line: PostLine) -> ReportedFailure | None:
     has_words = len(re.findall(r"(?<!\S)[A-Za-z_]+:?(?!\S)", line.text)) > 1
     is_message = has_words and len(line.text.split()) > 2 and not _HARMLESS.search(line.text)
     return ReportedFailure(FailureKind.ANNOUNCED, expect, line) if expect and is_message else None
-
-
-def without_disowned(line: PostLine) -> PostLine:
-    """As in "this is not the known `Dangling reference` error"."""
-    found = None if line.fenced else _DISOWNED.match(line.text)
-    return replace(line, whole=found["before"] + line.whole[found.end() :]) if found else line
 
 
 def failures(lines: Sequence[PostLine]) -> Iterator[ReportedFailure]:

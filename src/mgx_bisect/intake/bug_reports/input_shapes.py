@@ -4,7 +4,7 @@ import re
 from collections.abc import Iterator, Mapping, Sequence
 from itertools import islice
 
-from mgx_bisect.intake.bug_reports.claims import WORKS, Claim
+from mgx_bisect.intake.bug_reports.claims import FAILS, WORKS, Claim
 from mgx_bisect.intake.sources.posts import PostLine
 from mgx_bisect.migraphx.models.dimensions import Declared
 
@@ -38,10 +38,10 @@ def shapes_in(
     follows the input's name. With one open input and no such shape, one that follows the word
     'input' does."""
     open_inputs = {n: s for n, s in inputs.items() if any(isinstance(size, str) for size in s)}
-    working = " ".join(each.text for each in claims if each.outcome is WORKS)
+    working, failing = (" ".join(c.text for c in claims if c.outcome is o) for o in (WORKS, FAILS))
     found: dict[str, Shown] = {}
     for name, declared in open_inputs.items():
-        works = set(_fitting(working, declared))
+        works = set(_fitting(working, declared)) - set(_fitting(failing, declared))
         for label in [re.escape(name), *(["(?i:inputs?)"] if len(open_inputs) == 1 else [])]:
             shown: Shown = {}
             for line in lines:

@@ -17,8 +17,8 @@ from mgx_bisect.intake.bug_reports.input_shapes import shapes_in
 from mgx_bisect.intake.bug_reports.precisions import precisions
 from mgx_bisect.intake.bug_reports.repros import Reading, Repro, ReproKind
 from mgx_bisect.intake.bug_reports.symptoms import MEASURES, Symptom, as_finding, symptom_of
-from mgx_bisect.intake.bug_reports.variables import is_cured_without_mlir, variables
-from mgx_bisect.intake.draft import Choice, Draft, Report
+from mgx_bisect.intake.bug_reports.variables import cure_without_mlir, variables
+from mgx_bisect.intake.draft import Alternative, Draft, Report
 from mgx_bisect.intake.sources.attachments import Attachments
 from mgx_bisect.intake.sources.posts import Finding, PostLine
 from mgx_bisect.migraphx.prerequisites import prerequisite_of
@@ -40,7 +40,7 @@ class ReportCase:
     found: list[Finding] = field(default_factory=list)
     _given_by: str = "from a flag"
 
-    def draft(self, repro: Repro, choice: Choice | None, revisions: RevisionCheck) -> Draft:
+    def draft(self, repro: Repro, choice: Alternative | None, revisions: RevisionCheck) -> Draft:
         given = self.flags.values
         if choice:
             self._given_by = "as chosen"
@@ -162,7 +162,7 @@ class ReportCase:
         if failure.is_assertion and not failure.expect:
             draft.table["assertions"] = True
         draft.choices += [
-            Choice(f"--expect {shlex.quote(each.expect)}", {"expect": each.expect})
+            Alternative(f"--expect {shlex.quote(each.expect)}", {"expect": each.expect})
             for each in others
             if each.expect
         ]
@@ -227,7 +227,9 @@ class ReportCase:
             likeliest, others = precisions(claims)
             if likeliest:
                 self._take(draft, likeliest)
-            draft.choices += [Choice(f"--precision {each}", {"precision": each}) for each in others]
+            draft.choices += [
+                Alternative(f"--precision {each}", {"precision": each}) for each in others
+            ]
 
     def _variables(self, draft: Draft, repro: Repro, claims: Sequence[Claim]) -> None:
         env = self.flags.values.get("env", {})
@@ -238,13 +240,14 @@ class ReportCase:
         found, doubtful = variables(claims, set(repro.lines), others, env)
         for finding in found:
             self._take(draft, finding)
-        if is_cured_without_mlir(claims) and Target.GPU in draft.targets:
+        cure = None if draft.table.get("needs") else cure_without_mlir(claims)
+        if cure and Target.GPU in draft.targets and self.flags.target is not Target.HOST:
             draft.keep_to_gpu()
-            draft.table["needs"] = draft.table.get("needs") or "mlir"
+            self._take(draft, Finding("needs", "mlir", cure))
         alone = [{name: value} for name, value in doubtful.items()]
         for each in [*alone, doubtful] if len(alone) > 1 else alone:
             flags = " ".join(f"--env {name}={value}" for name, value in each.items())
-            draft.choices.append(Choice(flags, {"env": each}))
+            draft.choices.append(Alternative(flags, {"env": each}))
 
     def _input_shapes(self, draft: Draft, claims: Sequence[Claim]) -> None:
         table = draft.table
@@ -260,7 +263,7 @@ class ReportCase:
             dims = {name: list([*each][min(at, len(each) - 1)]) for name, each in shown.items()}
             words = (shlex.quote(f"{name}={','.join(map(str, dims[name]))}") for name in dims)
             draft.choices.append(
-                Choice(" ".join(f"--input-dim {w}" for w in words), {"dims": dims})
+                Alternative(" ".join(f"--input-dim {w}" for w in words), {"dims": dims})
             )
 
     def _architecture(self, draft: Draft, claims: Sequence[Claim]) -> None:
@@ -269,4 +272,6 @@ class ReportCase:
         if on_gpu and not self._is_told("arch"):
             finding, others = gpus.architecture(claims)
             self._take(draft, finding)
-            draft.choices += [Choice(f"--gpu virtual:{each}", {"arch": each}) for each in others]
+            draft.choices += [
+                Alternative(f"--gpu virtual:{each}", {"arch": each}) for each in others
+            ]

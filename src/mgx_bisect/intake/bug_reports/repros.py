@@ -23,9 +23,9 @@ from mgx_bisect.intake.bug_reports.failures import (
     failures,
     introduced,
     telling,
-    without_disowned,
 )
 from mgx_bisect.intake.bug_reports.listings import Listing, listings
+from mgx_bisect.intake.bug_reports.other_bugs import disowns_next_block, without_disowned
 from mgx_bisect.intake.bug_reports.script_analysis import MODEL, Script
 from mgx_bisect.intake.inputs import commands, diffs
 from mgx_bisect.intake.sources.attachments import bare_name
@@ -40,10 +40,10 @@ _RUNS_TEST = re.compile(r"""(?:^[\s$]*(?=\./)|bin/)(?:\./)?(test_\w+) +["']?(\w[
 _RAN_TEST = re.compile(r"\[ +RUN +\] (\w.*)")
 _CHECKS = re.compile(r"assert|throw |return (?!0;)\w|EXPECT|CHECK|verify_program<")
 _USES_PROVIDER = r"onnx ?runtime|execution ?provider|\bORT\b|MIGraphX EP\b"
-_ANNOUNCES = re.compile(
-    r"(?i)\b(?:message|error|exception|says|fails with|throws|output|get|got|prints|log)\b"
-    r"[^.]*:\W*$"
-)
+_ANNOUNCES = re.compile(r"(?i)\b(?:message|error|exception|says|fails with|throws)\b[^.]*:\W*$")
+# Any output may follow these words, so only a line that is formed as MIGraphX's errors are counts.
+_SHOWS_OUTPUT = re.compile(r"(?i)\b(?:output|get|got)\W*:\W*$")
+_FORM_OF_ERROR = re.compile(r"\s*[a-z][a-z_\d]+: +[A-Za-z]+ [a-z]")
 _NAMES_MODEL = re.compile(r"(?<![\w.+-])\w[\w.+-]{0,200}\.onnx(?:txt)?\b(?!\.\w)")
 
 
@@ -108,6 +108,11 @@ def _between(found: list[ReportedFailure], start: PostLine, end: PostLine) -> li
     return found[first:last]
 
 
+def _announces(sentence: PostLine, line: PostLine) -> bool:
+    is_output = _SHOWS_OUTPUT.search(sentence.text) and _FORM_OF_ERROR.match(line.text)
+    return bool(is_output or _ANNOUNCES.search(sentence.text))
+
+
 def _has_ir(block: Sequence[PostLine]) -> bool:
     """In parts, so that a long program is not read to its end."""
     return any(looks_like_ir(joined(block[at : at + 600])) for at in range(0, len(block), 500))
@@ -130,7 +135,17 @@ class Reading:
     @cached_property
     def owned(self) -> list[PostLine]:
         """The text, without the errors that it names only to say that they are others."""
-        return list(map(without_disowned, self.text))
+        return [without_disowned(line) for line in self.text if line not in self._disowned]
+
+    @cached_property
+    def _disowned(self) -> set[PostLine]:
+        """The blocks below a sentence such as "This is not the known bug, which is:"."""
+        found: set[PostLine] = set()
+        for above, block in pairwise(self.report.blocks):
+            last = next((line for line in reversed(above) if line.text.strip()), None)
+            if last and block[0].fenced and disowns_next_block(last):
+                found.update(block)
+        return found
 
     @cached_property
     def claims(self) -> list[Claim]:
@@ -164,10 +179,10 @@ class Reading:
         for above, block in pairwise(self.report.blocks):
             before, lines = ([n for n in each if n.text.strip()] for each in (above, block))
             is_alone = len(lines) == 1 and lines[0].fenced and lines[0] in self._texts
-            if is_alone and before and _ANNOUNCES.search(before[-1].text):
+            is_alone = is_alone and lines[0] not in self._disowned
+            if is_alone and before and _announces(before[-1], lines[0]):
                 is_typed = lines[0] in commands or re.search(r"^\W*\$|=| --?\w", lines[0].text)
-                is_harmless = is_typed or _SUCCEEDED.search(lines[0].text)
-                if not is_harmless and (failure := introduced(lines[0])):
+                if not is_typed and (failure := introduced(lines[0])):
                     yield failure
 
     @cached_property
@@ -307,7 +322,7 @@ class Reading:
     def may_fail(self, repro: Repro) -> bool:
         """Unless it is said to work."""
         outcomes = {self._outcome(each) for each in self._copies(repro)}
-        return FAILS in outcomes or outcomes == {None}
+        return repro.line not in self._disowned and (FAILS in outcomes or outcomes == {None})
 
     def is_blamed(self, repro: Repro) -> bool:
         return self._outcome(repro) is FAILS or bool(self.failures_after(repro))

@@ -4,7 +4,7 @@ import re
 from collections.abc import Sequence
 from enum import StrEnum
 
-from mgx_bisect.intake.bug_reports.claims import NOT_FAILING, Claim
+from mgx_bisect.intake.bug_reports.claims import NOT_FAILING, Claim, outcome_of
 from mgx_bisect.intake.bug_reports.failures import FailureKind, ReportedFailure
 from mgx_bisect.intake.bug_reports.repros import Repro
 from mgx_bisect.intake.sources.posts import Finding, PostLine
@@ -35,13 +35,14 @@ _WITHOUT_ERROR = (Symptom.WRONG_VALUES, *MEASURES)
 _RESULTS = r"(?:results?|outputs?|values?|numbers|answers?|predictions?|logits)"
 _GROWS = r"increas|doubl|tripl|gr[eo]w"
 _SLOW = (
-    r"\bslow(?:s|e[rd]|ly|down|ness)?\b|\b(?:twice|times|\d+x) (?:as long|longer)|"
+    r"\bslow(?:s|e[rd]|ing|ly|down|ness)?\b|\b(?:twice|times|\d+x) (?:as long|longer)|"
     r"\btakes? (?:forever|ages|too long)|"
     rf"\b(?:perf(?:ormance)?|throughput|latency|speed|time|fps) +(?:\w+ +)?"
     rf"(?:regress|drop|degrad|halv|{_GROWS})"
 )
 _MORE_MEMORY = (
-    rf"\b(?:memory|RAM|RSS) +(?:\w+ +){{0,2}}(?:{_GROWS})|\b(?:more|much) (?:memory|RAM)\b"
+    rf"\b(?:memory|RAM|RSS) +(?:\w+ +){{0,2}}(?:{_GROWS})|"
+    r"\b(?:uses|consumes) +(?:\w+ +){0,2}more (?:memory|RAM)\b"
 )
 _WRONG = (
     rf"\b(?:different|garbage|bad) +(?:\w+ +)?{_RESULTS}|"
@@ -68,7 +69,8 @@ def _told_by(claim: Claim, is_of_crash: bool) -> Symptom | None:
 
     if says(_SLOW):
         return Symptom.SLOW_COMPILATION if says(_COMPILATION, claim.sentence) else Symptom.SLOWDOWN
-    if says(_MORE_MEMORY):
+    # The check measures the host's memory alone.
+    if says(_MORE_MEMORY) and not (is_of_crash or says(r"\b(?:GPU|VRAM|device)\b")):
         return Symptom.MEMORY
     is_wrong = says(r"\b(?:wrong|incorrect)\b(?! +(?:\w+ +)?(?:shape|stride|type|dim))")
     if says(_WRONG) or (is_wrong and says(rf"\b{_RESULTS}\b", claim.sentence)):
@@ -76,6 +78,11 @@ def _told_by(claim: Claim, is_of_crash: bool) -> Symptom | None:
     if says(_MAYBE_WRONG) and not is_of_crash:
         return Symptom.WRONG_VALUES
     return Symptom.CRASH if says(_CRASH) else None
+
+
+def _is_rest(claim: Claim) -> bool:
+    """As in "no crash, just NaNs", whose second half has no verb of its own."""
+    return bool(re.match(r"\s*(?:just|only)\b", claim.text)) and not outcome_of(claim.text)
 
 
 def symptom_of(
@@ -87,7 +94,7 @@ def symptom_of(
         claim
         for claim in claims
         if claim.line.post in (0, repro.line.post) and claim.sentence and not claim.line.fenced
-        if claim.outcome not in NOT_FAILING
+        if claim.outcome not in NOT_FAILING or _is_rest(claim)
     ]
     crashes = {claim.sentence for claim in failing if re.search(_DIES, claim.text, re.I)}
     told = ((found, c.line) for c in failing if (found := _told_by(c, c.sentence in crashes)))

@@ -17,6 +17,7 @@ _OF_ROCM = re.compile(r"(?:MIGRAPHX|ORT_MIGRAPHX|MIOPEN|ROCBLAS|HIPBLASLT)_(?!LO
 _ASSIGNED = re.compile(
     r"""(?<![\w-])([A-Z][A-Z\d]*_[A-Z\d_]+|PATH)(?:=| = (?=["']))("[^"]*"|'[^']*'|[^\s;`]*)"""
 )
+_IN_DOUBT = re.compile(r"(?i)\b(?:no|not|without|still|same|also|too|either|tried)\b|n['\u2019]t\b")
 _PLAIN_VALUE = re.compile(r"[\w,.:~+=-]+")
 
 
@@ -46,10 +47,11 @@ def _objection(
     return None
 
 
-def is_cured_without_mlir(claims: Sequence[Claim]) -> bool:
-    """A build that has no MLIR then passes at every commit."""
+def cure_without_mlir(claims: Sequence[Claim]) -> PostLine | None:
+    """Where the report plainly says so. A build with no MLIR then passes at every commit."""
     cures = (each for each in claims if each.outcome in NOT_FAILING and not each.guess)
-    return any("MIGRAPHX_DISABLE_MLIR=1" in each.text for each in cures)
+    plain = (each for each in cures if not _IN_DOUBT.search(each.sentence))
+    return next((each.line for each in plain if "MIGRAPHX_DISABLE_MLIR=1" in each.text), None)
 
 
 def variables(
