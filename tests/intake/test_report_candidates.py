@@ -139,6 +139,11 @@ def test_an_unchecked_case_says_so_and_lists_the_other_readings(text, flags):
         ("```\nwhat():  No kernel (none at all)\n```", r"No kernel \(none at all\)"),
         ("It fails with this message:\n\n```\nparse_if: one arm is empty\n```", "one arm is empty"),
         ("It fails with this:\n\n```\nhalf of the inputs given\n```", "half of the inputs given"),
+        ("## Log\n```\nparse_if: one arm is empty\n```", "one arm is empty"),
+        ("# blas_shape: GPU_GEMM: {2, 3} is too low", r"GPU_GEMM: \{.*\} is too low"),
+        ("I see compute_shape: DOT: ranks differ when I batch.", "DOT: ranks differ"),
+        ("# fuse_reduce: crash on a slice", None),
+        ("# bug: ONNX: the parser dies", None),
         ("It crashes. Output:\n```\nMIGraphX Version: 2.14 of this year\n```", None),
         ("Unlike 6.4.1 it aborts with what(): No such input", "No such input"),
         ("It is not the same as before: it aborts with `what(): No input`", "No input"),
@@ -166,6 +171,20 @@ def test_an_open_input_gets_the_shape_that_the_report_shows(text, dims):
     save_model(Path("open.onnx"), [("Neg", ["image"], "z")], {"image": shape}, {"z": shape})
     form = case_of(f"open.onnx fails.\n\n{text}\n{THROWN}")["form"]
     assert form.get("dims", {}).get("image") == dims
+
+
+@pytest.mark.parametrize(
+    ("text", "warns"),
+    [
+        ("The outputs of sum.onnx are wrong.", True),
+        ("sum.onnx fails with\n```\nMemory access fault by GPU node-1\n```", True),
+        ("The outputs of `migraphx-driver run sum.onnx --ref` are wrong.", False),
+        (f"sum.onnx fails with\n{THROWN}", False),
+    ],
+)
+def test_a_case_that_is_kept_to_the_host_says_what_it_may_not_show(text, warns):
+    warnings = " ".join(case_of(text, "--target", "host")["warnings"])
+    assert ("the host may not show" in warnings) == warns
 
 
 def test_the_pattern_of_a_device_fault_matches_the_reports_own_line():

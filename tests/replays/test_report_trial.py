@@ -101,12 +101,14 @@ def test_the_expected_error_is_what_the_run_prints(add, text):
         ("It segfaults. This is not the known `Types do not match` error.\n", OTHER, "another way"),
         ("It segfaults, unlike the bug with what(): Types do not match\n", OTHER, "another way"),
         ("It fails. Output:\n```\ninsert: Dangling reference to @3\n```\n", OTHER, "another way"),
+        ("# compute_shape: CONCAT: all ranks must match\n", OTHER, "another way"),
         ("Something is off.\n", "true", "For wrong values give --check numbers"),
     ],
 )
 def test_a_case_that_does_not_show_the_bug_is_not_stored(add, home, text, does, cause):
     _, said = add(text + TWO, code=2, compile=does, run=does)
-    assert "No candidate fails as the report says" in said and cause in said
+    lack = "could be tested" if cause == "it cannot be tested" else "fails as the report says"
+    assert f"No candidate {lack}" in said and cause in said
     assert not list(home.cases.glob("*"))
 
 

@@ -34,7 +34,8 @@ def patterns_key(case: SelectedCase) -> str:
 def needs_real_gpu(case: SelectedCase, why: str) -> BadInputError:
     return BadInputError(
         f"{case.name} needs a real GPU: {why}. A virtual GPU compiles a model and computes "
-        "nothing. Run it on a machine with an AMD GPU, or make a case of the compilation alone."
+        "nothing. Run it on a machine with an AMD GPU. If the bug is an error in compiling, make a "
+        "case of the compilation alone."
     )
 
 

@@ -47,8 +47,9 @@ class Finalist:
 
     def _refusal(self) -> Error:
         tried = self.tried
+        lack = "could be tested" if tried.fit is Fit.UNTESTED else "fails as the report says"
         problem = (
-            f"No candidate fails as the report says. The likeliest is {tried.candidate}, and "
+            f"No candidate {lack}. The likeliest is {tried.candidate}, and "
             f"{tried.where} {tried.what}"
         )
         if tried.fit is not Fit.OTHER_FAILURE:

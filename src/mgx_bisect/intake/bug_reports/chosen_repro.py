@@ -57,7 +57,10 @@ class Drafter:
 
     def draft(self, repro: Repro) -> Draft:
         if repro.listing and repro.listing.problem:
-            raise BadInputError(f"The {repro.kind} cannot be run: {repro.listing.problem}.")
+            raise BadInputError(
+                f"The {repro.kind} cannot be run: {repro.listing.problem}. Complete it in a copy "
+                f"of the report.\n  {repro.line}"
+            )
         self._require_same_steps(repro)
         if repro.kind in (ReproKind.COMMAND, ReproKind.MODEL, ReproKind.IR):
             draft = self._with_model(repro)

@@ -21,7 +21,9 @@ _GPU_FAULT = re.compile(DEVICE_FAULT)
 # HIP and the runtime beneath it each have their own words for this fault.
 _BAD_ACCESS = "illegal memory access|Memory access fault"
 # Where a sentence goes on after the message that it quotes.
-_END_OF_QUOTATION = re.compile(r"(?<=\S) (?:\(|- |(?:when|while|after|but|which|and I)\b)|[.,] ")
+_END_OF_QUOTATION = re.compile(
+    r"(?<=\S) (?:\(|- |(?:when|while|after|but|which|and I)\b)|\. |, (?!\d)"
+)
 _FUNCTION = re.compile(r"\s*(?:[a-z]+_\w+: +)?")
 _VALUES = re.compile(r"RMS Error: |Max diff: |Mismatch at \d")
 _LOGGED = re.compile(r"(?i)(?:^|[\s\]])(?:(?:error|fatal)[:\]]|(?-i:ERROR|FATAL)) +(?=\S+ +\S)")
@@ -186,11 +188,12 @@ def _telling_pattern(message: str) -> str | None:
     return expect if has_words else None
 
 
-def introduced(line: PostLine) -> ReportedFailure | None:
-    """For a line that has no mark of an error, but that a sentence announces as one."""
-    expect = _telling_pattern(_FUNCTION.sub("", line.text, count=1))
-    has_words = len(re.findall(r"(?<!\S)[A-Za-z_]+:?(?!\S)", line.text)) > 1
-    is_message = has_words and len(line.text.split()) > 2 and not _HARMLESS.search(line.text)
+def introduced(line: PostLine, text: str) -> ReportedFailure | None:
+    """For text of a line that has no mark of an error, but is announced or formed as one."""
+    message = _FUNCTION.sub("", text, count=1)
+    expect = _telling_pattern(message if line.fenced else _END_OF_QUOTATION.split(message)[0])
+    has_words = len(re.findall(r"(?<!\S)[A-Za-z_]+:?(?!\S)", text)) > 1
+    is_message = has_words and len(text.split()) > 2 and not _HARMLESS.search(line.text)
     return ReportedFailure(FailureKind.ANNOUNCED, expect, line) if expect and is_message else None
 
 

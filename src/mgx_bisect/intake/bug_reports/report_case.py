@@ -54,6 +54,7 @@ class ReportCase:
         failures = self.reading.failures_of(repro)
         symptom, line = symptom_of(repro, failures, claims)
         made = self._of_repro(repro, ends.values, claims)
+        may_be_of_gpu = Target.GPU in made.targets
         if self._is_told("expect") or self._is_told("metric") or self._compares:
             self._as_told(made)
         elif check := self._check_for(symptom, made, repro):
@@ -70,6 +71,12 @@ class ReportCase:
         made.table |= ends.values
         self.found += ends.found
         self._architecture(made, claims)
+        needs_gpu = Target.HOST not in made.targets or symptom is Symptom.WRONG_VALUES
+        if self.flags.target is Target.HOST and may_be_of_gpu and needs_gpu:
+            made.notes.append(
+                f"The report is of {symptom}, which the host may not show. With --target host the "
+                "case runs none of the GPU's code. Leave that flag out to test what was reported."
+            )
         report = self.reading.report
         if choice:
             made.table |= {key: self.flags.values[key] for key in choice.values.keys() - made.taken}

@@ -44,6 +44,10 @@ _ANNOUNCES = re.compile(r"(?i)\b(?:message|error|exception|says|fails with|throw
 # Any output may follow these words, so only a line that is formed as MIGraphX's errors are counts.
 _SHOWS_OUTPUT = re.compile(r"(?i)\b(?:output|get|got)\W*:\W*$")
 _FORM_OF_ERROR = re.compile(r"\s*[a-z][a-z_\d]+: +[A-Za-z]+ [a-z]")
+# MIGraphX begins a message with its function's name, and often with the operator's in capitals.
+# A title needs both, since "fuse_reduce: crash on slice" is in the reporter's own words.
+_OF_FUNCTION = re.compile(r"\s*[a-z]+_\w+: +(?:\S+: )?[A-Za-z]+ [a-z]")
+_OF_OPERATOR = re.compile(r"\b(?:[a-z]+_\w+: [A-Z_]{3,}|[a-z]+: [A-Z]+_[A-Z_]+): [^`\"]+")
 _NAMES_MODEL = re.compile(r"(?<![\w.+-])\w[\w.+-]{0,200}\.onnx(?:txt)?\b(?!\.\w)")
 
 
@@ -110,7 +114,7 @@ def _between(found: list[ReportedFailure], start: PostLine, end: PostLine) -> li
 
 def _announces(sentence: PostLine, line: PostLine) -> bool:
     is_output = _SHOWS_OUTPUT.search(sentence.text) and _FORM_OF_ERROR.match(line.text)
-    return bool(is_output or _ANNOUNCES.search(sentence.text))
+    return bool(is_output or _ANNOUNCES.search(sentence.text) or _OF_FUNCTION.match(line.text))
 
 
 def _has_ir(block: Sequence[PostLine]) -> bool:
@@ -171,10 +175,15 @@ class Reading:
         marked = list(failures(self.owned))
         if any(each.expect for each in marked):
             return marked
-        return sorted([*marked, *self._announced()], key=lambda each: each.line)
+        unmarked = list(self._announced()) or self._formed_as_errors()
+        return sorted([*marked, *unmarked], key=lambda each: each.line)
+
+    def _formed_as_errors(self) -> list[ReportedFailure]:
+        found = ((line, _OF_OPERATOR.search(line.text)) for line in self.owned)
+        return list(filter(None, (introduced(line, each[0]) for line, each in found if each)))
 
     def _announced(self) -> Iterator[ReportedFailure]:
-        """A block of one line, after a sentence that calls it the error."""
+        """A block of one line, which its form or the sentence before it shows to be the error."""
         commands = {each.line for each in self._commands}
         for above, block in pairwise(self.report.blocks):
             before, lines = ([n for n in each if n.text.strip()] for each in (above, block))
@@ -182,7 +191,7 @@ class Reading:
             is_alone = is_alone and lines[0] not in self._disowned
             if is_alone and before and _announces(before[-1], lines[0]):
                 is_typed = lines[0] in commands or re.search(r"^\W*\$|=| --?\w", lines[0].text)
-                if not is_typed and (failure := introduced(lines[0])):
+                if not is_typed and (failure := introduced(lines[0], lines[0].text)):
                     yield failure
 
     @cached_property
