@@ -25,6 +25,9 @@ _END_OF_QUOTATION = re.compile(
     r"(?<=\S) (?:\(|- |(?:when|while|after|but|which|and I)\b)|\. |, (?!\d)"
 )
 _FUNCTION = re.compile(r"\s*(?:[a-z]+_\w+: +)?")
+# MIGraphX begins a message with its function's name, and often with the operator's in capitals.
+# A title needs both, since "fuse_reduce: crash on slice" is in the reporter's own words.
+_OF_OPERATOR = re.compile(r"\b(?:[a-z]+_\w+: [A-Z_]{3,}|[a-z]+: [A-Z]+_[A-Z_]+): [^`\"]+")
 _VALUES = re.compile(r"RMS Error: |Max diff: |Mismatch at \d")
 _LOGGED = re.compile(r"(?i)(?:^|[\s\]])(?:(?:error|fatal)[:\]]|(?-i:ERROR|FATAL)) +(?=\S+ +\S)")
 _QUOTED = re.compile(
@@ -195,6 +198,11 @@ def introduced(line: PostLine, text: str) -> ReportedFailure | None:
     has_words = len(re.findall(r"(?<!\S)[A-Za-z_]+:?(?!\S)", text)) > 1
     is_message = has_words and len(text.split()) > 2 and not _HARMLESS.search(line.text)
     return ReportedFailure(FailureKind.ANNOUNCED, expect, line) if expect and is_message else None
+
+
+def formed_as_error(line: PostLine) -> ReportedFailure | None:
+    found = _OF_OPERATOR.search(line.text)
+    return introduced(line, found[0]) if found else None
 
 
 def failures(lines: Sequence[PostLine]) -> Iterator[ReportedFailure]:

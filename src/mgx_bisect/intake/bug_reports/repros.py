@@ -21,6 +21,7 @@ from mgx_bisect.intake.bug_reports.command_lines import ECHO, SETS, commands_in,
 from mgx_bisect.intake.bug_reports.failures import (
     ReportedFailure,
     failures,
+    formed_as_error,
     introduced,
     telling,
 )
@@ -44,10 +45,8 @@ _ANNOUNCES = re.compile(r"(?i)\b(?:message|error|exception|says|fails with|throw
 # Any output may follow these words, so only a line that is formed as MIGraphX's errors are counts.
 _SHOWS_OUTPUT = re.compile(r"(?i)\b(?:output|get|got)\W*:\W*$")
 _FORM_OF_ERROR = re.compile(r"\s*[a-z][a-z_\d]+: +[A-Za-z]+ [a-z]")
-# MIGraphX begins a message with its function's name, and often with the operator's in capitals.
-# A title needs both, since "fuse_reduce: crash on slice" is in the reporter's own words.
+# The name of one of its functions needs no such words.
 _OF_FUNCTION = re.compile(r"\s*[a-z]+_\w+: +(?:\S+: )?[A-Za-z]+ [a-z]")
-_OF_OPERATOR = re.compile(r"\b(?:[a-z]+_\w+: [A-Z_]{3,}|[a-z]+: [A-Z]+_[A-Z_]+): [^`\"]+")
 _NAMES_MODEL = re.compile(r"(?<![\w.+-])\w[\w.+-]{0,200}\.onnx(?:txt)?\b(?!\.\w)")
 
 
@@ -175,12 +174,8 @@ class Reading:
         marked = list(failures(self.owned))
         if any(each.expect for each in marked):
             return marked
-        unmarked = list(self._announced()) or self._formed_as_errors()
+        unmarked = list(self._announced()) or filter(None, map(formed_as_error, self.owned))
         return sorted([*marked, *unmarked], key=lambda each: each.line)
-
-    def _formed_as_errors(self) -> list[ReportedFailure]:
-        found = ((line, _OF_OPERATOR.search(line.text)) for line in self.owned)
-        return list(filter(None, (introduced(line, each[0]) for line, each in found if each)))
 
     def _announced(self) -> Iterator[ReportedFailure]:
         """A block of one line, which its form or the sentence before it shows to be the error."""
