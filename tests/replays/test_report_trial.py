@@ -107,8 +107,7 @@ def test_the_expected_error_is_what_the_run_prints(add, text):
 )
 def test_a_case_that_does_not_show_the_bug_is_not_stored(add, home, text, does, cause):
     _, said = add(text + TWO, code=2, compile=does, run=does)
-    lack = "could be tested" if cause == "it cannot be tested" else "fails as the report says"
-    assert f"No candidate {lack}" in said and cause in said
+    assert "No candidate was seen to fail as the report says" in said and cause in said
     assert not list(home.cases.glob("*"))
 
 

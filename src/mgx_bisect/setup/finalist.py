@@ -47,10 +47,9 @@ class Finalist:
 
     def _refusal(self) -> Error:
         tried = self.tried
-        lack = "could be tested" if tried.fit is Fit.UNTESTED else "fails as the report says"
         problem = (
-            f"No candidate {lack}. The likeliest is {tried.candidate}, and "
-            f"{tried.where} {tried.what}"
+            "No candidate was seen to fail as the report says. The likeliest is "
+            f"{tried.candidate}, and {tried.where} {tried.what}"
         )
         if tried.fit is not Fit.OTHER_FAILURE:
             return BadInputError(f"{problem} {self._advice()}".strip())
