@@ -255,7 +255,7 @@ class SourceOptions:
     )
     against: str | None = _one(
         Group.FAILURE,
-        "ref|good|PATH",
+        "ref|onnxruntime|good|PATH",
         "What to compare with. PATH has stored outputs or an interface.",
     )
     attach: tuple[str, ...] = _many(Group.CASE, "PATH", "Add a file it needs.", names=("--with",))
