@@ -3,7 +3,7 @@
 import re
 from dataclasses import replace
 from pathlib import Path
-from typing import ClassVar
+from typing import ClassVar, Literal
 
 from pydantic import Field
 
@@ -20,11 +20,12 @@ from mgx_bisect.toolchains.toolchain import SandboxKind, Toolchain
 # A trace is far longer than a log may be, so it comes back compressed, as the run's result.
 _TRACE = """
 trace=$MGX_RESULT
-export MIGRAPHX_TRACE_PASSES=1 MIGRAPHX_GPU_COMPILE_PARALLEL=1 MGX_RESULT="$trace.own"
+export $0 MGX_RESULT="$trace.own"
 { "$@"; echo $? > "$trace.exit"; } 2>&1 | gzip -1 > "$trace"
-gzip -dc "$trace" | tail -n 30
+gzip -dc "$trace" | tail -n 30 | cut -b -4000
 exit "$(cat "$trace.exit")"
 """
+_OF_PASSES = "MIGRAPHX_TRACE_PASSES=1 MIGRAPHX_GPU_COMPILE_PARALLEL=1"
 # MIGraphX's own exceptions and assertions, and its driver's comparison of shapes.
 _INSIDE_MIGRAPHX = (
     r"(?:what\(\)|RuntimeError|Exception): +\S*src/\S+\.[ch]pp:\d+: |"
@@ -43,12 +44,13 @@ _PROGRESS = r"@\d+ = | = @param:|module: \"|Running \[ MIGraphX|Reading: |Quanti
 
 class MigraphxForm(Form):
     JUDGING: ClassVar[frozenset[str]] = Form.JUDGING | {"needs"}
-    ADDED: ClassVar[frozenset[str]] = Form.ADDED | {"needs"}
+    ADDED: ClassVar[frozenset[str]] = Form.ADDED | {"trace_values", "needs"}
 
     needs: Prerequisite | None = None  # unless it is given, what `expect` shows
     optimize: bool | None = None  # by default, only for a measurement
     assertions: bool = False  # unless it is given, whether `expect` is of an assertion
     cmake: dict[str, str] = Field(default_factory=dict)
+    trace_values: Literal[0, 2, 3] = 0  # a level of MIGRAPHX_TRACE_EVAL
     trace: bool = False
 
     @property
@@ -82,7 +84,9 @@ class MigraphxForm(Form):
 
     def argv(self, place: ReplayPaths) -> list[str]:
         words = super().argv(place)
-        return ["sh", "-c", _TRACE, "sh", *words] if self.trace else words
+        if self.trace_values:
+            return ["sh", "-c", _TRACE, f"MIGRAPHX_TRACE_EVAL={self.trace_values}", *words]
+        return ["sh", "-c", _TRACE, _OF_PASSES, *words] if self.trace else words
 
     def readable_file(self, path: Path, home: Home) -> Path:
         if path.suffix != ".onnxtxt":
