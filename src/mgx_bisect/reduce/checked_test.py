@@ -3,10 +3,11 @@
 from collections.abc import Collection, Iterator
 from dataclasses import replace
 from itertools import product
+from math import prod
 
 from mgx_bisect.bisect.observations import Observation, Stage
 from mgx_bisect.cases.kinds.base import MigraphxForm
-from mgx_bisect.cases.kinds.comparing import InterfaceForm, NumbersForm
+from mgx_bisect.cases.kinds.comparing import InterfaceForm, NumbersForm, tensors_of
 from mgx_bisect.cases.kinds.driver import DriverForm
 from mgx_bisect.cases.kinds.models import MODEL
 from mgx_bisect.cases.kinds.runner import RunnerForm
@@ -17,6 +18,7 @@ from mgx_bisect.lab.observer import Observer
 from mgx_bisect.migraphx import ir
 from mgx_bisect.migraphx.models.differences import interface_in
 from mgx_bisect.oracles.judge import Judge, Rules
+from mgx_bisect.reduce.cpp_program import numeral
 from mgx_bisect.reduce.cpp_test import HARNESS, CaseSteps, Checks, printed_values, write_test
 from mgx_bisect.reduce.failure import OriginalFailure
 from mgx_bisect.reduce.flags import read_flags
@@ -37,9 +39,10 @@ def checked_test(
         form, good = small.case.form, small.good
         try:
             steps, shapes = CaseSteps.of(small.case), _interface(small)
+            checks = Checks(values=not (shapes or failure.is_error), shapes=shapes)
+            checks = _with_onnxruntime(checks, small)
         except ValueError as error:
             return f"There is no C++ test: {error}."
-        checks = Checks(values=not (shapes or failure.is_error), shapes=shapes)
         against_good = isinstance(form, NumbersForm) and form.against == "good"
         for (model, files), each in product(_models(small), steps.variants()):
             if checks.values and against_good and good:
@@ -55,6 +58,21 @@ def checked_test(
             there = sides.where_it_fails if sides.bad.commit else "there"
             return f"Its {TEST_FILE} was seen to fail {there}{passes}."
     return f"There is no C++ test: {why or 'the model is too large to be written as one'}."
+
+
+def _with_onnxruntime(checks: Checks, small: Sides) -> Checks:
+    """With its inputs and outputs written out, since the reference target may be wrong too."""
+    form = small.case.form
+    if not (checks.values and isinstance(form, NumbersForm) and form.against == "onnxruntime"):
+        return checks
+    files = small.case.files(small.workspace.home)
+    feeds, outputs = form.feeds(files), tensors_of(form.run_of_onnxruntime(files), "reference")
+    sizes = sum(map(prod, feeds.shapes.values())), sum(each.values.size for each in outputs)
+    if max(sizes) > _MOST_GOLD:
+        raise ValueError("the model has too many values to write them out")
+    gold = [numeral(float(f"{x:.9g}")) for each in outputs for x in each.values.flat]
+    inputs = {name: values.ravel().tolist() for name, values in feeds.values().items()}
+    return replace(checks, gold=gold, inputs=inputs)
 
 
 def _models(small: Sides) -> Iterator[tuple[ir.Program | str, dict[str, bytes]]]:

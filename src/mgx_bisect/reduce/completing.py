@@ -29,10 +29,10 @@ def add_expectation(draft: Draft, sides: Sides, smallest: Smallest) -> None:
     with sides.changed(purpose="checking its error").with_draft(draft, draft.table) as small:
         plain, expecting = small.case, small.case.changed(expect=expect)
         runs = [run for side in small.by_name.values() for run in side.runs()]
-    # The text may vary from run to run, or be printed by a run that passes.
-    before, after = plain.form.oracle(), expecting.form.oracle()
-    if any(before.tally([run]).verdict is not after.tally([run]).verdict for run in runs):
-        return
+        # The text may vary from run to run, or be printed by a run that passes.
+        before, after = plain.form.oracle(), expecting.form.oracle()
+        if any(before.tally([run]).verdict is not after.tally([run]).verdict for run in runs):
+            return
     draft.table["expect"] = expect
     # A pattern that speaks of an assertion would otherwise change how commits are built.
     if sides.bad.commit and plain.recipe != expecting.recipe:

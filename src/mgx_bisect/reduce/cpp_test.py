@@ -108,6 +108,7 @@ class Checks:
     values: bool = False
     gold: Sequence[str] | None = None  # in place of the reference target's; () prints the values
     shapes: Mapping[str, ir.Shape] = field(default_factory=dict)  # of the interface
+    inputs: Mapping[str, Sequence[float]] = field(default_factory=dict)  # that `gold` is for
 
 
 def write_test(name: str, model: ir.Program | str, steps: CaseSteps, checks: Checks) -> str:
@@ -123,7 +124,8 @@ def write_test(name: str, model: ir.Program | str, steps: CaseSteps, checks: Che
     body = [*built, "", *doing, *(_expecting(*each) for each in checks.shapes.items())]
     text = ""
     if checks.values:
-        text += _RUN.format(parameters=_indented(list(_parameters(fill, "{}")))) + "\n"
+        parameters = _given(checks.inputs) if checks.inputs else _parameters(fill, "{}")
+        text += _RUN.format(parameters=_indented(list(parameters))) + "\n"
     if variables := " ".join(f"{key}={quoted(value)}" for key, value in steps.env.items()):
         text += f"// Run this with {variables}\n"
     identifier = re.sub(r"[^A-Za-z0-9]", "_", name if name[0].isalpha() else f"x{name}")
@@ -206,6 +208,18 @@ def _parameters(fill: Mapping[str, float], placed: str) -> Iterator[str]:
     for name, value in fill.items():
         made = f"migraphx::fill_argument(p.get_parameter_shape({quoted(name)}), {value:g})"
         yield f"params[{quoted(name)}] = {placed.format(made)};"
+
+
+def _given(inputs: Mapping[str, Sequence[float]]) -> Iterator[str]:
+    yield "migraphx::parameter_map params;"
+    yield "const auto give = [&](const std::string& name, const std::vector<double>& x) {"
+    yield "    params[name] = migraphx::argument{p.get_parameter_shape(name)};"
+    yield "    params[name].visit([&](auto view) { std::copy(x.begin(), x.end(), view.begin()); });"
+    yield "};"
+    for name, values in inputs.items():
+        numbers = f"{braced(map(cpp_program.numeral, values))});"
+        yield f"give({quoted(name)},"
+        yield from (f"     {line}" for line in wrap(numbers, _WIDTH - 9, break_on_hyphens=False))
 
 
 def _indented(lines: Sequence[str]) -> str:

@@ -11,9 +11,11 @@ from mgx_bisect.bisect.graph import Graph
 from mgx_bisect.bisect.observations import Observation, Tally, Verdict
 from mgx_bisect.bisect.planner import Oracle
 from mgx_bisect.bisect.sampling import FAILURES_TO_LEARN, Standard
+from mgx_bisect.cases.kinds.comparing import NumbersForm
 from mgx_bisect.errors import BadInputError
 from mgx_bisect.forms.execution import require_judgeable
 from mgx_bisect.lab.observer import Observer
+from mgx_bisect.migraphx.models.onnxruntime_outputs import NotEvaluatedError
 from mgx_bisect.oracles.checks import CheckJudge
 from mgx_bisect.reduce.failure import OriginalFailure, without_remarks
 from mgx_bisect.reduce.original import Original
@@ -51,6 +53,10 @@ class CandidateJudge:
 
     def of_try(self, sides: Sides, names: Collection[str]) -> Tally:
         bad = self._hurried(sides)
+        try:
+            _run_of_onnxruntime(bad)
+        except NotEvaluatedError as error:
+            return Tally(Verdict.UNTESTABLE, reason=str(error))
         runs = bad.runs()
         if bad is not sides.bad and runs[0].timed_out:
             return Tally(Verdict.UNTESTABLE, shown=runs[0])
@@ -73,7 +79,10 @@ class CandidateJudge:
         to_fail: Standard,
         to_pass: Standard,
     ) -> Tally:
-        baseline = sides.good.runs()[0] if sides.good and _compares(self.failure.oracle) else None
+        compares = _compares(self.failure.oracle)
+        baseline = (
+            sides.good.runs()[0] if sides.good and compares else _run_of_onnxruntime(sides.bad)
+        )
         tally = partial(self.failure.tally, names=names, good=baseline)
         there = sides.bad.sample(tally, to_fail, runs)
         if there.verdict is Verdict.BAD and sides.good:
@@ -110,6 +119,14 @@ def learn(
     _teach(oracle, sides, seen, copies=1 if exact or tally.passes else FAILURES_TO_LEARN)
     standard = with_rate(standard, oracle.tally([*map(without_remarks, seen["bad"])]))
     return CandidateJudge(OriginalFailure(oracle, tally.shown, original.format.graph), standard)
+
+
+def _run_of_onnxruntime(side: Observer) -> Observation | None:
+    """On the model of this try, if the case is judged by it."""
+    case = side.testbed.case
+    if not (isinstance(case.form, NumbersForm) and case.form.against == "onnxruntime"):
+        return None
+    return case.form.run_of_onnxruntime(case.files(side.testbed.workspace.home))
 
 
 def _compares(oracle: Oracle) -> bool:

@@ -8,7 +8,7 @@ from pathlib import Path, PurePosixPath
 from typing import Any
 
 from mgx_bisect.cases.kinds.driver import DriverForm
-from mgx_bisect.cases.kinds.models import MODEL, ModelForm, read_model
+from mgx_bisect.cases.kinds.models import MODEL, ModelForm, external_data, read_model
 from mgx_bisect.cases.kinds.runner import RunnerForm
 from mgx_bisect.errors import BadInputError
 from mgx_bisect.forms.files import without_query
@@ -71,14 +71,7 @@ class Original:
 
     @cached_property
     def _external_data(self) -> dict[str, Path]:
-        links = self.form.links
-        beside = next((PurePosixPath(n).parent for n, file in links.items() if file == MODEL), None)
-        return {
-            name: self._files[links[str(beside / name)]]
-            if beside and str(beside / name) in links
-            else self._files[MODEL].parent / name
-            for name in self._model.external
-        }
+        return external_data(self._files, self.form.links)
 
     def _shapes(self) -> dict[str, Sequence[Size]]:
         """As MIGraphX is told them. Where that is not known, named dimensions keep their names."""

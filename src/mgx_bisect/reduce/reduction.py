@@ -96,9 +96,8 @@ def reduce_run(rerun: Rerun, request: ReductionRequest) -> Reduction:
 def _comparable(case: SelectedCase, has_good: bool) -> SelectedCase:
     """What was stored of the whole model says nothing of a part, so a passing commit must."""
     form = case.form
-    if not (
-        isinstance(form, InterfaceForm) or (isinstance(form, NumbersForm) and form.against != "ref")
-    ):
+    of_whole = isinstance(form, NumbersForm) and form.against in ("good", "stored")
+    if not (of_whole or isinstance(form, InterfaceForm)):
         return case
     if not has_good:
         raise BadInputError(

@@ -1,14 +1,17 @@
 """The kinds of case that compare a model's shapes, values or interface with what they should be."""
 
-from collections.abc import Mapping
+from collections.abc import Collection, Mapping
+from pathlib import Path
 from typing import TYPE_CHECKING, Annotated, ClassVar, Literal, Self
 
 from pydantic import AfterValidator, Field, model_validator
 
-from mgx_bisect.bisect.observations import Observation
+from mgx_bisect.bisect.observations import Observation, Stage
 from mgx_bisect.bisect.planner import Oracle
+from mgx_bisect.cases.kinds.models import MODEL, external_data, read_model
 from mgx_bisect.cases.kinds.runner import RunnerForm
 from mgx_bisect.errors import BadInputError
+from mgx_bisect.home import Home
 from mgx_bisect.migraphx.models import differences
 from mgx_bisect.oracles.checks import CheckJudge, CheckResult
 
@@ -49,7 +52,6 @@ def tensors_of(run: Observation, role: str) -> list["Tensor"]:
 class PassesForm(ComparingForm):
     kind: Literal["passes"]
     precision: Literal["fp32"] = "fp32"
-    values: bool = True
     strides: bool = False
 
     @model_validator(mode="after")
@@ -85,7 +87,7 @@ class PassesForm(ComparingForm):
 
 class NumbersForm(ComparingForm):
     kind: Literal["numbers"]
-    against: Literal["ref", "good", "stored"]
+    against: Literal["ref", "onnxruntime", "good", "stored"]
     outputs: str | None = None
 
     @model_validator(mode="after")
@@ -101,12 +103,43 @@ class NumbersForm(ComparingForm):
         if self.against == "ref" and self._is_the_reference:
             raise BadInputError(
                 "On the host this would compare the reference target with itself. Give passes or a "
-                "precision, compare with the good revision or stored outputs, or use the GPU."
+                "precision, compare with onnxruntime, the good revision or stored outputs, or use "
+                "the GPU."
             )
         self._arrays(self.outputs)  # raises if the file is not valid
 
-    def beyond_virtual_gpu(self) -> str:
-        return "values"
+    def verify_files(self, files: Mapping[str, Path], own: Collection[Path]) -> None:
+        super().verify_files(files, own)
+        if self.against == "onnxruntime":
+            self.run_of_onnxruntime(files)
+
+    def run_of_onnxruntime(self, files: Mapping[str, Path]) -> Observation:
+        """Its outputs are the tensors of the role `reference`."""
+        if self.is_printed or not read_model(files):
+            what = "printed IR" if self.is_printed else files[MODEL].name
+            raise BadInputError(
+                f"ONNX Runtime reads only ONNX models, so it cannot judge {what}. "
+                "Compare --against ref, good or stored outputs."
+            )
+        from mgx_bisect.migraphx.models.onnxruntime_outputs import outputs_of
+
+        external, feeds = external_data(files, self.links), self.feeds(files)
+        outputs = outputs_of(files[MODEL], external, feeds, self.timeout, Home.find())
+        return Observation("", Stage.RUN, 0, "", attachment=outputs)
+
+    def _files(self) -> dict[str, Path]:
+        """For an oracle, which is given none. They were located when the case was selected."""
+        home = Home.find()
+        found = {n: file.locate(self._folder, home, True) for n, file in self.files.items()}
+        return {name: self.readable_file(path, home) for name, path in found.items() if path}
+
+    def build_targets(self, folder: Path) -> tuple[str, ...]:
+        idle = ["migraphx_ref"] if self.against == "onnxruntime" and self.device != "ref" else []
+        return tuple(each for each in super().build_targets(folder) if each not in idle)
+
+    @property
+    def checks_values(self) -> bool:
+        return True
 
     def options(self) -> Mapping[str, object]:
         return {"reference": int(self.against == "ref")}
@@ -119,6 +152,10 @@ class NumbersForm(ComparingForm):
             return self._compare(run, list(self._arrays(self.outputs).values()))
         if self.against == "ref":
             return self._compare_with_reference(run)
+        if self.against == "onnxruntime":
+            # A reduction judges other models than this one, and gives the run for each.
+            theirs = tensors_of(good or self.run_of_onnxruntime(self._files()), "reference")
+            return self._compare(run, [tensor.values for tensor in theirs])
         if not good:
             return _NO_GOOD
         return self._compare(run, [tensor.values for tensor in tensors_of(good, "output")])

@@ -1,7 +1,7 @@
 """What every kind of case with a model has: the file, and its inputs' shapes and values."""
 
 from collections.abc import Collection, Mapping, Sequence
-from pathlib import Path
+from pathlib import Path, PurePosixPath
 from typing import TYPE_CHECKING, Any, Literal, Self
 
 from pydantic import Field, FiniteFloat, PositiveInt, model_validator
@@ -45,6 +45,18 @@ def read_model(files: Mapping[str, Path]) -> "Model | None":
     from mgx_bisect.migraphx.models.onnx_model import Model
 
     return Model.read(files[MODEL])
+
+
+def external_data(files: Mapping[str, Path], links: Mapping[str, str]) -> dict[str, Path]:
+    """The model's files of weights, by their location in it."""
+    model = read_model(files)
+    beside = next((PurePosixPath(n).parent for n, file in links.items() if file == MODEL), None)
+    return {
+        name: files[links[str(beside / name)]]
+        if beside and str(beside / name) in links
+        else files[MODEL].parent / name
+        for name in (model.external if model else ())
+    }
 
 
 class ModelForm(MigraphxForm):

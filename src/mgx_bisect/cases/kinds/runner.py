@@ -20,6 +20,7 @@ from mgx_bisect.oracles.judge import Rules
 from mgx_bisect.text import digest
 
 if TYPE_CHECKING:
+    from mgx_bisect.migraphx.models.feeds import Feeds
     from mgx_bisect.migraphx.models.tensors import Array
 
 _PROGRAM = "program"  # printed IR, as the runner reads it
@@ -78,6 +79,22 @@ class RunnerForm(ModelForm):
         fill = dict.fromkeys(model.ones if model else (), 1.0) | self.fill
         words += [f"fill={value}@{name}" for name, value in fill.items()]
         return words + [f"below={n}@{name}" for name, n in (model.indices if model else {}).items()]
+
+    def feeds(self, files: Mapping[str, Path]) -> "Feeds":
+        """What the runner makes of `implied`, for an ONNX model."""
+        from mgx_bisect.migraphx.models.feeds import Feeds
+
+        model, told = read_model(files), self.dimensions(files).shapes
+        assert model
+        shapes = {
+            name: [bounds(size)[1] for size in told[name]]
+            if told.get(name)
+            else [size if isinstance(size, int) else self.batch or 1 for size in declared]
+            for name, declared in model.shapes.items()
+        }
+        fill = dict.fromkeys(model.ones, 1.0) | self.fill
+        stored = str((self._folder / self.inputs).resolve()) if self.inputs else None
+        return Feeds(shapes, model.integers, self.seed, fill, model.indices, stored)
 
     def warnings(self) -> list[str]:
         return list(filter(None, (Pass.parse(each).warning for each in self.passes)))

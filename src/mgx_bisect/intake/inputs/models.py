@@ -24,6 +24,7 @@ if TYPE_CHECKING:
 
 BOTH = (Target.HOST, Target.GPU)
 LINKED = ".model/"  # where a model that stays outside the case appears, with its external data
+_JUDGES = ("ref", "onnxruntime", "good")  # any other word is a path
 _MEASURES = ("run-time", "compile-time", "memory")
 
 
@@ -79,9 +80,6 @@ def from_model(source: str, report: Report, home: Home) -> Draft:
     if not is_printed:
         _set_batch(draft, model, report)
     draft.meant_for_gpu = table["kind"] in ("driver", "compile")
-    if table["kind"] == "driver":
-        # With no values to compare, the reference target's slow run would be wasted.
-        draft.virtual = {"action": "run"}
     name = Path(source.partition("?")[0]).name
     draft.description = f"{name}: {', '.join([*(passes or ()), *_describe_check(table)])}"
     if table["kind"] == "interface" and report.against not in (None, "good"):
@@ -120,7 +118,7 @@ def _set_batch(draft: Draft, model: "Model", report: Report) -> None:
 def _table(report: Report, plain: str) -> dict[str, Any]:
     if report.check == "numbers" or (report.against and not report.check):
         against = report.against or "ref"
-        return {"kind": "numbers", "against": against if against in ("ref", "good") else "stored"}
+        return {"kind": "numbers", "against": against if against in _JUDGES else "stored"}
     if report.check == "interface":
         return {"kind": "interface"}
     if report.check in _MEASURES:

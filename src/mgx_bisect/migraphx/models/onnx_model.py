@@ -36,6 +36,7 @@ class Model:
     outputs: tuple[str, ...]
     external: tuple[str, ...]  # the files that hold its weights, relative to it
     shapes: Mapping[str, Declared] = field(default_factory=dict)  # of the inputs
+    integers: tuple[str, ...] = ()  # the inputs that are not of floats
     # Integer inputs that not every value is valid for.
     indices: Mapping[str, int] = field(default_factory=dict)  # with how many rows they choose from
     ones: tuple[str, ...] = ()  # masks, lengths and shapes
@@ -69,6 +70,7 @@ class Model:
             outputs=tuple(each.name for each in graph.output),
             external=tuple(sorted(external)),
             shapes={name: [*map(_size, tensor.shape.dim)] for name, tensor in inputs.items()},
+            integers=tuple(uses),
             indices={n: min(use.rows) for n, use in uses.items() if use.rows and n not in ones},
             ones=tuple(ones),
             fitting={(n, axis): size for n in inputs for axis, size in _fitting(graph, n).items()},

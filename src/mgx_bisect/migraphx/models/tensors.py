@@ -101,8 +101,8 @@ class Tolerance:
 
 def _compare(index: int, output: Tensor, wanted: Array, tolerance: Tolerance) -> tuple[float, str]:
     """The worst error, as a multiple of what is allowed, and its description."""
-    actual, expected = output.values.astype(float).ravel(), wanted.astype(float).ravel()
     with np.errstate(all="ignore"):
+        actual, expected = output.values.astype(float).ravel(), wanted.astype(float).ravel()
         same = (actual == expected) | (np.isnan(actual) & np.isnan(expected))
         distance = np.nan_to_num(np.abs(actual - expected), nan=np.inf, posinf=np.inf)
         error = np.where(same, 0, distance)
