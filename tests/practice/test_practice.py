@@ -95,7 +95,7 @@ def test_changes_have_migraphx_proportions(practice: Practice) -> None:
 
 def test_planted_commits_and_their_neighbours_are_testable(practice: Practice) -> None:
     bugs = {"fusion", "layout", "layout-fix", "number", "rename", "output", "test", "script"}
-    bugs |= {"reduce", "kernel", "mlir"}
+    bugs |= {"reduce", "kernel", "mlir", "value", "barrier", "bounds"}
     assert practice.planted.keys() == bugs
     for sha in practice.planted.values():
         at = practice.commits.index(sha)

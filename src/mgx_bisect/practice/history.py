@@ -21,6 +21,11 @@ reduce      `cases/practice-reduce`: compile a `ReduceSum` over 96 elements for 
             wavefronts are 64 wide.
 kernel      Compile the model `Abs(x)` for a GPU. The source of its kernel has an error.
 mlir        Compile a `Mul` of four dimensions for a GPU, on a full build.
+value       Verify the model `Sub(x, y)` on a GPU. A header of the kernels computes `y - x`.
+barrier     Verify a `ReduceSum` over a last axis of 256 on a GPU. A wave reads the sums of the
+            others before they are written.
+bounds      Run the model `Reshape(Transpose(x[2,3]))` on a GPU. `contiguous_kernel`, in
+            `migraphx_device`, writes 64 values to a buffer of 6.
 """
 
 from dataclasses import dataclass
@@ -148,6 +153,27 @@ STORY: dict[int, PlannedCommit] = {
             Replace("src/pass_manager.cpp", "#include <migraphx/compat.hpp>\n", ""),
             Delete(f"{HEADERS}/compat.hpp"),
         ),
+    ),
+    114: _edit(
+        "Subtract with one fused instruction",
+        f"{_GPU}/kernels/ops.hpp",
+        "return x - y;",
+        "return __builtin_fmaf(-1, x, y);",
+        plants="value",
+    ),
+    115: _edit(
+        "Synchronize less in block_sum",
+        f"{_GPU}/kernels/reduce.hpp",
+        "    __syncthreads();\n",
+        "",
+        plants="barrier",
+    ),
+    116: _edit(
+        "Remove a branch from the contiguous kernel",
+        f"{_GPU}/device/contiguous.cpp",
+        "    if(i >= count)\n        return;\n",
+        "",
+        plants="bounds",
     ),
     118: _edit(
         "Fuse through broadcasts that keep the rank",

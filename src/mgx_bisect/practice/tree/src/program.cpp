@@ -1,5 +1,8 @@
 #include <migraphx/pass_manager.hpp>
 #include <migraphx/program.hpp>
+#include <cmath>
+#include <cstdio>
+#include <cstdlib>
 #include <ostream>
 
 namespace migraphx {
@@ -53,6 +56,30 @@ static argument bind_parameter(instruction_ref ins, const parameter_map& params)
     MIGRAPHX_THROW("Parameter not found: " + name);
 }
 
+// Level 2 of MIGRAPHX_TRACE_EVAL has the values at each end and statistics, and level 3 all values.
+static void trace_output(const argument& a, int level)
+{
+    const auto n = a.get_shape().elements();
+    double least = INFINITY, most = -INFINITY, sum = 0, squares = 0;
+    std::printf("Output: ");
+    for(std::size_t i = 0; i < n; i++)
+    {
+        if(level > 2 or i < 5 or i + 5 >= n)
+            std::printf(i == 0 ? "%g" : ", %g", a.at(i));
+        else if(i == 5)
+            std::printf(", ...");
+        least = std::fmin(least, a.at(i));
+        most  = std::fmax(most, a.at(i));
+        sum += a.at(i);
+    }
+    std::printf("\n");
+    for(std::size_t i = 0; i < n; i++)
+        squares += std::pow(a.at(i) - sum / n, 2);
+    if(level == 2)
+        std::printf("Min value: %g, Max value: %g, Mean: %g, StdDev: %g\n",
+                    least, most, sum / n, std::sqrt(squares / n));
+}
+
 std::vector<argument> program::eval(const parameter_map& params) const
 {
     if(params.size() > max_parameters)
@@ -64,13 +91,29 @@ std::vector<argument> program::eval(const parameter_map& params) const
             args[i] = results[main.position(refs[i])];
         return args;
     };
+    const char* tracing = std::getenv("MIGRAPHX_TRACE_EVAL");
+    const int level     = tracing == nullptr ? 0 : std::atoi(tracing);
+    const auto listing  = level > 0 ? to_string(main) : "";
+    std::size_t line    = 0;
     for(auto ins : main.instructions())
     {
-        auto& result = results[main.position(ins)];
-        if(ins->name() == "@param")
-            result = bind_parameter(ins, params);
-        else if(ins->name() != "@return")
-            result = ins->op.compute(ins->get_shape(), results_of(ins->inputs()));
+        if(ins->name() == "@return")
+            break;
+        if(level > 0)
+        {
+            const auto next = listing.find('\n', line) + 1;
+            std::printf("Run instruction: %s", listing.substr(line, next - line).c_str());
+            std::fflush(stdout);
+            line = next;
+        }
+        const bool given = ins->name() == "@param";
+        auto& result     = results[main.position(ins)];
+        result           = given ? bind_parameter(ins, params)
+                                 : ins->op.compute(ins->get_shape(), results_of(ins->inputs()));
+        if(level > 0)
+            std::printf("Time: 0ms, 0ms\n");
+        if(level > 1 and not given)
+            trace_output(result, level);
     }
     return results_of(main.get_returns());
 }

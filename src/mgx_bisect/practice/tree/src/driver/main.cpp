@@ -85,17 +85,19 @@ static bool outputs_match(const std::string& file, const argument& gold, const a
     double worst   = 0;
     for(std::size_t i = 0; i < n; i++)
     {
-        double diff = gold.at(i) == result.at(i) ? 0 : std::fabs(gold.at(i) - result.at(i));
+        const float x = gold.at(i), y = result.at(i);
+        const double diff = x == y or (std::isnan(x) and std::isnan(y)) ? 0 : std::fabs(x - y);
         squares += diff * diff;
         worst = std::fmax(worst, diff);
     }
     const double rms = std::sqrt(squares / n);
-    if(rms > 1e-3)
+    const bool match = rms <= 1e-3;
+    if(not match)
         std::cout << "FAILED: " << file << "\nRMS Error: " << rms << "\nMax diff: " << worst << "\n";
-    return not(rms > 1e-3);
+    return match;
 }
 
-// With `ref` as the only target, the uncompiled program has to serve as the reference.
+// The uncompiled program is the reference, so that the `ref` target can be verified too.
 static void verify(const std::string& file, const program& original, const program& compiled)
 {
     const auto gold    = evaluate(original);

@@ -15,7 +15,7 @@ if(NOT HAS_FIND_API OR HAS_UNDEFINED_API)
     message(FATAL_ERROR "Cannot tell what MIOpen defines")
 endif()
 
-add_library(migraphx_device SHARED device/fill.cpp)
+add_library(migraphx_device SHARED device/contiguous.cpp)
 target_link_libraries(migraphx_device PUBLIC migraphx PRIVATE hip::device)
 target_include_directories(migraphx_device PUBLIC include)
 
