@@ -35,8 +35,11 @@ def test_a_wrong_number(cli, bisect, tmp_path):
     changed = [line for line in found["diff"].splitlines() if line[0] in "+-"]
     assert changed[0].startswith("- @3 = add(@2,y)")
     assert any(line.startswith("+ @3 = sub(x,y)") for line in changed)
+    wrong = found["instruction"]
+    assert (wrong["parent"][:14], wrong["culprit"][:13]) == ("@3 = add(@2,y)", "@2 = sub(x,y)")
+    assert "6 of 6 differ" in wrong["difference"] and not wrong["same_inputs"]
     cli("explain", code=0)
-    assert len(cli("report", "--json").json["sections"]) == 4
+    assert len(cli("report", "--json").json["sections"]) == 5
 
 
 def test_stored_outputs_the_driver_and_passes_see_it_too(cli, bisect, tmp_path):

@@ -7,16 +7,23 @@ from functools import cached_property
 from pydantic import BaseModel
 
 from mgx_bisect.bisect.answers import Direction, Sought
-from mgx_bisect.bisect.observations import Stage
 from mgx_bisect.errors import BadInputError
 from mgx_bisect.explain import changed_lines, frames, reverting
 from mgx_bisect.explain.failing_run import FailingRun, NotRecordedError
 from mgx_bisect.explain.hunk_search import Causes, HunkSearch, Leads
 from mgx_bisect.explain.traces import divergence, trace
-from mgx_bisect.explain.trials import NoTimeLeftError, TimeBudget, ending_of_failure, needs_kernels
+from mgx_bisect.explain.trials import (
+    NoTimeLeftError,
+    NotTracedError,
+    TimeBudget,
+    ending_of_failure,
+    needs_kernels,
+    trace_in,
+    tracer,
+)
+from mgx_bisect.explain.value_finding import DifferingInstruction
 from mgx_bisect.git.hunks import Hunk, hunks_between
 from mgx_bisect.gpu.choice import device_for
-from mgx_bisect.lab.observer import Observer
 from mgx_bisect.migraphx.build.backtrace import RecordedRun
 from mgx_bisect.reports import findings
 from mgx_bisect.search.affected import list_affected
@@ -30,7 +37,7 @@ _BACKTRACE_TITLE, _LINES_TITLE = "The backtrace", "The changed lines that ran"
 _NEITHER_TITLE = "The backtrace and the lines that ran"
 _TRACE_TITLE, _HUNKS_TITLE = "What the culprit changed", "The hunks"
 _REVERT_TITLE, _HUNKS_REVERT_TITLE = "With the culprit reverted", "With only those hunks reverted"
-_TRACING_SLOWS_BY = 4
+_VALUES_TITLE = "The first instruction whose output differs"
 _LAST_LINES = 3
 
 
@@ -42,6 +49,7 @@ class Explanation(BaseModel):
     differs_after: list[str] = []  # a pass, and then the passes inside it
     throws_in: list[str] = []
     diff: str = ""
+    instruction: DifferingInstruction | None = None  # the first whose output differs
     virtual_gpu: str | None = None  # its architecture, if the GPU was the virtual one
     revert: str | None = None  # the outcome of `reverting.revert`
     sections: list[Section] = []
@@ -76,7 +84,8 @@ def explain(
     result.remove(EXPLAINING_STOPPED)
     try:
         leads = explainer.record()
-        explainer.trace()
+        if explainer.trace():
+            explainer.compare_values()
         leads = replace(leads, passes=[*found.differs_after, *found.throws_in])
         causes = explainer.find_hunks(leads) if hunks else None
         if revert or hunks:
@@ -180,23 +189,20 @@ class _Explainer:
         self._add(_LINES_TITLE, *changed_lines.described(changes, len(hunks)))
         return Leads({each.hunk for each in changes}, on_the_stack, sliced_files=compiled)
 
-    def trace(self) -> None:
-        found, case = self.found, self.rerun.experiment.case
-        traced = case.changed(trace=True, timeout=case.form.timeout * _TRACING_SLOWS_BY)
-        experiment = self.rerun.experiment.with_case(traced)
-        experiment.prepare()
-        # On the builds that the answer rests on.
-        exact, kernels = not self.rerun.result.provisional, needs_kernels(self.rerun)
+    def trace(self) -> bool:
+        """Whether both commits get through their passes, and so may have a program to run."""
+        found, kernels = self.found, needs_kernels(self.rerun)
         runs = {
-            side: self.budget.runs(Observer(experiment, commit, "tracing", exact, kernels))[0]
+            side: self.budget.runs(tracer(self.rerun, commit, kernels, trace=True))[0]
             for side, commit in {"parent": found.parent, "culprit": found.culprit}.items()
         }
-        for side, run in runs.items():
-            if run.stage is not Stage.RUN or not run.attachment:
-                why = run.void or f"its {run.stage} step ended with {run.ending}"
-                self._add(_TRACE_TITLE, f"The {side} could not be traced: {why}.")
-                return
-        parent, culprit = (trace.read(run.attachment, bool(run.exit_code)) for run in runs.values())
+        try:
+            parent, culprit = (
+                trace.read(trace_in(run, side), bool(run.exit_code)) for side, run in runs.items()
+            )
+        except NotTracedError as error:
+            self._add(_TRACE_TITLE, str(error))
+            return False
         sentences, code = [], []
         for each in divergence.find(parent, culprit):
             name = " > ".join(each.path)
@@ -211,6 +217,22 @@ class _Explainer:
                 code.append(each.diff)
         text = " ".join(sentences) or _alike(len(parent.steps), len(culprit.steps))
         self._add(_TRACE_TITLE, text, "\n".join(code))
+        return bool(parent.steps and culprit.steps and not found.throws_in)
+
+    def compare_values(self) -> None:
+        rerun = self.rerun
+        is_failure = rerun.result.sought is Sought.FAILURE
+        hangs = ending_of_failure(rerun) == "timed out"
+        if not is_failure or hangs or rerun.experiment.case.form.measured():
+            return
+        from mgx_bisect.explain.wrong_values import ValueSearch
+
+        try:
+            if finding := ValueSearch(rerun, self.budget).run():
+                self.found.instruction = finding.instruction
+                self._add(_VALUES_TITLE, finding.text, finding.code)
+        except NotTracedError as error:
+            self._add(_VALUES_TITLE, str(error))
 
     def find_hunks(self, leads: Leads) -> Causes | None:
         found, result = self.found, self.rerun.result

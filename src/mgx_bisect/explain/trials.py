@@ -2,14 +2,20 @@
 
 import time
 from collections.abc import Iterator
-from contextlib import contextmanager, nullcontext
+from contextlib import contextmanager
 from dataclasses import dataclass, field, replace
 
-from mgx_bisect.bisect.observations import Observation, Tally
+from mgx_bisect.bisect.observations import Observation, Stage, Tally
 from mgx_bisect.bisect.planner import Oracle
 from mgx_bisect.git import Patch
 from mgx_bisect.lab.observer import Observer, skipped_kernels
 from mgx_bisect.search.reopening import Rerun, standard_of
+
+_TRACING_SLOWS_BY = 4
+
+
+class NotTracedError(Exception):
+    """The message is a sentence that says why."""
 
 
 class NoTimeLeftError(Exception):
@@ -31,9 +37,12 @@ class TimeBudget:
         yield
         self._has_tried = True
 
-    def runs(self, observer: Observer) -> list[Observation]:
-        with nullcontext() if observer.known() else self.trying():
-            return observer.runs()
+    def runs(self, observer: Observer, at_least: int = 1) -> list[Observation]:
+        runs = observer.known()
+        while len(runs) < at_least:
+            with self.trying():
+                runs = [*runs, observer.observe()]
+        return runs
 
     def tally(
         self,
@@ -51,6 +60,22 @@ class TimeBudget:
         patched = replace(experiment, patches=(patch, *experiment.patches), after=after)
         observer = Observer(patched, commit, patch.name, exact, needs_kernels(rerun), changing)
         return observer.sample(oracle.tally, standard_of(rerun.result), self.runs(observer))
+
+
+def tracer(rerun: Rerun, commit: str, kernels: bool, **tracing: int) -> Observer:
+    """Of the case with these keys, on the build that the answer rests on."""
+    case = rerun.experiment.case
+    traced = case.changed(**tracing, timeout=case.form.timeout * _TRACING_SLOWS_BY)
+    experiment = rerun.experiment.with_case(traced)
+    experiment.prepare()
+    return Observer(experiment, commit, "tracing", not rerun.result.provisional, kernels)
+
+
+def trace_in(run: Observation, side: str) -> bytes:
+    if run.stage is not Stage.RUN or not run.attachment:
+        why = run.void or f"its {run.stage} step ended with {run.ending}"
+        raise NotTracedError(f"The {side} could not be traced: {why}.")
+    return run.attachment
 
 
 def ending_of_failure(rerun: Rerun) -> str:

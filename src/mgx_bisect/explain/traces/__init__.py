@@ -1,1 +1,1 @@
-"""The programs that MIGraphX prints after each pass."""
+"""What MIGraphX prints of its programs after each pass, and of their values as they run."""

@@ -49,7 +49,7 @@ class Trace:
     failed: bool = False  # so it may lack passes for no reason but that it ended
 
 
-def _lines(compressed: bytes) -> Iterator[str]:
+def lines_of(compressed: bytes) -> Iterator[str]:
     # A run that was stopped leaves the file cut short.
     with suppress(EOFError), gzip.open(io.BytesIO(compressed), "rt", errors="replace") as file:
         yield from file
@@ -58,7 +58,7 @@ def _lines(compressed: bytes) -> Iterator[str]:
 def _blocks(compressed: bytes) -> Iterator[str | list[str]]:
     """Names of passes, and the lines of each printed module or program."""
     block: list[str] = []
-    for line in _lines(compressed):
+    for line in lines_of(compressed):
         whole = bool(block) and block[0].startswith("module: ")
         if _INSTRUCTION.match(line) or line.startswith('module: "'):
             block.append(line)
