@@ -107,7 +107,7 @@ class Settings:
         Group.GPU,
         GPU_FORMS,
         "Use the GPU with this number, any GPU of an architecture such as gfx942, or a virtual "
-        "GPU. A virtual GPU needs no hardware: it compiles a model, but computes no values.",
+        "GPU. A virtual GPU needs no hardware: it runs the kernels on the CPU.",
     )
     gpu_arch: str | None = _one(
         Group.GPU, "ARCH", "Compile kernels for another architecture than the GPU's.", hidden=True
@@ -131,6 +131,7 @@ class Settings:
     metric: str | None = _one(
         Group.FAILURE, "REGEX", "Measure the number that this captures in the output.", is_key=True
     )
+    shapes_only: bool = _switch(Group.FAILURE, "Check no values: only errors and shapes.")
     timeout: float | None = _one(
         Group.FAILURE,
         "SECONDS",
@@ -288,7 +289,6 @@ class CaseOptions:
     strides: bool = _switch(
         Group.FAILURE, "Passes must keep the outputs' strides too.", is_key=True
     )
-    shapes_only: bool = _switch(Group.FAILURE, "Do not evaluate the model around the passes.")
 
 
 def names_of(options: Any) -> list[str]:

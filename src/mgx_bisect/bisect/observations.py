@@ -11,7 +11,8 @@ CANNOT_TEST = range(125, 128)  # exit codes: "skip this commit", not executable,
 VIRTUAL_GPU = "virtual"
 KERNELS = ("kernels", "skipped")
 KILLED = ("killed", "perhaps for want of memory")  # so the next run may differ
-RESULTS = ("gpu results", "read, but never computed")
+COMPUTED = ("gpu values", "computed")
+RACE = ("waves", "it fails in only one of their two orders")
 
 
 class Stage(StrEnum):

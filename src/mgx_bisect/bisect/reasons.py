@@ -114,7 +114,6 @@ class Reason(Enum):
         "as the failure."
     )
     ANOTHER_FAILURE = "another failure, {how}"
-    UNCOMPUTED = "it failed after it read results, which a virtual GPU never computes: {how}"
 
     def __call__(self, **fields: object) -> "Note":
         note = Note(self.value.format(**fields))

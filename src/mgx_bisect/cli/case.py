@@ -43,7 +43,7 @@ class _AddCommand(options.GroupedCommand):
 @options.taking(
     *names_of(SourceOptions),
     *names_of(CaseOptions),
-    *("repo", "build", "metric", "assertions", "input_dim", "fill"),
+    *("repo", "build", "metric", "assertions", "input_dim", "fill", "shapes_only"),
     *(*options.SANDBOX, "rocm", "full_build", "trust"),
     good="A revision where the case passes.",
     bad="A revision where the case fails.",

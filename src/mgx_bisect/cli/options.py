@@ -29,7 +29,10 @@ Local = Annotated[
 
 SANDBOX = ("builder", "base_image")
 BUILD = ("repo", *SANDBOX, "target", "rocm", "gpu", "gpu_arch", "patch", "full_build", "trust")
-CASE = ("file", "expect", "any_failure", "timeout", "assertions", "input_dim", "fill")
+CASE = (
+    *("file", "expect", "any_failure", "timeout", "assertions", "input_dim", "fill"),
+    "shapes_only",
+)
 
 
 class GroupedCommand(TyperCommand):

@@ -51,6 +51,5 @@ def tiny_model(
     facts = tally.shown.facts
     rocm = f", ROCm {facts['rocm']}" if "rocm" in facts else ""
     what = image or short(tally.shown.commit)
-    if case.virtual:
-        return f"it compiles for a virtual {facts['architecture']} ({what}{rocm})"
-    return f"its output on {facts['architecture']} matches the reference ({what}{rocm})"
+    gpu = f"a virtual {facts['architecture']}" if case.virtual else facts["architecture"]
+    return f"its output on {gpu} matches the reference ({what}{rocm})"

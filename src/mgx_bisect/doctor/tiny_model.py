@@ -18,13 +18,6 @@ kind = "command"
 command = "{command}"
 expect = "FAILED"
 success = "passed succ"
-
-[gpu.virtual]
-kind = "driver"
-action = "run"
-expect = "what"
-success = "Complete"
-files.model.path = "tiny.onnx"
 """
 
 

@@ -7,9 +7,8 @@ import tempfile
 from dataclasses import replace
 from pathlib import Path
 
-from mgx_bisect.bisect.observations import Observation, Stage, Tally
-from mgx_bisect.bisect.reasons import Reason, reason_of
-from mgx_bisect.errors import BadInputError, BrokenEnvironmentError
+from mgx_bisect.bisect.observations import Observation, Stage
+from mgx_bisect.errors import BrokenEnvironmentError
 from mgx_bisect.forms.files import sha256
 from mgx_bisect.forms.form import ReplayPaths
 from mgx_bisect.forms.selected import SelectedCase
@@ -29,20 +28,6 @@ _GPU_CACHES = ("MIOPEN_USER_DB_PATH", "MIOPEN_CUSTOM_CACHE_DIR", "AMD_COMGR_CACH
 
 def patterns_key(case: SelectedCase) -> str:
     return digest(case.form.rules().patterns)
-
-
-def needs_real_gpu(case: SelectedCase, why: str) -> BadInputError:
-    return BadInputError(
-        f"{case.name} needs a real GPU: {why}. A virtual GPU compiles a model and computes "
-        "nothing. Run it on a machine with an AMD GPU. If the bug is an error in compiling, make a "
-        "case of the compilation alone."
-    )
-
-
-def require_judgeable(case: SelectedCase, tally: Tally) -> None:
-    """A program of the user's own shows only by running that it checks values."""
-    if reason_of(tally.reason) is Reason.UNCOMPUTED:
-        raise needs_real_gpu(case, tally.reason)
 
 
 def execute(

@@ -148,6 +148,20 @@ class Form(BaseModel):
         """The words of the command that come from the case's files, and not from its keys."""
         return []
 
+    @property
+    def checks_values(self) -> bool:
+        """Whether it is known to need what a GPU computes."""
+        return False
+
+    @property
+    def may_check_values(self) -> bool:
+        """Whether a pass may rest on what it reads from a GPU."""
+        return not self.exclusive
+
+    @property
+    def is_of_device_fault(self) -> bool:
+        return False
+
     def beyond_virtual_gpu(self) -> str | None:
         """What it checks that only a real GPU can show, if anything."""
         return "a measurement" if self.metric else None

@@ -47,6 +47,5 @@ class CaseSecrets:
     def _reading(self, output: str) -> list[object]:
         form, output = self._case.form, plain(output)
         rules, metric = form.rules(), form.measured()
-        patterns = filter(None, (*rules.patterns, rules.internal))
-        found = [bool(re.search(pattern, output, re.M)) for pattern in patterns]
+        found = [bool(re.search(pattern, output, re.M)) for pattern in rules.patterns]
         return [*found, metric and metric.read(output)]

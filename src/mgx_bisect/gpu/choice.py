@@ -40,8 +40,8 @@ class GpuChoice:
         return cls(kind, built or named, index)
 
     @property
-    def computes(self) -> bool:
-        return GPUS[self.kind].computes
+    def is_virtual(self) -> bool:
+        return GPUS[self.kind].is_virtual
 
     def architecture(self, of_case: str | None) -> str | None:
         return GPUS[self.kind].architecture(self.arch, of_case)

@@ -7,6 +7,7 @@ from typing import ClassVar, Protocol
 
 from mgx_bisect.bisect.observations import Observation
 from mgx_bisect.builders.builder import Replay
+from mgx_bisect.forms.selected import SelectedCase
 from mgx_bisect.home import Home
 from mgx_bisect.sandbox.commands import Context, Sandbox
 
@@ -20,6 +21,8 @@ class Site:
     compiler: Callable[[], Sandbox]  # the sandbox, or an image of it that has ROCm's headers too
     measuring: bool = False
     short_cut: bool = False  # whether the device may take its own
+    exact: bool = True  # whether an answer may rest on the run
+    installed_namespace: str = ""  # the start of the symbols of a MIGraphX that is not a build
 
 
 class Session(Protocol):
@@ -30,7 +33,7 @@ class Session(Protocol):
     def attached(self, context: Context) -> AbstractContextManager[Sandbox]:
         """The sandbox, with the device in it."""
 
-    def observe(self, replay: Replay, expect: str | None, context: Context) -> Observation: ...
+    def observe(self, replay: Replay, case: SelectedCase, context: Context) -> Observation: ...
 
 
 @dataclass(frozen=True)
@@ -38,7 +41,7 @@ class Device:
     """The host's own processors, and the defaults of every other device."""
 
     needs_gpu: ClassVar[bool] = False  # whether only a machine with a real GPU has it
-    computes: ClassVar[bool] = True  # whether the values that it gives mean anything
+    is_virtual: ClassVar[bool] = False
     has_short_cut: ClassVar[bool] = False
 
     arch: str | None = None
@@ -56,7 +59,7 @@ class Device:
 
     @property
     def virtual_arch(self) -> str | None:
-        return None if self.computes else self.arch
+        return self.arch if self.is_virtual else None
 
     def version(self, driver: Callable[[], str]) -> list[str]:
         """Its part of the store's key. `driver` asks the lab for that of a real GPU."""
@@ -88,5 +91,5 @@ class _HostSession:
     def attached(self, context: Context) -> AbstractContextManager[Sandbox]:
         return nullcontext(self.sandbox)
 
-    def observe(self, replay: Replay, expect: str | None, context: Context) -> Observation:
+    def observe(self, replay: Replay, case: SelectedCase, context: Context) -> Observation:
         return replay(self.sandbox)

@@ -9,6 +9,7 @@ from typing import ClassVar
 
 from mgx_bisect.bisect.observations import Observation
 from mgx_bisect.builders.builder import Replay
+from mgx_bisect.forms.selected import SelectedCase
 from mgx_bisect.gpu.device import Device, Session, Site
 from mgx_bisect.gpu.topology import (
     OVERRIDE,
@@ -117,8 +118,9 @@ class GpuSession:
         with reserve(self.gpus, context) as gpu:
             self._require_check(gpu, "before the first build", context)
 
-    def observe(self, replay: Replay, expect: str | None, context: Context) -> Observation:
+    def observe(self, replay: Replay, case: SelectedCase, context: Context) -> Observation:
         """Raises `BrokenEnvironmentError` if the run says more of the GPU than of the commit."""
+        expect = case.form.expect
         with reserve(self.gpus, context) as gpu:
             # The mark outlives a run that is killed, and a device that has failed its check.
             unchecked = self.home.cache / "gpus" / f"renderD{gpu.minor}.unchecked"

@@ -113,7 +113,8 @@ class LocalLab:
         compiler = partial(self.sandbox, toolchain.for_building, context)
         skips_kernels = probe.spec.recipe.relocatable and not (probe.exact or probe.kernels)
         sandbox = self.sandbox(toolchain, context)
-        site = Site(self.home, sandbox, compiler, probe.case.form.exclusive, skips_kernels)
+        measuring = probe.case.form.exclusive
+        site = Site(self.home, sandbox, compiler, measuring, skips_kernels, probe.exact)
         return device_for(toolchain, probe.gpu).open(site)
 
     def builder(self, spec: BuildSpec, context: Context) -> Builder:
@@ -132,7 +133,7 @@ class LocalLab:
 
         def on_device(build: Build, replay: Replay) -> Observation:
             with machine(self.home, context, alone=form.exclusive):
-                seen = self.session(probe, context).observe(replay, form.expect, context)
+                seen = self.session(probe, context).observe(replay, probe.case, context)
             return replace(
                 seen, exact=build.exact and seen.exact, facts={**build.facts, **seen.facts}
             )

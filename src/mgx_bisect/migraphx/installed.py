@@ -35,6 +35,7 @@ describe() {
     grep -qa __assert_fail "$core" && echo "has assertions"
     gpu=$(library libmigraphx_gpu) && echo "has gpu" && grep -qaE 'MLIRContext|rocMLIR' "$gpu" &&
         echo "has mlir"
+    echo "namespace $(grep -aom 1 '_ZN8migraphx[0-9]*version_[0-9_]*3gpu' "$gpu" | head -n 1)"
     [ -e "$lib/libmigraphx.so" ] && echo "has development files"
     if owner=$(dpkg-query --search "$(readlink -f "$core")"); then
         dpkg-query --show --showformat 'package ${Package}=${Version}\n' "${owner%%: *}"
@@ -76,6 +77,7 @@ _FILE_VERSION = re.compile(r"libmigraphx\.so\.(\d+)(\d{3})(\d{3})\b")
 class FoundInstall(Install):
     rocm: Rocm | None  # the one that it came with
     mlir: bool
+    namespace: str  # as it starts the symbols of its GPU target
     linkable: bool  # whether it has the files that a program is compiled with
     development_package: str | None  # the one with those files, as apt takes it
     revision: str  # what it was built from, as --bad takes it
@@ -113,6 +115,7 @@ def find_install(
         assertions="assertions" in has,
         rocm=rocm,
         mlir="mlir" in has,
+        namespace="".join(report.values("namespace")).removesuffix("3gpu"),
         linkable=linkable,
         development_package=_development_package(package) if package and not linkable else None,
         revision=_revision(report, package, rocm),

@@ -9,6 +9,8 @@ DEVICE_FAULT = (
     r"(?i:illegal memory access|Memory access fault|unspecified launch failure|GPU Hang)|"
     r"HSA_STATUS_ERROR_\w+|hipError(?:IllegalAddress|LaunchFailure)"
 )
+# A report has the words of its own ROCm, and the virtual GPU has these.
+VIRTUAL_DEVICE_FAULT = r"Fault on the virtual GPU: an illegal memory access.*"
 _SIGNS: dict[Prerequisite, str] = {
     "device": DEVICE_FAULT,
     "values": r"RMS\b|Max diff|Mismatch at|wrong values",
@@ -20,8 +22,6 @@ _SIGNS: dict[Prerequisite, str] = {
     "mlir": r"gpu::mlir_op|\bMLIR\b|\b(?:rocm|fuse_|compile_)?mlir\b|\bmigraphx\.\w+' op ",
 }
 BEYOND_VIRTUAL_GPU: dict[Prerequisite | None, str] = {
-    "values": "values",
-    "device": "for a fault of the device",
     "libraries": "for an error of MIOpen, rocBLAS or hipBLASLt",
 }
 

@@ -9,7 +9,6 @@ from mgx_bisect.bisect.answers import Concluded, Conclusion, NotReproduced, Ques
 from mgx_bisect.bisect.ends import Ends
 from mgx_bisect.bisect.observations import (
     CANNOT_TEST,
-    RESULTS,
     Observation,
     Observations,
     Stage,
@@ -40,7 +39,6 @@ class Rules:
     failure: str | None = None  # any failure, from a tool that exits 0 all the same
     untestable: str | None = None
     trust_exit: bool = False  # exit 0 passes, unless the bad end shows that it means nothing
-    internal: str | None = None  # a failure inside the library, and not in a check of its values
     ignored: str | None = None  # lines that are no part of any failure
 
     @property
@@ -227,18 +225,8 @@ class Judge(Oracle):
 
     def _by_rules(self, run: Observation) -> tuple[Verdict, str]:
         if id(run) not in self._by_rules_of:
-            verdict, reason = self._by_output(run)
-            silent = verdict is Verdict.UNTESTABLE and not (run.exit_code or run.void)
-            uncomputed = (silent or verdict in _FAILING) and RESULTS in run.facts.items()
-            if uncomputed and not self._failed_inside(run):
-                verdict, reason = Verdict.UNTESTABLE, Reason.UNCOMPUTED(how=reason)
-            self._by_rules_of[id(run)] = run, verdict, reason
+            self._by_rules_of[id(run)] = run, *self._by_output(run)
         return self._by_rules_of[id(run)][1:]
-
-    def _failed_inside(self, observation: Observation) -> bool:
-        """A time-out does not count: a decoder's loop may wait for a token that never comes."""
-        crashed = observation.ending == "SIGSEGV"
-        return crashed or bool(_line_with(self.rules.internal, plain(observation.output)))
 
     def _by_output(self, observation: Observation) -> tuple[Verdict, str]:
         output = plain(observation.output)

@@ -12,7 +12,6 @@ from mgx_bisect.bisect.observations import Observation, Tally, Verdict
 from mgx_bisect.bisect.sampling import FAILURES_TO_LEARN, Standard
 from mgx_bisect.builders.views.facts import notes_on
 from mgx_bisect.errors import BadInputError
-from mgx_bisect.forms.execution import require_judgeable
 from mgx_bisect.forms.selected import SelectedCase
 from mgx_bisect.home import Home
 from mgx_bisect.lab.experiment import Experiment
@@ -201,9 +200,6 @@ class Matrix:
 
 
 def _comparison(setup: Setup, row: list[_OpenCell], home: Home) -> Comparison:
-    if not any(trial.tally.verdict is Verdict.BAD for trial in row):
-        for trial in row:
-            require_judgeable(setup.case, trial.tally)
     built = (trial.tally.verdict for trial in row if trial.toolchain != _AS_INSTALLED)
     cells = [Cell(trial.source, trial.toolchain, trial.tally) for trial in row]
     notes = setup.notes(home, Verdict.GOOD in built)

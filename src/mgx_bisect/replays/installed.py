@@ -165,7 +165,7 @@ class InstalledCase:
             raise BadInputError(f"{case.name} runs in a source tree, so it needs --at.")
         try:
             with self._program(recipe, context) as program:
-                observation = self._replay(program, context, skips_kernels=not (exact or kernels))
+                observation = self._replay(program, context, exact, kernels)
         except BuildError as error:
             observation = error.observation(commit)
         observation = replace(observation, facts={**installed.facts, **observation.facts})
@@ -201,7 +201,9 @@ class InstalledCase:
             recipe.assertions,
         )
 
-    def _replay(self, program: Path | None, context: Context, skips_kernels: bool) -> Observation:
+    def _replay(
+        self, program: Path | None, context: Context, exact: bool, kernels: bool
+    ) -> Observation:
         home, installed, case = self.workspace.home, self.installed, self.case
         install, device = installed.install, self._setup.device
         if case.virtual and not install.gpu:
@@ -214,10 +216,11 @@ class InstalledCase:
             toolchain = self._setup.toolchain_for(local_architectures)
             sandbox = installed.with_packages(toolchain, context)
             compiler = partial(installed.compiler, case, context)
-            site = Site(home, sandbox, compiler, case.form.exclusive, skips_kernels)
+            measuring, skips_kernels = case.form.exclusive, not (exact or kernels)
+            site = Site(home, sandbox, compiler, measuring, skips_kernels, exact, install.namespace)
             seen = device.open(site).observe(
                 lambda box: replay(home, box, case, install, program, "", context),
-                case.form.expect,
+                case,
                 context,
             )
         if not device.needs_gpu:

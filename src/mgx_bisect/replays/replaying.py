@@ -11,8 +11,8 @@ from mgx_bisect.builders.views.facts import notes_on
 from mgx_bisect.cases import library
 from mgx_bisect.cases.case import Case, load
 from mgx_bisect.errors import BadInputError
-from mgx_bisect.forms.execution import require_judgeable
 from mgx_bisect.forms.selected import SelectedCase
+from mgx_bisect.gpu.virtual_runs import race_notes
 from mgx_bisect.home import write_atomically
 from mgx_bisect.intake.draft import Draft, Report
 from mgx_bisect.lab.experiment import Experiment
@@ -138,8 +138,8 @@ class Replays:
     def _replay(self, setup: Setup, observer: Observer) -> Replayed:
         home, tally = self.workspace.home, observer.replay(setup.settings.any_failure)
         assert tally.shown
-        require_judgeable(setup.case, tally)
         notes = setup.notes(home, self.at is not None and tally.verdict is Verdict.GOOD)
+        notes += race_notes([tally.shown])
         if isinstance(observer.testbed, Experiment):
             notes += [*observer.testbed.edit_notes(), *notes_on([tally.shown])]
         log = home.data / "replays" / f"{tally.shown.id}-{tally.verdict}.log"

@@ -14,7 +14,6 @@ from mgx_bisect.bisect.observations import Observation, Verdict
 from mgx_bisect.bisect.reasons import Purpose
 from mgx_bisect.bisect.sampling import Standard, sample
 from mgx_bisect.errors import BadInputError
-from mgx_bisect.forms.execution import require_judgeable
 from mgx_bisect.lab.experiment import Experiment
 from mgx_bisect.lab.observer import Observer
 from mgx_bisect.search import rocm_selection
@@ -114,8 +113,6 @@ class RevisionTrial:
         if not seen[commit]:
             return False, f"was not tried: {getattr(conclusion, 'why', '')}"
         tally = oracle.tally(seen[commit])
-        if case.virtual:
-            require_judgeable(case, tally)
         if conclusion and tally.value is not None:
             return False, f"is no worse. {getattr(conclusion, 'why', '')}"
         words = _IN_WORDS.get(tally.verdict, f"cannot be tested ({tally.verdict})")

@@ -7,6 +7,7 @@ from mgx_bisect.lab.workspace import Workspace
 from mgx_bisect.options import Settings
 from mgx_bisect.run.failing_revision import RevisionTrial
 from mgx_bisect.run.host_search import HostSearch
+from mgx_bisect.run.without_values import without_values
 from mgx_bisect.search import rocm_selection
 from mgx_bisect.search.notes import unapplied_patches
 from mgx_bisect.search.outcome import SearchOutcome
@@ -39,11 +40,14 @@ def investigate(experiment: Experiment, settings: Settings) -> tuple[Result, Sea
     for name in unapplied_patches(experiment, [question.bad, question.far_end]):
         workspace.say(f"Warning: the patch {name} applies to neither end of the range.")
     searcher.prepare(rocm_selection.first_choice(experiment, question))
+    if plain := without_values(searcher, experiment, question):
+        experiment, settings = plain.experiment, settings.changed(shapes_only=True)
     with workspace.store.new_run(case.name) as number:
         on_host = HostSearch(searcher, question)
         on_host.run(experiment)
         outcome = rocm_selection.search(searcher, experiment, question)
         outcome = trial.added_to(on_host.added_to(outcome))
+        outcome = outcome.counting(plain.logs) if plain else outcome
         result = make_result(outcome, number, settings, revisions, started)
         if tried := trial.section():
             result.add(tried)

@@ -7,7 +7,6 @@ from mgx_bisect.bisect.observations import CANNOT_TEST, Observation, Stage, Verd
 from mgx_bisect.bisect.planner import NextStep, Oracle, Planner
 from mgx_bisect.bisect.reasons import Purpose, Reason
 from mgx_bisect.builders import speedups
-from mgx_bisect.forms.execution import require_judgeable
 from mgx_bisect.lab.experiment import Experiment
 from mgx_bisect.lab.observer import skipped_kernels
 from mgx_bisect.lab.watcher import Progress
@@ -167,7 +166,6 @@ class Bisection:
             tally = planner.oracle.tally(planner.seen[planner.question.bad])
             if tally.verdict is Verdict.GOOD and experiment.toolchain.light:
                 self._journal.say_once(f"The bad end passed. {MLIR_MAY_BE_NEEDED}")
-            require_judgeable(experiment.case, tally)
         self._kernels.decide(step)
         self._standing = self._standing_at(step)
         return self._standing

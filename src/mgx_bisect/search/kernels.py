@@ -4,7 +4,7 @@ from collections.abc import Sequence
 
 from mgx_bisect.bisect.answers import Conclusion
 from mgx_bisect.bisect.loop import ProbeRequest
-from mgx_bisect.bisect.observations import Observation, Verdict
+from mgx_bisect.bisect.observations import COMPUTED, Observation, Verdict
 from mgx_bisect.bisect.planner import NextStep, Planner
 from mgx_bisect.bisect.reasons import Purpose
 from mgx_bisect.gpu.choice import device_for
@@ -45,6 +45,8 @@ class Kernels:
         tally = self._planner.tallies().get(bad)
         measures = self._prober.experiment.case.form.exclusive
         if measures or not (tally and tally.verdict is Verdict.BAD and tally.shown):
+            return False
+        if COMPUTED in tally.shown.facts.items():
             return False
         known = next((each for each in self.waiting if each.commit == bad), None)
         request = ProbeRequest(bad, False, "without kernels")

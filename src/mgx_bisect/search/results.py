@@ -121,7 +121,7 @@ def _from_anywhere(settings: Settings, experiment: Experiment) -> Settings:
         "repo": experiment.repository.location if settings.repo or settings.command else None,
         "patch": tuple(map(absolute, settings.patch)),
         "file": tuple(f"{name}={absolute(path)}" for name, _, path in files),
-        "gpu": settings.gpu if device.computes else device.name,
+        "gpu": device.name if device.is_virtual else settings.gpu,
     }
     return settings.changed(**values)
 

@@ -13,7 +13,6 @@ from mgx_bisect.cases.kinds.models import MODEL, ModelForm
 from mgx_bisect.cases.library import review_files
 from mgx_bisect.errors import BadInputError, suggest
 from mgx_bisect.forms import share_pages
-from mgx_bisect.forms.execution import needs_real_gpu
 from mgx_bisect.forms.files import is_file, sha256, typed_path
 from mgx_bisect.forms.form import Form
 from mgx_bisect.forms.selected import SelectedCase
@@ -53,12 +52,15 @@ def select_case(settings: Settings, home: Home, loaded: Case | None = None) -> S
         case = _without_case(shlex.join(settings.command), form, settings)
     case = with_overrides(case, settings, home)
     if case.virtual and (checked := case.form.beyond_virtual_gpu()):
-        raise needs_real_gpu(case, f"it checks {checked}")
+        raise BadInputError(
+            f"{case.name} needs a real GPU: it checks {checked}, which a virtual GPU cannot show. "
+            "Run it on a machine with an AMD GPU."
+        )
     return case
 
 
 def is_virtual(settings: Settings) -> bool:
-    return not GpuChoice.parse(settings.gpu).computes
+    return GpuChoice.parse(settings.gpu).is_virtual
 
 
 def has_gpu_options(settings: Settings) -> bool:
@@ -175,6 +177,7 @@ def with_overrides(case: SelectedCase, settings: Settings, home: Home) -> Select
         suspects=(*form.suspects, *settings.suspect),
         files=files,
         **({"assertions": True} if settings.assertions else {}),
+        **({"values": False} if settings.shapes_only else {}),
     )
     if settings.input_dim or settings.fill:
         case = case.changed(**form.input_keys(settings.input_dim, settings.fill, case.files(home)))

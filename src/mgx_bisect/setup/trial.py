@@ -8,7 +8,6 @@ from typing import Protocol
 from mgx_bisect.bisect.observations import Observation, Tally, Verdict
 from mgx_bisect.bisect.planner import Oracle
 from mgx_bisect.errors import Error, MissingFlagError
-from mgx_bisect.forms.execution import require_judgeable
 from mgx_bisect.intake.bug_reports.candidates import Candidates, ReportCandidate, listed
 from mgx_bisect.intake.bug_reports.fit import Fit
 from mgx_bisect.intake.draft import Draft, Report
@@ -177,7 +176,6 @@ class Trial:
             runs = [observer.observe()] if self.place.settings.fresh else observer.runs()
             oracle = case.form.oracle(any_failure=True)
             tally = oracle.tally(runs)
-            require_judgeable(case, tally)
         except Error as error:
             each.obstacle = error
             self._say_obstacle(each)

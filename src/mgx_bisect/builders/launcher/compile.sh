@@ -3,6 +3,11 @@
 # newer compiler and standard library. A file that compiles as it is gets no help.
 here=${0%/*}
 case $1 in ccache) compiler=$2 ;; *) compiler=$1 && set -- $CCACHE_PREFIX "$@" ;; esac
+# The virtual GPU runs a kernel from its bitcode, which it must find in a bundle that is not packed.
+if [ -n "$MGX_EMBED_BITCODE" ]; then
+    case " $* " in *" -x hip "* | *" -xhip "*) set -- "$@" -Xclang -fembed-bitcode=bitcode ;; esac
+    case " $* " in *" --offload-compress "*) set -- "$@" --no-offload-compress ;; esac
+fi
 [ -z "$MGX_NO_RETRY" ] || exec "$@"
 log=$(mktemp) || exec "$@"
 trap 'rm -f "$log"' EXIT

@@ -13,7 +13,13 @@ from mgx_bisect.forms.recipe import BuildRecipe
 from mgx_bisect.home import Home
 from mgx_bisect.migraphx.build.cmake import is_on
 from mgx_bisect.migraphx.build.recipe import MigraphxRecipe
-from mgx_bisect.migraphx.prerequisites import BEYOND_VIRTUAL_GPU, Prerequisite, prerequisite_of
+from mgx_bisect.migraphx.prerequisites import (
+    BEYOND_VIRTUAL_GPU,
+    DEVICE_FAULT,
+    VIRTUAL_DEVICE_FAULT,
+    Prerequisite,
+    prerequisite_of,
+)
 from mgx_bisect.oracles.judge import Rules
 from mgx_bisect.toolchains.toolchain import SandboxKind, Toolchain
 
@@ -26,11 +32,6 @@ gzip -dc "$trace" | tail -n 30 | cut -b -4000
 exit "$(cat "$trace.exit")"
 """
 _OF_PASSES = "MIGRAPHX_TRACE_PASSES=1 MIGRAPHX_GPU_COMPILE_PARALLEL=1"
-# MIGraphX's own exceptions and assertions, and its driver's comparison of shapes.
-_INSIDE_MIGRAPHX = (
-    r"(?:what\(\)|RuntimeError|Exception): +\S*src/\S+\.[ch]pp:\d+: |"
-    r"migraphx::version_\w+::.*: Assertion|Shape mismatch"
-)
 
 NEEDS_ONEDNN = (
     "The CPU target needs oneDNN 1 or 2, which the tool's images do not have. Give --base-image "
@@ -52,6 +53,7 @@ class MigraphxForm(Form):
     cmake: dict[str, str] = Field(default_factory=dict)
     trace_values: Literal[0, 2, 3] = 0  # a level of MIGRAPHX_TRACE_EVAL
     trace: bool = False
+    values: bool = True  # False if the case is of something else, so that they need not be checked
 
     @property
     def wants_assertions(self) -> bool:
@@ -79,6 +81,18 @@ class MigraphxForm(Form):
     def prerequisite(self) -> Prerequisite | None:
         return self.needs or prerequisite_of(self.expect or "")
 
+    @property
+    def checks_values(self) -> bool:
+        return self.prerequisite in ("values", "device")
+
+    @property
+    def may_check_values(self) -> bool:
+        return self.values and super().may_check_values
+
+    @property
+    def is_of_device_fault(self) -> bool:
+        return self.prerequisite == "device"
+
     def beyond_virtual_gpu(self) -> str | None:
         return BEYOND_VIRTUAL_GPU.get(self.prerequisite) or super().beyond_virtual_gpu()
 
@@ -96,4 +110,7 @@ class MigraphxForm(Form):
         return from_text(path, home)
 
     def rules(self) -> Rules:
-        return replace(super().rules(), internal=_INSIDE_MIGRAPHX, ignored=_PROGRESS)
+        rules = replace(super().rules(), ignored=_PROGRESS)
+        if self._virtual and self.expect and re.search(DEVICE_FAULT, self.expect):
+            return replace(rules, expect=f"{self.expect}|{VIRTUAL_DEVICE_FAULT}")
+        return rules

@@ -50,6 +50,8 @@ def tensors_of(run: Observation, role: str) -> list["Tensor"]:
 
 
 class PassesForm(ComparingForm):
+    ADDED: ClassVar[frozenset[str]] = ComparingForm.ADDED - {"values"}
+
     kind: Literal["passes"]
     precision: Literal["fp32"] = "fp32"
     strides: bool = False
@@ -100,6 +102,8 @@ class NumbersForm(ComparingForm):
         return tuple(name for name in (self.inputs, self.outputs) if name)
 
     def verify(self) -> None:
+        if not self.values:
+            raise BadInputError("A case of numbers checks values, so it takes no --shapes-only.")
         if self.against == "ref" and self._is_the_reference:
             raise BadInputError(
                 "On the host this would compare the reference target with itself. Give passes or a "

@@ -34,12 +34,20 @@ class CompileForm(ComparingForm):
     @property
     def _action(self) -> str:
         """It only runs where there is nothing to compare, or no values to compare with."""
-        idle = self._is_the_reference or self._virtual or self.precision in EIGHT_BITS
+        idle = self._is_the_reference or not self.values or self.precision in EIGHT_BITS
         return "run" if self.action == "verify" and idle else self.action
 
     @property
     def compiles(self) -> bool:
         return self.action != "read"
+
+    @property
+    def checks_values(self) -> bool:
+        return self._action == "verify" or super().checks_values
+
+    @property
+    def may_check_values(self) -> bool:
+        return False
 
     def caveats(self) -> list[str]:
         return [ONLY_REFERENCE] if self.device == "ref" and self.compiles else []

@@ -31,7 +31,6 @@ _SUCCESS = {
 }
 _COMPLETE = r"\] Complete\b"
 _FAILED = r"FAILED:"  # what follows is written apart, and the other stream can come between
-_FAILED_WITHOUT_VALUES = r"Shape mismatch|Exception: "
 _REFUSED = (
     r"error: .*(?:\n.*){0,12}?\n.*USAGE:|USAGE:|is not a valid command|Unknown pass: |"
     r"Program version mismatch"
@@ -104,7 +103,8 @@ class DriverForm(ModelForm):
     @property
     def _action(self) -> Action:
         """`verify` takes the flags for eight bits, and does not quantize."""
-        return "run" if self.action == "verify" and self.precision in EIGHT_BITS else self.action
+        idle = self.precision in EIGHT_BITS or not self.values
+        return "run" if self.action == "verify" and idle else self.action
 
     @property
     def _is_python(self) -> bool:
@@ -185,7 +185,7 @@ class DriverForm(ModelForm):
     def warnings(self) -> list[str]:
         if "--cpu" in self.args:
             return [NEEDS_ONEDNN]
-        if self._action != self.action:
+        if self._action != self.action and self.values:
             return [
                 f"The driver's verify does not quantize to {self.precision}, so the model is only "
                 "compiled and run. --check numbers compares its values."
@@ -200,24 +200,26 @@ class DriverForm(ModelForm):
 
     def caveats(self) -> list[str]:
         caveats = [] if "--cpu" in self.args else self.warnings()
-        if self._virtual and self._action == "run":
-            return caveats
-        if self._virtual and self._action not in _UNEVALUATED:
-            ignored = "differences in values" if self._action == "verify" else "the times"
+        if self._virtual and self._action in ("perf", "time"):
             caveats.append(
                 f"The driver's {self._action} was judged only by what a virtual GPU can show, and "
-                f"{ignored} that it prints mean nothing."
+                "the times that it prints mean nothing."
             )
         elif self.device == "ref" and self._action not in UNCOMPILED and "--cpu" not in self.args:
             caveats.append(ONLY_REFERENCE)
         return caveats
 
+    @property
+    def checks_values(self) -> bool:
+        return self._action == "verify" or super().checks_values
+
+    @property
+    def may_check_values(self) -> bool:
+        return False
+
     def beyond_virtual_gpu(self) -> str | None:
         if self.metric and self._action in _UNEVALUATED:
             return None
-        steered = {"-b", "--bisect"} & set(self.args)
-        if self._action == "verify" and (steered or "FAILED" in (self.expect or "")):
-            return "values"
         return "run time" if self.metric else super().beyond_virtual_gpu()
 
     def own_files(self) -> tuple[str, ...]:
@@ -250,15 +252,12 @@ class DriverForm(ModelForm):
 
     def rules(self) -> Rules:
         excuses = (self.untestable, _REFUSED, None if self.expect else _FILE_MISSING)
-        success, failure = self.success or _SUCCESS.get(self._action, _COMPLETE), _FAILED
-        if self._virtual and self._action == "verify":
-            success, failure = _COMPLETE, _FAILED_WITHOUT_VALUES
+        success = self.success or _SUCCESS.get(self._action, _COMPLETE)
         untestable = "|".join(filter(None, excuses))
-        return replace(super().rules(), success=success, failure=failure, untestable=untestable)
+        return replace(super().rules(), success=success, failure=_FAILED, untestable=untestable)
 
     def judge(self, any_failure: bool) -> Oracle:
-        values = () if self._virtual else (r"RMS Error", _FAILED)
-        return HeadlineJudge(self.rules(), any_failure, r"Shape mismatch", *values)
+        return HeadlineJudge(self.rules(), any_failure, r"Shape mismatch", r"RMS Error", _FAILED)
 
 
 def _as_json(lens: Sequence[Size]) -> str:

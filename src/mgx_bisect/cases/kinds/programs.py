@@ -4,7 +4,7 @@ import re
 from collections.abc import Mapping
 from dataclasses import replace
 from pathlib import Path
-from typing import Annotated, ClassVar, Literal, Self
+from typing import Annotated, Literal, Self
 
 from pydantic import Field, model_validator
 
@@ -95,10 +95,7 @@ class ScriptForm(MigraphxForm):
 
 
 class UnitTestForm(MigraphxForm):
-    ADDED: ClassVar[frozenset[str]] = MigraphxForm.ADDED | {"values"}
-
     kind: Literal["test"]
-    values: bool = True  # whether a verify test in `program` compares them
     program: str | None = None  # a test file of the case's own
     binary: Annotated[str, Field(pattern=r"^test_[\w.-]+$")] | None = None  # each commit's own
     names: tuple[Annotated[str, Field(pattern=r"^[^-]")], ...] = ()
@@ -113,10 +110,11 @@ class UnitTestForm(MigraphxForm):
         if self.binary == "test_verify" and self._target is Target.HOST:
             raise BadInputError("test_verify compares nothing without a GPU, so it needs [gpu].")
 
-    def beyond_virtual_gpu(self) -> str | None:
+    @property
+    def checks_values(self) -> bool:
         text = (self._folder / self.program).read_text(errors="replace") if self.program else ""
         verifies = self.binary == "test_verify" or (VERIFY_TEST in text and self.values)
-        return "values" if verifies else super().beyond_virtual_gpu()
+        return verifies or super().checks_values
 
     def own_files(self) -> tuple[str, ...]:
         return (self.program,) if self.program else ()

@@ -6,6 +6,7 @@
 
 #include <atomic>
 #include <cstdint>
+#include <string_view>
 
 #define MGX_DEFINE(symbol, parameters)                        \
     extern "C" int mgx_##symbol parameters __asm__(#symbol); \
@@ -27,16 +28,34 @@ namespace mgx {
 inline std::atomic<bool> launched{false};
 inline std::atomic<bool> host_memory_mapped{false};
 
+// One of the virtual GPU's properties, which mgx-bisect puts in the environment.
+inline const char* property(const char* name)
+{
+    const char* value = std::getenv(name);
+    if(value == nullptr)
+        untestable("the case removed the virtual GPU's variables from its environment");
+    return value;
+}
+
+inline unsigned long number(const char* name) { return std::strtoul(property(name), nullptr, 10); }
+
+inline bool values_are(std::string_view what) { return property("MGX_VIRTUAL_VALUES") == what; }
+
+// Of launches that computed nothing. If they matter, mgx-bisect runs the case again.
 inline void read_results()
 {
     static std::atomic<bool> recorded{false};
     if(not recorded.exchange(true))
         record("results-read");
+    if(values_are("needed"))
+        std::_Exit(125);
 }
 
 // With offload copy, no call copies the results: a kernel writes them to the host's memory.
 inline void launch()
 {
+    if(values_are("computed"))
+        untestable("the part of the virtual GPU that computes is not loaded, or lacks this launch");
     launched = true;
     if(host_memory_mapped)
         read_results();
@@ -49,16 +68,5 @@ inline void* handle()
     static std::atomic<std::uintptr_t> made{0};
     return reinterpret_cast<void*>(++made * 256);
 }
-
-// One of the virtual GPU's properties, which mgx-bisect puts in the environment.
-inline const char* property(const char* name)
-{
-    const char* value = std::getenv(name);
-    if(value == nullptr)
-        untestable("the case removed the virtual GPU's variables from its environment");
-    return value;
-}
-
-inline unsigned long number(const char* name) { return std::strtoul(property(name), nullptr, 10); }
 
 } // namespace mgx

@@ -1,59 +1,24 @@
-// HIP for a GPU that is not there. Device memory is host memory, and a launch does nothing.
+// HIP for a GPU that is not there. A launch does nothing, unless compute/ is loaded in front of it.
 #include "calls.hpp"
+#include "memory.hpp"
 
 #include <hip/hip_runtime_api.h>
 
 #include <cstring>
-#include <map>
-#include <mutex>
-#include <sys/mman.h>
 
 namespace {
 
-class device_memory
+using mgx::memory;
+
+bool overruns(const void* pointer, std::size_t size)
 {
-    public:
-    // Pages are zero, and cost nothing until they are written.
-    void* allocate(std::size_t size)
-    {
-        const int flags = MAP_PRIVATE | MAP_ANONYMOUS | MAP_NORESERVE;
-        void* start     = mmap(nullptr, size, PROT_READ | PROT_WRITE, flags, -1, 0);
-        if(start == MAP_FAILED)
-            return nullptr;
-        const std::lock_guard<std::mutex> guard(lock);
-        sizes[static_cast<const char*>(start)] = size;
-        return start;
-    }
-
-    bool release(void* start)
-    {
-        const std::lock_guard<std::mutex> guard(lock);
-        const auto block = sizes.extract(static_cast<const char*>(start));
-        return not block.empty() and munmap(start, block.mapped()) == 0;
-    }
-
-    bool holds(const void* pointer)
-    {
-        const std::lock_guard<std::mutex> guard(lock);
-        const auto* byte = static_cast<const char*>(pointer);
-        auto block       = sizes.upper_bound(byte);
-        return block != sizes.begin() and (--block, byte < block->first + block->second);
-    }
-
-    private:
-    std::mutex lock;
-    std::map<const char*, std::size_t> sizes;
-};
-
-// Never destroyed, since other libraries free their buffers while the process ends.
-device_memory& memory()
-{
-    static auto* only = new device_memory;
-    return *only;
+    return memory().holds(pointer) and memory().left(pointer) < size;
 }
 
 hipError_t copy(void* to, const void* from, std::size_t size)
 {
+    if(overruns(to, size) or overruns(from, size))
+        return hipErrorInvalidValue;
     if(mgx::launched and memory().holds(from) and not memory().holds(to))
         mgx::read_results();
     if(size != 0)
@@ -99,7 +64,7 @@ hipError_t hipMemGetInfo(std::size_t* free, std::size_t* total)
 
 hipError_t hipMalloc(void** pointer, std::size_t size)
 {
-    *pointer = size == 0 ? nullptr : memory().allocate(size);
+    *pointer = size == 0 ? nullptr : memory().allocate(size, mgx::values_are("computed"));
     return size == 0 or *pointer != nullptr ? hipSuccess : hipErrorOutOfMemory;
 }
 
@@ -143,6 +108,8 @@ hipError_t hipMemcpyAsync(void* to, const void* from, std::size_t size, hipMemcp
 
 hipError_t hipMemset(void* to, int value, std::size_t size)
 {
+    if(overruns(to, size))
+        return hipErrorInvalidValue;
     return size == 0 ? hipSuccess : (std::memset(to, value, size), hipSuccess);
 }
 

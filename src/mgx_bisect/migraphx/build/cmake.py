@@ -12,6 +12,7 @@ from functools import cached_property, lru_cache
 from pathlib import Path
 from typing import Any
 
+from mgx_bisect.bisect.observations import VIRTUAL_GPU
 from mgx_bisect.builders import launcher, speedups
 from mgx_bisect.builders.build import BuildError, BuildSpec
 from mgx_bisect.builders.steps import Steps, compile_jobs
@@ -28,6 +29,7 @@ from mgx_bisect.toolchains.toolchain import Target
 # In a project with fewer sources, a precompiled header and bundles cost more than they save.
 MANY_SOURCES = 60
 FAST_LINKER = "-fuse-ld=lld"
+EMBED_BITCODE = "MGX_EMBED_BITCODE"  # an option that only the compilers' launcher acts on
 _GENERATED = {".h", ".hpp", ".c", ".cc", ".cpp", ".hip", ".inc"}
 # What a target must leave behind. CMake can succeed without: it skips a Python that it cannot find.
 _PRODUCTS = {
@@ -88,6 +90,8 @@ def cmake_options(spec: BuildSpec, recipe: MigraphxRecipe) -> dict[str, str]:
         options |= {"MIGRAPHX_ENABLE_MLIR": switch(full), "MIGRAPHX_USE_HIPRTC": "On"}
         if not full:
             options["MIGRAPHX_USE_COMPOSABLEKERNEL"] = "Off"
+        if spec.toolchain.gpu_kind == VIRTUAL_GPU:
+            options[EMBED_BITCODE] = "On"
         # No package is made, and some commits refuse TheRock's without more options.
         options["MIGRAPHX_PACKAGE_BACKEND"] = "default"
     return options | dict(recipe.defines)
@@ -223,6 +227,7 @@ class Project:
     def compiling(self) -> Steps:
         """For commands that compile in the build folder."""
         variables = launcher.variables(self.build, self._precompiles)
+        variables[EMBED_BITCODE] = self._options.get(EMBED_BITCODE, "")
         return replace(self.steps, env=self.steps.env | variables)
 
     @property
