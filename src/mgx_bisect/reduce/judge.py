@@ -13,7 +13,6 @@ from mgx_bisect.bisect.planner import Oracle
 from mgx_bisect.bisect.sampling import FAILURES_TO_LEARN, Standard
 from mgx_bisect.cases.kinds.comparing import NumbersForm
 from mgx_bisect.errors import BadInputError
-from mgx_bisect.forms.execution import require_judgeable
 from mgx_bisect.lab.observer import Observer
 from mgx_bisect.migraphx.models.onnxruntime_outputs import NotEvaluatedError
 from mgx_bisect.oracles.checks import CheckJudge
@@ -107,7 +106,6 @@ def learn(
     if tally.verdict is not Verdict.BAD or not tally.shown:
         if not exact:
             return None
-        require_judgeable(case, tally)
         what = "passes" if tally.verdict is Verdict.GOOD else f"is {tally.verdict}"
         problem = f"{case.name} {what} {sides.where_it_fails}, so there is no failure to keep."
         raise BadInputError(f"{problem} {tally.reason}".strip())
