@@ -38,7 +38,6 @@ from mgx_bisect.toolchains.toolchain import Target
 
 REFERENCE = "ref"
 NO_CASE, UNCOMPILED = "no-case", "gpu-does-not-compile"
-TIMEOUT = 120
 
 Outcome = tuple[str, str]  # a verdict, and its reason
 
@@ -62,7 +61,7 @@ def write_case(test: TestCase, folder: Path, home: Home) -> None:
                     raise BadInputError(f"its {role} {i} is not a tensor")
                 value.ClearField("name")
                 onnx.save_tensor(value, scratch / f"{role}_{i}.pb")
-        report = Report(against=str(scratch), values={"timeout": TIMEOUT})
+        report = Report(against=str(scratch))
         write(from_model(str(model), report, home), report, folder, home, replace=False)
 
 
@@ -85,9 +84,11 @@ class Bench:
             return str(tally.verdict), tally.reason
         case, settings = load(folder).select(Target.GPU, True), Settings(gpu=f"virtual:{target}")
         tally = self._tally(case, settings)
-        if tally.verdict is not Verdict.GOOD and not (tally.shown and tally.shown.attachment):
-            keys = case.form.model_dump(include={"files", "inputs", "offload_copy", "timeout"})
-            form = parse_form({**keys, "kind": "compile", "action": "compile"}, case.name)
+        if tally.verdict is Verdict.BAD and not (tally.shown and tally.shown.attachment):
+            keys = case.form.model_dump(include={"files", "inputs"})
+            form = parse_form(
+                {**keys, "kind": "compile", "action": "compile", "offload_copy": True}, case.name
+            )
             compiling = SelectedCase(case.name, folder, Target.GPU, form, virtual=True)
             if (alone := self._tally(compiling, settings)).verdict is Verdict.BAD:
                 return UNCOMPILED, alone.reason
