@@ -1,6 +1,6 @@
 """When the virtual GPU is chosen, and what is believed of it. Nothing is compiled here."""
 
-from dataclasses import replace
+import os
 from types import SimpleNamespace
 
 import pytest
@@ -9,12 +9,12 @@ from support.fake_gpu import make_gpus
 from support.reported_files import negated_sum
 from typer.testing import CliRunner
 
-from mgx_bisect.bisect.observations import RESULTS, Observation, Stage
+from mgx_bisect.bisect.observations import Observation, Stage
 from mgx_bisect.builders.build import BuildSpec
 from mgx_bisect.cases.case import load
 from mgx_bisect.cli import app
 from mgx_bisect.errors import BadInputError
-from mgx_bisect.forms.execution import require_judgeable
+from mgx_bisect.gpu.kernel_cache import trim
 from mgx_bisect.lab.workspace import Workspace
 from mgx_bisect.migraphx.build.cmake import cmake_options
 from mgx_bisect.migraphx.build.light import builds_pin
@@ -24,7 +24,6 @@ from mgx_bisect.setup.arguments import open_experiment
 from mgx_bisect.setup.case_selection import select_case
 
 COMMAND = "kind = 'command'\ncommand = 'true'\nsuccess = 'ok'\n"
-THROWN = "what():  /b/src/targets/gpu/lowering.cpp:9: apply: Not standard shape"
 
 
 @pytest.fixture(autouse=True)
@@ -100,17 +99,13 @@ def test_a_wrong_choice_is_refused_before_any_work(home, flags, code, words):
 @pytest.mark.parametrize(
     "source",
     [
-        ("sum.onnx", "--check", "numbers"),
         ("sum.onnx", "--check", "run-time"),
         ("sum.onnx", "--check", "memory"),
         ("migraphx-driver perf sum.onnx", "--metric", r"Rate: (\S+)"),
-        ("migraphx-driver verify sum.onnx", "--expect", "FAILED"),
-        ("migraphx-driver verify sum.onnx", "--expect", r"RMS Error: 0\.\d"),
-        ("migraphx-driver verify sum.onnx --bisect",),
-        ("--test", "test_verify:test_add"),
+        ("migraphx-driver run sum.onnx", "--expect", "MIOpen Error: no solver"),
     ],
 )
-def test_a_case_of_values_or_run_time_needs_a_real_gpu(home, source):
+def test_a_case_of_times_or_libraries_needs_a_real_gpu(home, source):
     invoke("case", "add", "mine", *source, code=0)
     for command in (("run",), ("replay", "--at", "HEAD"), ("compare", "--at", "HEAD")):
         output = invoke(command[0], "mine", *command[1:], "--gpu", "virtual", code=2)
@@ -118,39 +113,45 @@ def test_a_case_of_values_or_run_time_needs_a_real_gpu(home, source):
 
 
 @pytest.mark.parametrize(
-    ("output", "code", "read", "verdict"),
+    ("source", "known"),
     [
-        ("AssertionError: not close", 1, True, "untestable"),
-        (
-            "a: /home/me/src/a.cpp:3: int main(): Assertion `y == 1' failed.",
-            134,
-            True,
-            "untestable",
-        ),
-        ("AssertionError: wrong strides", 1, False, "bad"),
-        (THROWN, 134, True, "bad"),
-        ("", 139, True, "bad"),
-        ("ok", 0, True, "good"),
+        (("sum.onnx",), True),
+        (("sum.onnx", "--check", "numbers"), True),
+        (("sum.onnx", "--shapes-only"), False),
+        (("migraphx-driver verify sum.onnx --bisect",), True),
+        (("migraphx-driver compile sum.onnx",), False),
+        (("migraphx-driver perf sum.onnx",), False),
+        (("migraphx-driver run sum.onnx", "--expect", "an illegal memory access"), True),
+        (("--test", "test_verify:test_add"), True),
     ],
 )
-def test_a_failure_after_reading_results_is_no_verdict(tmp_path, output, code, read, verdict):
-    form = load(write_case(tmp_path / "case", f"[gpu]\n{COMMAND}")).select().form
-    seen = Observation("0", Stage.RUN, code, output, facts=dict([RESULTS] * read))
-    assert form.oracle().tally([seen]).verdict == verdict
+def test_which_cases_are_computed_from_the_start(home, source, known):
+    invoke("case", "add", "mine", *source, code=0)
+    case = select_case(Settings(case="mine", target="gpu", gpu="virtual"), home)
+    assert case.form.checks_values == known
 
 
-def test_a_command_that_reads_results_and_never_succeeds_needs_a_real_gpu(tmp_path):
-    repro = load(write_case(tmp_path / "case", f"[gpu]\n{COMMAND}")).select()
-    seen = Observation("0", Stage.RUN, 0, "FAILED: a.onnx", facts=dict([RESULTS]))
-    with pytest.raises(BadInputError, match="needs a real GPU"):
-        require_judgeable(repro, repro.form.oracle().tally([seen]))
+def test_a_case_of_numbers_cannot_do_without_them():
+    flags = ("sum.onnx", "--check", "numbers", "--shapes-only")
+    assert "takes no --shapes-only" in invoke("case", "add", "mine", *flags, code=2)
 
 
-def test_a_hang_after_reading_results_is_no_verdict(tmp_path):
-    form = load(write_case(tmp_path / "case", f"[gpu]\n{COMMAND}")).select().form
-    hung = Observation("0", Stage.RUN, 137, "", timed_out=True)
-    assert form.oracle().tally([hung] * 2).verdict == "bad"
-    assert form.oracle().tally([replace(hung, facts=dict([RESULTS]))] * 2).verdict == "untestable"
+def test_a_reported_fault_is_known_in_the_virtual_gpus_words(tmp_path):
+    toml = f"[gpu]\n{COMMAND}expect = 'Memory access fault by GPU node-1'"
+    case = load(write_case(tmp_path / "case", toml))
+    said = "Fault on the virtual GPU: an illegal memory access was encountered in the kernel k"
+    seen = [Observation("0", Stage.RUN, 134, said)]
+    verdicts = [case.select(virtual=v).form.oracle().tally(seen).verdict for v in (True, False)]
+    assert verdicts == ["bad", "different-failure"]
+
+
+def test_the_kernels_used_longest_ago_leave_the_cache(tmp_path):
+    (folder := tmp_path / "kernels").mkdir()
+    for age, name in enumerate("cab"):
+        (folder / name).write_bytes(b"1234")
+        os.utime(folder / name, (1000 - age, 1000 - age))
+    trim(folder, 9)
+    assert sorted(path.name for path in folder.iterdir()) == ["a", "c"]
 
 
 def test_a_failure_to_compile_may_name_rms(home):
@@ -158,15 +159,15 @@ def test_a_failure_to_compile_may_name_rms(home):
     assert select_case(Settings(case="mine", target="gpu", gpu="virtual"), home).virtual
 
 
-def test_verify_still_shows_a_wrong_shape(home):
+def test_verify_shows_wrong_values_and_shapes(home):
     invoke("case", "add", "mine", "migraphx-driver verify sum.onnx", code=0)
     form = select_case(Settings(case="mine", target="gpu", gpu="virtual"), home).form
 
     def verdict(output):
-        seen = Observation("0", Stage.RUN, 0, f"{output}\n] Complete", facts=dict([RESULTS]))
+        seen = Observation("0", Stage.RUN, 0, f"{output}\n] Complete")
         return form.oracle().tally([seen]).verdict
 
-    assert verdict("FAILED: sum.onnx\nRMS Error: 1") == "good"
+    assert verdict("FAILED: sum.onnx\nRMS Error: 1") == "bad"
     assert verdict("FAILED: sum.onnx\nShape mismatch {2} != {3}") == "bad"
 
 
@@ -209,7 +210,7 @@ def test_observations_of_one_gpu_or_build_never_serve_another(home, repo, tmp_pa
         cmake_options(BuildSpec("", one.case.recipe, one.toolchain), one.case.recipe)
         for one in each[:3]
     )
-    assert real == full and real["MIGRAPHX_ENABLE_MLIR"] == "On"
+    assert full == real | {"MGX_EMBED_BITCODE": "On"} and real["MIGRAPHX_ENABLE_MLIR"] == "On"
     assert (light["MIGRAPHX_ENABLE_MLIR"], light["MIGRAPHX_USE_COMPOSABLEKERNEL"]) == ("Off", "Off")
     assert light["CMAKE_CXX_FLAGS_RELEASE"].startswith("-O0")
     pins = ("rocMLIR", "composable_kernel", "protobuf")

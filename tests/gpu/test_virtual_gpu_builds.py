@@ -135,25 +135,3 @@ def test_a_sweep_follows_each_virtual_gpu_by_itself(cli, where, practice, tmp_pa
     states = {case["arch"]: case["state"] for case in sweep_status["branches"][0]["cases"]}
     assert states == {"virtual:gfx942": "newly-failing", "virtual:gfx1100": "passing"}
     assert sweep_status["changes"][0]["culprit"] == practice.planted["reduce"]
-
-
-def test_only_the_bad_end_says_that_a_case_needs_a_real_gpu(cli, where, repo, tmp_path):
-    source = """#include <hip/hip_runtime_api.h>
-    int main() {
-        void* results;
-        hipHostMalloc(&results, 4, 0);
-        if (VALUES) hipLaunchKernel(nullptr, {}, {}, nullptr, 0, nullptr);
-        return FAILS;
-    }"""
-    kinds = ((0, 0), (0, 0), (1, 1), (0, 0), (0, 1), (1, 1))
-    flags = "-D__HIP_PLATFORM_AMD__ -DVALUES={} -DFAILS={} -w -lamdhip64 # {}"
-    commits = [
-        repo.commit({"a.cpp": source, "build": "g++ a.cpp " + flags.format(*kind, i)})
-        for i, kind in enumerate(kinds)
-    ]
-    run = ("run", "--repo", repo, *where[2:], "--gpu", "virtual", "--builder", "docker", "--json")
-    run += ("--confidence", 0.5, "--build", "sh build", "--good", commits[0], "--bad")
-    assert "needs a real GPU" in cli(*run, commits[5], "--", "./a.out", code=2).json["error"]
-    result = cli(*run, commits[4], "--", "./a.out", code=0).json
-    assert result["culprit"] == commits[4]
-    assert {p["commit"]: p["verdict"] for p in result["probes"]}[commits[2]] == "untestable"

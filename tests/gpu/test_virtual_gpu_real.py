@@ -22,6 +22,7 @@ HEALTHY = """g (float[batch,4,8,8] x, float[4,4,3,3] w, float[64,16] b) => (floa
 }"""
 RELU = "g (float[batch,3] x) => (float[batch,3] y) { y = Relu(x) }"
 CONTEXT = r"""
+#include <migraphx/generate.hpp>
 #include <migraphx/gpu/context.hpp>
 #include <migraphx/gpu/hip.hpp>
 #include <cstring>
@@ -49,9 +50,10 @@ int main(int, char** argv) {
     if(what == "escapes")
         return std::system("env -u LD_PRELOAD migraphx-driver compile --test --gpu") != 0;
     if(what == "values") {
-        auto buffer = migraphx::gpu::allocate_gpu({migraphx::shape::float_type, {4}});
-        (void)hipLaunchKernel(nullptr, {}, {}, nullptr, 0, nullptr);
-        return migraphx::gpu::from_gpu(buffer).at<float>() != 1;
+        auto host = migraphx::fill_argument({migraphx::shape::float_type, {4}}, 7);
+        auto buffer = migraphx::gpu::allocate_gpu(host.get_shape());
+        migraphx::gpu::gpu_copy(ctx, migraphx::gpu::to_gpu(host), buffer);
+        return migraphx::gpu::from_gpu(buffer).at<float>(3) != 7;
     }
 }
 """
@@ -97,7 +99,7 @@ def test_a_model_that_only_the_gpu_compiler_rejects_is_bad(cli, replay, migraphx
 
 
 @pytest.mark.parametrize("arch", ["gfx942", "gfx1201"])
-def test_a_healthy_model_compiles(replay, tmp_path, arch):
+def test_a_healthy_model_passes(replay, tmp_path, arch):
     [seen] = replay(model(tmp_path, "mine", HEALTHY), "--gpu", f"virtual:{arch}", code=0)
     for part in ("gpu::convolution", "gpu::pooling", "gemm", "gpu::code_object"):
         assert part in seen["output"]
@@ -109,8 +111,7 @@ def test_verify_and_perf_are_judged_by_what_it_can_show(cli, replay, tmp_path):
     for action in ("verify", "perf"):
         cli("case", "add", action, f"migraphx-driver {action} {relu} --gpu", code=0)
     verify, perf = replay("verify", "perf", code=0)
-    assert "FAILED:" in verify["output"]
-    assert "differences in values that it prints mean nothing" in verify["notes"][-1]
+    assert "passed successfully" in verify["output"] and "gpu values" not in perf["facts"]
     assert "the times that it prints mean nothing" in perf["notes"][-1]
 
 
@@ -142,7 +143,8 @@ def test_a_program_sees_the_device_and_cannot_get_past_it(replay, tmp_path):
     assert (uncovered["verdict"], uncovered["ending"]) == ("untestable", "exit 0")
     assert uncovered["reason"] == "the virtual GPU does not cover hipDeviceReset"
     assert escapes["verdict"] == "untestable" and "past the virtual GPU" in escapes["reason"]
-    assert "needs a real GPU" in replay(case("values"), code=2)["error"]
+    [reads] = replay(case("values"), code=0)
+    assert (reads["facts"]["gpu values"], seen[0]["facts"].get("gpu values")) == ("computed", None)
 
 
 def test_results_that_a_kernel_copies_to_the_host_count_as_read(replay, tmp_path):
@@ -150,11 +152,35 @@ def test_results_that_a_kernel_copies_to_the_host_count_as_read(replay, tmp_path
     check = f"migraphx-driver run {relu.name} --gpu --enable-offload-copy && false"
     toml = f"[gpu]\nkind = 'command'\nfiles.m.path = '{relu}'\nlinks.'relu.onnx' = 'm'\n"
     case = write_case(tmp_path / "case", f"{toml}command = '{check}'\nsuccess = 'ok'")
-    assert "needs a real GPU" in replay(case, code=2)["error"]
+    assert replay(case, code=1)[0]["facts"]["gpu values"] == "computed"
 
 
 def test_compare_and_doctor_say_that_it_is_virtual(cli, migraphx_image, shared_builds):
     where = ("--image", migraphx_image)
     compared = cli("compare", "llama-reshape", *where, "--gpu", "virtual:gfx90a", code=0).out
     assert "virtual GPU" in compared and "virtual gfx90a" in compared and "It is bad" in compared
-    assert "compiles for a virtual gfx1100" in cli("doctor", "--gpu", "virtual", *where, code=0).out
+    assert "on a virtual gfx1100 matches" in cli("doctor", "--gpu", "virtual", *where, code=0).out
+
+
+def test_a_real_wrong_value_is_bad_and_is_found_among_other_nodes(
+    cli, replay, migraphx_image, tmp_path
+):
+    """MIGraphX 7.1.1 moves the cast to double up, past a division of integers."""
+    text = """g (int32[8] x, float[8] z) => (double[8] y, float[8] other)
+        <int32 k = {200000}, float one = {1}> {
+        d = Div(x, k)
+        f = Cast<to = 1>(d)
+        a = Add(f, one)
+        y = Cast<to = 11>(a)
+        n = Neg(z)
+        other = Relu(n)
+    }"""
+    wrong = model(tmp_path, "wrong", text)
+    [seen] = replay(wrong, code=1)
+    assert seen["verdict"] == "bad" and seen["reason"].startswith("wrong values")
+    cli("case", "add", "cured", wrong, "--env", "MIGRAPHX_DISABLE_PASSES=propagate_precision")
+    replay("cured", code=0)
+    assert "gpu values" not in replay(wrong, "--shapes-only", code=0)[0]["facts"]
+    reduced = cli("reduce", wrong, "--image", migraphx_image, "--json", code=0).json
+    small = onnx.load(next(Path(reduced["folder"]).glob("*.onnx")))
+    assert {"Div", "Cast"} <= {node.op_type for node in small.graph.node} <= {"Div", "Cast", "Add"}

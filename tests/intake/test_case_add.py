@@ -291,7 +291,7 @@ def test_the_case_file_is_written_as_the_manual_shows_it(add, home):
     text = path.read_text()
     assert 'files.model = { path = "sum.onnx" }\n' in text
     assert "expect = 'Error \\w+'\n" in text
-    assert text.endswith('\n\n[gpu.virtual]\naction = "run"\n')
+    assert "[gpu.virtual]" not in text
     assert library.find("new", home).select().form.env == {"A": controls, "B": "\x7f\x01"}
     add("sum.onnx", "--passes", "fuse_reduce", "--env", "A=1")
     path.write_text(path.read_text() + "timeout = 5\n")

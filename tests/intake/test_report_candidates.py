@@ -11,7 +11,10 @@ from support.bug_reports import COMMAND, REPORT, THROWN, added, invoke
 from support.reported_files import negated_sum, save_model
 
 from mgx_bisect import load_case
+from mgx_bisect.home import Home
 from mgx_bisect.intake.bug_reports.script_analysis import Script
+from mgx_bisect.options import Settings
+from mgx_bisect.setup.case_selection import select_case
 
 IR = """\
 x = @param:x -> float_type, {2, 3}, {3, 1}
@@ -64,10 +67,13 @@ def case_of(text, *flags):
         (f"{COMMAND}```\nMIOpen Error: /a/b.cpp:3: No solver found\n```", {"needs": "libraries"}),
     ],
 )
-def test_a_symptom_that_needs_a_real_gpu_gets_its_check_and_builds_nothing(text, keys, practice):
+def test_a_symptom_gets_its_check_and_only_some_need_a_real_gpu(text, keys, practice):
     case = case_of(text)
     assert list(case["forms"]) == ["gpu"]
     assert {key: case["form"].get(key) for key in keys} == keys
+    if case["form"]["kind"] != "speed" and "metric" not in keys and "MIOpen" not in text:
+        assert select_case(Settings(case="new", gpu="virtual"), Home.find()).form.checks_values
+        return
     for name in ("new", "report.md"):
         said = invoke("run", name, "--repo", practice.repo, code=2).stderr
         assert "needs a real GPU" in " ".join(said.split())

@@ -45,7 +45,7 @@ _PROGRESS = r"@\d+ = | = @param:|module: \"|Running \[ MIGraphX|Reading: |Quanti
 
 class MigraphxForm(Form):
     JUDGING: ClassVar[frozenset[str]] = Form.JUDGING | {"needs"}
-    ADDED: ClassVar[frozenset[str]] = Form.ADDED | {"trace_values", "needs"}
+    ADDED: ClassVar[frozenset[str]] = Form.ADDED | {"trace_values", "needs", "values"}
 
     needs: Prerequisite | None = None  # unless it is given, what `expect` shows
     optimize: bool | None = None  # by default, only for a measurement

@@ -200,7 +200,9 @@ class DriverForm(ModelForm):
 
     def caveats(self) -> list[str]:
         caveats = [] if "--cpu" in self.args else self.warnings()
-        if self._virtual and self._action in ("perf", "time"):
+        if self._virtual and self.action == "run":
+            caveats.append('The driver\'s run checks no values. action = "verify" would.')
+        elif self._virtual and self._action in ("perf", "time"):
             caveats.append(
                 f"The driver's {self._action} was judged only by what a virtual GPU can show, and "
                 "the times that it prints mean nothing."

@@ -214,7 +214,6 @@ class ReportCase:
             raise MissingFlagError(problem, "--expect", "REGEX", "for what it prints when wrong")
         if Target.GPU in draft.targets:
             draft.keep_to_gpu()
-            draft.virtual = {}
             if table.get("expect") != WRONG_VALUES:
                 table["needs"] = "values"
 

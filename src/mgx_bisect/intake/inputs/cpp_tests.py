@@ -64,10 +64,6 @@ def from_diff(changes: Sequence[FileDiff], name: str, report: Report, home: Home
     programs = [_add_program(draft, sources, fix.tree) for sources in forms.values()]
     draft.table["program"] = programs[0]
     draft.gpu = {"program": programs[1]} if programs[1:] else {}
-    on_gpu = forms.get(Target.GPU, [])
-    compiling = [each for each in on_gpu if binary_of(each.path) != "test_verify"]
-    if 0 < len(compiling) < len(on_gpu):
-        draft.virtual = {"program": _add_program(draft, compiling, fix.tree)}
     left = [name for target in forms for name in found[target][1]]
     others = [path for path in files if path not in (each.path for each in every)]
     draft.notes += _left_out(left, too_new, others)
