@@ -7,6 +7,7 @@ from typing import ClassVar, Literal
 
 from pydantic import Field
 
+from mgx_bisect.bisect.planner import Oracle
 from mgx_bisect.errors import BadInputError, MissingFlagError
 from mgx_bisect.forms.form import Form, ReplayPaths
 from mgx_bisect.forms.recipe import BuildRecipe
@@ -20,7 +21,7 @@ from mgx_bisect.migraphx.prerequisites import (
     Prerequisite,
     prerequisite_of,
 )
-from mgx_bisect.oracles.judge import Rules
+from mgx_bisect.oracles.judge import Judge, Rules
 from mgx_bisect.toolchains.toolchain import SandboxKind, Toolchain
 
 # A trace is far longer than a log may be, so it comes back compressed, as the run's result.
@@ -83,7 +84,7 @@ class MigraphxForm(Form):
 
     @property
     def checks_values(self) -> bool:
-        return self.prerequisite in ("values", "device")
+        return bool(self.trace_values) or self.prerequisite in ("values", "device")
 
     @property
     def may_check_values(self) -> bool:
@@ -101,6 +102,11 @@ class MigraphxForm(Form):
         if self.trace_values:
             return ["sh", "-c", _TRACE, f"MIGRAPHX_TRACE_EVAL={self.trace_values}", *words]
         return ["sh", "-c", _TRACE, _OF_PASSES, *words] if self.trace else words
+
+    def oracle(self, any_failure: bool = False) -> Oracle:
+        if self.trace or self.trace_values:  # the trace is where the outputs would be
+            return Judge(self.rules(), any_failure)
+        return super().oracle(any_failure)
 
     def readable_file(self, path: Path, home: Home) -> Path:
         if path.suffix != ".onnxtxt":
