@@ -12,6 +12,9 @@
 
 namespace mgx::hipblaslt {
 
+// By number, since older headers may lack them.
+constexpr int layout_order = 3, by_columns = 0;
+
 struct layout
 {
     int type;
@@ -100,7 +103,7 @@ MGX_DEFINE(hipblasLtMatrixLayoutSetAttribute,
     {
     case HIPBLASLT_MATRIX_LAYOUT_BATCH_COUNT: return set(changed->batches, value, bytes);
     case HIPBLASLT_MATRIX_LAYOUT_STRIDED_BATCH_OFFSET: return set(changed->batch_step, value, bytes);
-    case HIPBLASLT_MATRIX_LAYOUT_ORDER: return keep(HIPBLASLT_ORDER_COL, "order", value, bytes);
+    case layout_order: return keep(by_columns, "order", value, bytes);
     }
     not_covered("the attribute " + std::to_string(attribute) + " of hipblasLtMatrixLayoutSetAttribute");
 }

@@ -13,7 +13,7 @@
 #include <optional>
 #include <type_traits>
 
-#define MGX_OWNS(type, create, destroy)                                              \
+#define MGX_OWNS(type, create, destroy)                                                   \
     MGX_DEFINE(create, (type** made)) { return *made = new type{}, miopenStatusSuccess; } \
     MGX_DESTROYS(type, destroy)
 #define MGX_DESTROYS(type, destroy) \
@@ -102,8 +102,12 @@ static miopenStatus_t check(const convolution& c)
     return miopenStatusSuccess;
 }
 
-static miopenStatus_t convolve(
-    const char* name, const convolution& c, const void* x, const void* w, void* y, const epilogue& finish = {})
+static miopenStatus_t convolve(const char* name,
+                               const convolution& c,
+                               const void* x,
+                               const void* w,
+                               void* y,
+                               const epilogue& finish = {})
 {
     if(x == nullptr or w == nullptr or y == nullptr)
         return miopenStatusBadParm;
@@ -116,7 +120,8 @@ static miopenStatus_t convolve(
 MGX_OWNS(convolution, miopenCreateConvolutionDescriptor, miopenDestroyConvolutionDescriptor)
 
 MGX_DEFINE(miopenInitConvolutionNdDescriptor,
-           (convolution* set, int rank, const int* padding, const int* strides, const int* dilations, int mode))
+           (convolution* set, int rank, const int* padding, const int* strides, const int* dilations,
+            int mode))
 {
     if(mode < miopenConvolution or mode > miopenDepthwise)
         not_covered("MIOpen's convolution mode " + std::to_string(mode));
@@ -342,7 +347,8 @@ static activation::kind activation_of(int mode)
 
 MGX_OWNS(activation, miopenCreateActivationDescriptor, miopenDestroyActivationDescriptor)
 
-MGX_DEFINE(miopenSetActivationDescriptor, (activation* set, int mode, double alpha, double beta, double gamma))
+MGX_DEFINE(miopenSetActivationDescriptor,
+           (activation* set, int mode, double alpha, double beta, double gamma))
 {
     return *set = {activation_of(mode), float(alpha), float(beta), float(gamma)}, miopenStatusSuccess;
 }
