@@ -8,12 +8,15 @@ import pytest
 from support import write_case
 
 from mgx_bisect import explain_culprit, find_culprit
+from mgx_bisect.bisect.observations import Observation, Stage, Verdict
+from mgx_bisect.cases.case import parse_form
 from mgx_bisect.explain.traces import evaluation
 from mgx_bisect.explain.traces.first_difference import paired
 from mgx_bisect.explain.wrong_values import ValueWording, partings
 
 X = np.linspace(-2, 3, 24)
 TIME = "Time: 0.01ms, 0.02ms\n"
+MODEL = {"files": {"model": {"path": "m.onnx"}}}
 
 
 def kernel(name, size=5000):
@@ -119,6 +122,15 @@ def test_an_instruction_that_does_nothing_or_is_gone_is_found():
     assert first(good, run(start)).good.name == "relu"
 
 
+def test_a_wrong_value_may_be_the_right_one_of_another_instruction():
+    def traced(name, sign):
+        signs = (name, "x", X * sign), ("neg", "@1", -X * sign), ("neg", "@2", X * sign)
+        return run(*signs)
+
+    assert first(traced("sub", 1), traced("sub", -1)).bad.name == "sub"
+    assert first(traced("sub", 1), traced("fma", -1))
+
+
 def test_a_constant_is_not_named_and_its_values_are_not_shown():
     def traced(weights):
         return run(
@@ -201,3 +213,10 @@ def test_what_explain_says(home, repo, tmp_path, states, arguments, words):
     found = explain_culprit()
     assert words in found.sections[-1].text
     assert bool(found.instruction) == found.sections[-1].text.startswith("It is @0")
+
+
+def test_a_trace_is_not_read_as_the_outputs_of_a_case():
+    form = parse_form({"kind": "numbers", "against": "ref", "trace_values": 2, **MODEL}, "a case")
+    trace = gzip.compress(run(("abs", "x", X)).encode())
+    seen = Observation("", Stage.RUN, 0, output="mgx-bisect: done\n", attachment=trace)
+    assert form.oracle().tally([seen]).verdict is Verdict.GOOD

@@ -49,6 +49,7 @@ class Executed:
     inputs: list["Executed"] = field(default_factory=list)  # but for scratch
     tensors: list[PrintedTensor] = field(default_factory=list)  # several for a tuple
     printed: bool = False
+    origin: int = 0  # a hash of its kind and of those of all that it depends on
 
     @cached_property
     def name(self) -> str:
@@ -79,6 +80,11 @@ class Evaluation:
     @cached_property
     def results(self) -> list[Executed]:
         return [step for step in self.steps if step.printed and step.holds is Holding.RESULT]
+
+    @cached_property
+    def outputs(self) -> set[Executed]:
+        """The results that no other is made of, since `@return` is not traced."""
+        return set(self.results) - {each for step in self.results for each in step.inputs}
 
 
 @dataclass
@@ -151,6 +157,7 @@ class _EvaluationReader:
         inputs = [each for each in inputs if each.holds is not Holding.SCRATCH]
         shown = text[: parts.end("shape")]
         step = Executed(shown, label, operator, shape, holds, inputs, _tensors(shape))
+        step.origin = hash((step.kind, *(each.origin for each in inputs)))
         self.trace.unfinished = self._labelled[label] = step
         if parts["modules"] and _FUSED.match(operator):
             self._in_fused = 1

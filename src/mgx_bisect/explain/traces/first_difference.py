@@ -82,19 +82,22 @@ class RunPair:
 
     def _suspects(self, run: Evaluation, other: Evaluation) -> list[Executed]:
         """The results of `run` that `other` lacks, as it lacks those between them and an output."""
-        by_size = defaultdict(list)
+        by_size, by_origin = defaultdict(list), defaultdict(list)
         for step in other.results:
             by_size[step.sizes].append(step)
+            by_origin[step.origin].append(step)
 
         def is_in_other(step: Executed) -> bool:
             # A wrong value may well be another instruction's right one, such as its own input.
-            pairs = ((step, each) for each in self._twins[step] or by_size[step.sizes])
+            others = by_origin[step.origin] or self._twins[step] or by_size[step.sizes]
+            if run.outputs == {step} and len(other.outputs) == 1:
+                others = list(other.outputs)
+            pairs = ((step, each) for each in others)
             return any(self._are_alike(*pair[:: 1 if run is self.good else -1]) for pair in pairs)
 
-        used = {each for step in run.results for each in step.inputs}
-        followed, found = set[Executed](), []
+        followed, found = set(run.outputs), []
         for step in reversed(run.results):
-            if (step in followed or step not in used) and not is_in_other(step):
+            if step in followed and not is_in_other(step):
                 followed.update(step.inputs)
                 found.append(step)
         return found[::-1]
@@ -104,7 +107,8 @@ class RunPair:
         for bad in bads:
             # Several constants look the same in a trace, so one twin may be another layer's.
             for good in sorted(self._twins[bad], key=lambda twin: twin not in goods):
-                return Parting(good, bad, self._how(good, bad), same_inputs=True)
+                if how := self._how(good, bad):
+                    return Parting(good, bad, how, same_inputs=True)
         last = [(self.good.results[-1], self.bad.results[-1])] if goods or bads else []
         for good, bad in (*_counterparts(goods, bads), *last):
             if good.sizes == bad.sizes and (how := self._how(good, bad)):
