@@ -2,6 +2,7 @@
 
 #include "../calls.hpp"
 #include "numbers.hpp"
+#include "printing.hpp"
 #include "waves.hpp"
 #include "work.hpp"
 
@@ -193,6 +194,27 @@ double mantissa(double x)
 
 word exponent(double x) { return std::isfinite(x) and x != 0 ? std::ilogb(x) + 1 : 0; }
 
+// The bits of 2/pi after the point.
+constexpr word two_over_pi[] = {
+    0xa2f9836e4e441529, 0xfc2757d1f534ddc0, 0xdb6295993c439041, 0xfe5163abdebbc561,
+    0xb7246e3a424dd2e0, 0x06492eea09d1921c, 0xfe1deb1cb129a73e, 0xe88235f52ebb4484,
+    0xe99c7026b45f7e41, 0x3991d639835339f4, 0x9c845f8bbdf9283b, 0x1ff897ffde05980f,
+    0xef2f118b5a0a6d1f, 0x6d367ecf27cb09b7, 0x4f463f669e5fea2d, 0x7527bac7ebe5f17b,
+    0x3d0739f78a5292ea, 0x6bfb5fb11f8d5d08, 0x56033046fc7b6bab,
+};
+
+// One piece of 53 bits of 2/pi, for reducing a large angle. The pieces start at the first bit
+// that matters for the angle's exponent.
+double piece_of_two_over_pi(double angle, word piece)
+{
+    const int stored_exponent = same_bits<word>(angle) >> 52 & 0x7ff;
+    const int first           = int(piece & 31) * 53 + std::max(0, stored_exponent - 1077);
+    word bits                 = 0;
+    for(unsigned at = first; at < first + 53; at++)
+        bits = bits << 1 | (at < 8 * sizeof two_over_pi and (two_over_pi[at / 64] >> (63 - at % 64) & 1) != 0);
+    return std::ldexp(double(bits), -53 - first + (stored_exponent >= 1968 ? 128 : 0));
+}
+
 void fail_assertion(const char* expression, const char* file, word line)
 {
     const auto place = std::string{file} + ":" + std::to_string(line);
@@ -209,6 +231,16 @@ intrinsic entry(const char* name, intrinsic::kind behaviour, Function function)
 
 // A float of 16 bits is passed in the low half of a float's register.
 float in_register(std::uint32_t bits) { return same_bits<float>(bits); }
+
+// These two keep the sign of a NaN. To add to one half, MIGraphX also adds zero to its neighbour,
+// which may be the poison after a buffer.
+float to_half(double x) { return in_register(fp16.encode(x) | (std::signbit(x) ? fp16.sign_bit() : 0)); }
+
+float from_half(float held)
+{
+    const auto bits = same_bits<std::uint32_t>(held) & 0xffff;
+    return std::copysign(fp16.decode(bits), (bits & fp16.sign_bit()) != 0 ? -1.0F : 1.0F);
+}
 
 } // namespace
 
@@ -241,6 +273,7 @@ const std::vector<intrinsic>& intrinsics()
         entry("fract", pure, [](double x) { return x - std::floor(x); }),
         entry("frexp.mant", pure, mantissa),
         entry("frexp.exp", pure, exponent),
+        entry("trig.preop", pure, piece_of_two_over_pi),
         entry("fmed3", pure, median),
         entry("cvt.pk.fp8", pure, pack_eight_bits<4>),
         entry("cvt.pk.bf8", pure, pack_eight_bits<5>),
@@ -265,9 +298,16 @@ const std::vector<intrinsic>& intrinsics()
         entry("sched.group.barrier", effect, nothing),
         entry("llvm.trap", effect, [] { device_fault("a trap was reached"); }),
         entry("__assert_fail", effect, fail_assertion),
+        entry("__ockl_printf_begin", effect, begin_message),
+        entry("__ockl_printf_append_string_n", effect, append_text),
+        // The compiler passes one number at a time, in the first of seven places.
+        entry("__ockl_printf_append_args", effect, [](word message, word, word bits, word, word, word, word, word, word, word is_last) {
+            return append_number(message, bits, is_last);
+        }),
 
         // These have no name in LLVM.
         entry("dpp.combine", site, combine_dpp),
+        entry("pause", site, pause_wave),
         entry("shared.memory", pure, [] { return this_lane->group->shared_memory; }),
         entry("uncovered", effect, [](const char* why) { untestable(why); }),
     };
@@ -278,11 +318,11 @@ const std::vector<intrinsic>& conversions()
 {
     constexpr auto pure = intrinsic::pure;
     static const std::vector<intrinsic> all{
-        entry("__truncsfhf2", pure, [](float x) { return in_register(fp16.encode(x)); }),
-        entry("__truncdfhf2", pure, [](double x) { return in_register(fp16.encode(x)); }),
+        entry("__truncsfhf2", pure, [](float x) { return to_half(x); }),
+        entry("__truncdfhf2", pure, to_half),
         entry("__truncsfbf2", pure, [](float x) { return in_register(bf16.encode(x)); }),
         entry("__truncdfbf2", pure, [](double x) { return in_register(bf16.encode(x)); }),
-        entry("__extendhfsf2", pure, [](float x) { return fp16.decode(same_bits<std::uint32_t>(x) & 0xffff); }),
+        entry("__extendhfsf2", pure, from_half),
     };
     return all;
 }

@@ -143,6 +143,9 @@ void lower_instructions(builder& edit, value function);
 // Gives each group its own shared memory. Returns the bytes that it needs.
 std::uint64_t place_shared_memory(builder& edit);
 
+// Whether it has a site of its own.
+bool waits_for_lanes(value function);
+
 // For a function into which all others are inlined. Returns whether it has any sites.
 bool number_sites(builder& edit, value function);
 

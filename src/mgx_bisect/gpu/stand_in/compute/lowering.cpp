@@ -177,11 +177,11 @@ value lower_call(builder& edit, value call)
     if(name == "global.atomic.fadd" or name == "flat.atomic.fadd")
         return LLVMBuildAtomicRMW(edit, LLVMAtomicRMWBinOpFAdd, arguments[0], arguments[1], LLVMAtomicOrderingMonotonic, false);
     if(has_prefix(callee, "__ockl_hostcall"))
-        return uncovered(edit, call, "printf and malloc in a kernel");
-    if(not on_device and callee != "llvm.trap" and callee != "__assert_fail")
-        return nullptr;
+        return uncovered(edit, call, "malloc and other calls of the host in a kernel");
     const auto* called = find_intrinsic(name);
-    const auto fits    = [&](value each) { return fits_word(edit, LLVMTypeOf(each)); };
+    if(not on_device and (called == nullptr or not(has_prefix(callee, "llvm.") or has_prefix(callee, "__"))))
+        return nullptr;
+    const auto fits = [&](value each) { return fits_word(edit, LLVMTypeOf(each)); };
     if(called == nullptr or not fits(call) or not std::all_of(arguments.begin(), arguments.end(), fits))
         return uncovered(edit, call, callee);
     return call_intrinsic(edit, *called, LLVMTypeOf(call), arguments);
@@ -213,12 +213,16 @@ void guard_division(builder& edit, value division, bool is_signed)
     LLVMSetOperand(division, 1, LLVMBuildSelect(edit, crashes, filled(type, 1), divisor, ""));
 }
 
-// A device saturates to 32 bits or more, and then cuts the number down to a narrower type.
-value saturated(builder& edit, value conversion, const std::string& name)
+// A device saturates to 32 bits or more, or to 16 for a half, and then cuts the number down to a
+// narrower type. It makes any byte from a signed number, so -1.0 becomes 255.
+value saturated(builder& edit, value conversion, bool is_signed)
 {
-    auto* type = LLVMTypeOf(conversion);
-    auto* from = LLVMGetOperand(conversion, 0);
-    auto* wide = LLVMIntTypeInContext(edit.context, std::max(32U, LLVMGetIntTypeWidth(element_of(type))));
+    auto* type             = LLVMTypeOf(conversion);
+    auto* from             = LLVMGetOperand(conversion, 0);
+    const unsigned bits    = LLVMGetIntTypeWidth(element_of(type));
+    const bool is_half     = LLVMGetTypeKind(element_of(LLVMTypeOf(from))) == LLVMHalfTypeKind;
+    const std::string name = is_signed or bits <= 8 ? "llvm.fptosi.sat" : "llvm.fptoui.sat";
+    auto* wide             = LLVMIntTypeInContext(edit.context, std::max(is_half ? 16U : 32U, bits));
     LLVMTypeRef types[] = {is_vector(type) ? LLVMVectorType(wide, LLVMGetVectorSize(type)) : wide, LLVMTypeOf(from)};
     auto* function = LLVMGetIntrinsicDeclaration(edit.module, LLVMLookupIntrinsicID(name.data(), name.size()), types, 2);
     auto* result   = LLVMBuildCall2(edit, LLVMGlobalGetValueType(function), function, &from, 1, "");
@@ -231,8 +235,8 @@ value lower(builder& edit, value instruction)
     switch(LLVMGetInstructionOpcode(instruction))
     {
     case LLVMCall: return lower_call(edit, instruction);
-    case LLVMFPToSI: return saturated(edit, instruction, "llvm.fptosi.sat");
-    case LLVMFPToUI: return saturated(edit, instruction, "llvm.fptoui.sat");
+    case LLVMFPToSI: return saturated(edit, instruction, true);
+    case LLVMFPToUI: return saturated(edit, instruction, false);
     case LLVMSDiv:
     case LLVMSRem: return guard_division(edit, instruction, true), nullptr;
     case LLVMUDiv:

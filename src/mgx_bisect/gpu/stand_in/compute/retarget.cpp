@@ -12,8 +12,6 @@
 #include <llvm-c/TargetMachine.h>
 #include <llvm-c/Transforms/PassBuilder.h>
 
-#include <algorithm>
-
 namespace mgx {
 namespace {
 
@@ -202,10 +200,13 @@ std::string compile(LLVMModuleRef module, value kernel)
     auto* entry             = add_entry(edit, kernel);
     // Each function is simplified before it is inlined, which takes far less time than afterwards.
     run_passes(module, "globaldce,cgscc(inline,function(sroa,early-cse,instsimplify,simplifycfg)),default<O2>");
-    const auto left = functions(module);
-    if(std::any_of(left.begin(), left.end(), [&](value each) { return each != entry and not LLVMIsDeclaration(each); }))
-        give_up("it is recursive, or calls a function through a pointer");
-    forget_alignment(entry);
+    // A function is left if it is recursive, as the one is that prints for MIGraphX's assertions.
+    for(auto* function : functions(module))
+    {
+        if(function != entry and waits_for_lanes(function))
+            give_up("lanes wait for each other in a function that is recursive, or called through a pointer");
+        forget_alignment(function);
+    }
     const bool has_sites = number_sites(edit, entry);
     facts.insert(facts.begin(), {shared_bytes, has_sites, facts.size()});
     add_facts(edit, facts);

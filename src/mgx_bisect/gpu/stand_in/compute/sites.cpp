@@ -100,6 +100,74 @@ void order_shared_accesses(builder& edit, value function)
         }
 }
 
+// What a wave may have done since its last barrier, or its last write to shared memory.
+struct stretch
+{
+    static constexpr unsigned many = 5;
+
+    unsigned shared_reads = 0; // up to `many`, which any loop of reads comes to
+    bool loads_global     = false;
+    bool crosses_lanes    = false;
+
+    bool outlasts_reads() const
+    {
+        return shared_reads != 0 and loads_global and (shared_reads < many or crosses_lanes);
+    }
+
+    void pass(value instruction, unsigned access)
+    {
+        if((access & writes) != 0 or callee_of(instruction) == prefix + "s.barrier")
+            *this = {};
+        else if(access != 0)
+            shared_reads = std::min(shared_reads + 1, many);
+        else if(LLVMIsALoadInst(instruction))
+            loads_global = true;
+        else if(is_site(instruction))
+            crosses_lanes = true;
+    }
+
+    // Returns whether that changes it.
+    bool include(const stretch& other)
+    {
+        const bool grows = other.shared_reads > shared_reads or other.loads_global > loads_global or
+                           other.crosses_lanes > crosses_lanes;
+        shared_reads = std::max(shared_reads, other.shared_reads);
+        loads_global |= other.loads_global;
+        crosses_lanes |= other.crosses_lanes;
+        return grows;
+    }
+};
+
+// MIGraphX's scans and reductions read totals from shared memory, load their next inputs, and
+// overwrite the totals with no barrier. On a device that takes so long that the other waves have
+// read them by then. A tile that is overwritten straight after many reads is still left to race.
+void pause_after_loads(builder& edit, value function)
+{
+    const auto shared = shared_addresses(function);
+    std::map<block, stretch> on_entry;
+    std::set<value> late_writes;
+    for(bool has_grown = not shared.empty(); std::exchange(has_grown, false);)
+        for(auto* each : blocks(function))
+        {
+            stretch since = on_entry[each];
+            for(auto* instruction : instructions(each))
+            {
+                const unsigned access = access_of(instruction, shared);
+                late_writes.erase(instruction);
+                if((access & writes) != 0 and since.outlasts_reads())
+                    late_writes.insert(instruction);
+                since.pass(instruction, access);
+            }
+            for(auto* next : successors(each))
+                has_grown = on_entry[next].include(since) or has_grown;
+        }
+    for(auto* write : late_writes)
+    {
+        edit.before(write);
+        edit.call("pause", edit.nothing);
+    }
+}
+
 // Tarjan's algorithm, within a region. The first block of a component is the one it is entered by.
 class components
 {
@@ -176,8 +244,15 @@ class numbering
 
 } // namespace
 
+bool waits_for_lanes(value function)
+{
+    const auto all = instructions(function);
+    return std::any_of(all.begin(), all.end(), is_site);
+}
+
 bool number_sites(builder& edit, value function)
 {
+    pause_after_loads(edit, function);
     order_shared_accesses(edit, function);
     const auto all = blocks(function);
     numbering sites{edit};

@@ -23,12 +23,21 @@ constexpr std::size_t stack_bytes = (512 << 10) + 5 * 64;
 constexpr std::size_t lanes_in_a_part = 4096;
 constexpr std::uint64_t ended         = ~std::uint64_t{0};
 
+// What keeps a wave from going on. Of a group's waves, those with the least go first.
+enum class halt
+{
+    none,
+    pause,
+    barrier,
+    end
+};
+
 struct lane_state : lane
 {
     context::fiber fiber; // the lane's while it waits, and the scheduler's while the lane runs
     std::uint64_t site  = 0;
     std::uint64_t value = 0;
-    bool at_barrier     = false;
+    halt halted         = halt::none;
 };
 
 // A stack that is already there.
@@ -69,10 +78,13 @@ class group_runner
             });
         for(std::size_t i = 0; i < count; i++)
             start(i, launch);
-        for(bool is_waiting = true; std::exchange(is_waiting, false);)
+        for(halt least = halt::none; least != halt::end;)
+        {
+            const halt lifted = std::exchange(least, halt::end);
             each_wave([&](lane_state* first, lane_state* last) {
-                is_waiting = run_to_barrier(first, last) or is_waiting;
+                least = std::min(least, run_to_halt(first, last, lifted));
             });
+        }
     }
 
     char* shared_memory() const { return shared + most_shared_bytes; }
@@ -92,8 +104,9 @@ class group_runner
 
     void start(std::size_t index, const kernel_launch& launch)
     {
-        auto& state = lanes[index];
-        state.site  = 0;
+        auto& state  = lanes[index];
+        state.site   = 0;
+        state.halted = halt::none;
         // A lane that ended the program early has left a fiber that cannot be unwound.
         new(&state.fiber) context::fiber{
             std::allocator_arg,
@@ -106,16 +119,16 @@ class group_runner
             }};
     }
 
-    // Starts by letting the wave through the barrier that it waits at. False once it has ended.
-    bool run_to_barrier(lane_state* first, lane_state* last)
+    // Starts by letting the wave through, if it waits at a halt of the kind that is lifted.
+    halt run_to_halt(lane_state* first, lane_state* last, halt lifted)
     {
-        for(bool is_released = true;; is_released = false)
+        for(;; lifted = halt::none)
         {
             const auto by_site = [](const auto& a, const auto& b) { return a.site < b.site; };
             const auto& lowest = *std::min_element(first, last, by_site);
             const auto site    = lowest.site;
-            if(site == ended or (lowest.at_barrier and not is_released))
-                return site != ended;
+            if(site == ended or lowest.halted > lifted)
+                return site == ended ? halt::end : lowest.halted;
             met.present = 0;
             for(auto* each = first; each != last; each++)
             {
@@ -158,13 +171,13 @@ group_runner& runner_of(std::size_t worker)
     return (*runners)[worker];
 }
 
-void wait_at(std::uint64_t site, std::uint64_t value, bool is_barrier)
+void wait_at(std::uint64_t site, std::uint64_t value, halt halted)
 {
-    auto& state      = static_cast<lane_state&>(const_cast<lane&>(*this_lane));
-    state.site       = site;
-    state.value      = value;
-    state.at_barrier = is_barrier;
-    state.fiber      = std::move(state.fiber).resume();
+    auto& state  = static_cast<lane_state&>(const_cast<lane&>(*this_lane));
+    state.site   = site;
+    state.value  = value;
+    state.halted = halted;
+    state.fiber  = std::move(state.fiber).resume();
 }
 
 work_group describe(const kernel_launch& launch)
@@ -205,13 +218,15 @@ extent place(work_group& group, std::size_t number, const kernel_launch& launch)
 
 const meeting& meet_wave(std::uint64_t site, std::uint64_t value)
 {
-    wait_at(site, value, false);
+    wait_at(site, value, halt::none);
     return this_runner->met;
 }
 
-void meet_group(std::uint64_t site) { wait_at(site, 0, true); }
+void meet_group(std::uint64_t site) { wait_at(site, 0, halt::barrier); }
 
-void end_lane(std::uint64_t) { wait_at(ended, 0, false); }
+void pause_wave(std::uint64_t site) { wait_at(site, 0, halt::pause); }
+
+void end_lane(std::uint64_t) { wait_at(ended, 0, halt::end); }
 
 void run_kernel(const kernel_launch& launch)
 {

@@ -53,6 +53,7 @@ struct meeting
 // first, so lanes that took different branches come together again, as they do in a wave.
 const meeting& meet_wave(std::uint64_t site, std::uint64_t value);
 void meet_group(std::uint64_t site);
+void pause_wave(std::uint64_t site); // until each other wave has paused, or can go no further
 void end_lane(std::uint64_t site);
 
 } // namespace mgx
