@@ -4,12 +4,14 @@ import argparse
 import os
 import re
 import shutil
+import time
 from pathlib import Path
 
 from mgx_bisect.bisect.observations import Observation
-from mgx_bisect.cases.case import parse_form
 from mgx_bisect.cases.kinds.comparing import NumbersForm
+from mgx_bisect.cases.kinds.programs import CppForm
 from mgx_bisect.cases.library import review_files
+from mgx_bisect.forms.form import Form
 from mgx_bisect.forms.selected import SelectedCase
 from mgx_bisect.home import Home
 from mgx_bisect.lab.observer import Observer
@@ -29,6 +31,12 @@ PROGRAM = Path(__file__).with_name("evaluation.cpp")
 TIMEOUT = 3600
 
 
+class EvaluationForm(CppForm):
+    @property
+    def checks_values(self) -> bool:
+        return True  # which spares a first run that only finds that out
+
+
 class Bench:
     def __init__(self, image: str, arch: str, home: Home) -> None:
         self.workspace, self.arch = Workspace(home), arch
@@ -37,9 +45,11 @@ class Bench:
         self.folder.mkdir(parents=True, exist_ok=True)
         shutil.copy(PROGRAM, self.folder)
 
-    def observer(self, target: Target, model: Path, **keys: object) -> Observer:
+    def observer(
+        self, form_type: type[Form], target: Target, model: Path, **keys: object
+    ) -> Observer:
         table = {"files": {"model": {"path": str(model)}}, "timeout": TIMEOUT, **keys}
-        on_gpu, form = target is Target.GPU, parse_form(table, model.stem)
+        on_gpu, form = target is Target.GPU, form_type.parse(table, model.stem)
         case = SelectedCase(model.stem, self.folder, target, form, virtual=on_gpu)
         review_files(case, self.workspace.home)
         settings = Settings(gpu=f"virtual:{self.arch}" if on_gpu else None)
@@ -52,15 +62,18 @@ class Bench:
         sizes = [str(word) for name, shape in shapes.items() for word in (name, *shape)]
         args = [str(files["model"]), device, form.precision, *sizes]
         keys = {"program": PROGRAM.name, "args": args, "targets": [f"migraphx_{device}"]}
-        return self.observer(target, files["model"], kind="cpp", **keys)
+        return self.observer(EvaluationForm, target, files["model"], kind="cpp", **keys)
 
     def report(self, model: Path, precision: str, dims: dict[str, list[int]]) -> None:
         keys = {"against": "onnxruntime", "precision": precision, "dims": dims}
-        numbers = self.observer(Target.GPU, model, kind="numbers", **keys)
-        tally, case = numbers.replay(), numbers.testbed.case
+        numbers = self.observer(NumbersForm, Target.GPU, model, kind="numbers", **keys)
+        began, case = time.monotonic(), numbers.testbed.case
+        tally = numbers.replay()
+        seconds = time.monotonic() - began
         assert tally.shown
         print(f"{model.stem}, {precision}: {tally.verdict} {tally.reason}".strip())
-        print(f"  the whole replay: {tally.shown.run_seconds:.1f} s", flush=True)
+        shown = tally.shown.run_seconds
+        print(f"  the whole replay: {seconds:.1f} s, and {shown:.1f} s for one run", flush=True)
         if gpu := figures(self.evaluation(case, Target.GPU).observe()):
             bound = 2 * gpu["buffers"] + 1000
             print(
