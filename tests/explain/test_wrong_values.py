@@ -181,12 +181,14 @@ PROGRAM = """
 import os, random, sys
 state = open("state").read()
 if os.environ.get("MIGRAPHX_TRACE_PASSES"):
-    print("Pass: lowering\\n@0 = exp -> float_type, {1}, {1}\\n")
+    inner = "half" if "fused" in sys.argv else "float"
+    print("Pass: lowering\\n@0 = exp -> %s_type, {1}, {1}\\n" % inner)
 if level := os.environ.get("MIGRAPHX_TRACE_EVAL"):
     print("Run instruction: @0 = exp -> float_type, {%s}, {1}" % sys.argv[1])
     if state == "crash":
         sys.exit(1)
-    value = random.random() * 1e9 if sys.argv[2:] else 2 if state == "wrong" else 1
+    value = dict(wrong=2, near=1.005).get(state, 1)
+    value *= 10 ** random.uniform(-200, 200) if "random" in sys.argv else 1
     print("Time: 1ms, 1ms\\nOutput:", f"{value}, ..., 0" if level == "2" else f"{value}, 0")
 sys.exit(state != "right")
 """
@@ -199,6 +201,8 @@ sys.exit(state != "right")
         ("wrong right", "2", "At the parent, value 0 is 2, not 1"),
         ("right wrong", "9000000", "An earlier difference may not show"),
         ("right wrong", "2 random", "two runs at the parent differ from each other"),
+        ("right near", "2", "value 0 is 1.005, not 1"),
+        ("right near", "2 fused", "None was found: no outputs that can be compared differ by more"),
         ("right elsewhere", "2", "None was found"),
         ("right crash", "2", "At the culprit, the traced run ends in exp"),
     ],

@@ -84,8 +84,8 @@ def explain(
     result.remove(EXPLAINING_STOPPED)
     try:
         leads = explainer.record()
-        if explainer.trace():
-            explainer.compare_values()
+        if passes := explainer.trace_passes():
+            explainer.compare_values(passes)
         leads = replace(leads, passes=[*found.differs_after, *found.throws_in])
         causes = explainer.find_hunks(leads) if hunks else None
         if revert or hunks:
@@ -189,8 +189,8 @@ class _Explainer:
         self._add(_LINES_TITLE, *changed_lines.described(changes, len(hunks)))
         return Leads({each.hunk for each in changes}, on_the_stack, sliced_files=compiled)
 
-    def trace(self) -> bool:
-        """Whether both commits get through their passes, and so may have a program to run."""
+    def trace_passes(self) -> trace.Trace | None:
+        """The good side's, if both get through their passes and so may have a program to run."""
         found, kernels = self.found, needs_kernels(self.rerun)
         runs = {
             side: self.budget.runs(tracer(self.rerun, commit, kernels, trace=True))[0]
@@ -202,7 +202,7 @@ class _Explainer:
             )
         except NotTracedError as error:
             self._add(_TRACE_TITLE, str(error))
-            return False
+            return None
         sentences, code = [], []
         for each in divergence.find(parent, culprit):
             name = " > ".join(each.path)
@@ -217,9 +217,10 @@ class _Explainer:
                 code.append(each.diff)
         text = " ".join(sentences) or _alike(len(parent.steps), len(culprit.steps))
         self._add(_TRACE_TITLE, text, "\n".join(code))
-        return bool(parent.steps and culprit.steps and not found.throws_in)
+        good = parent if self.rerun.result.direction is Direction.BREAK else culprit
+        return good if parent.steps and culprit.steps and not found.throws_in else None
 
-    def compare_values(self) -> None:
+    def compare_values(self, passes: trace.Trace) -> None:
         rerun = self.rerun
         is_failure = rerun.result.sought is Sought.FAILURE
         hangs = ending_of_failure(rerun) == "timed out"
@@ -228,7 +229,7 @@ class _Explainer:
         from mgx_bisect.explain.wrong_values import ValueSearch
 
         try:
-            if finding := ValueSearch(rerun, self.budget).run():
+            if finding := ValueSearch(rerun, self.budget, passes).run():
                 self.found.instruction = finding.instruction
                 self._add(_VALUES_TITLE, finding.text, finding.code)
         except NotTracedError as error:

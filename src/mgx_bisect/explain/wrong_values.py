@@ -5,7 +5,8 @@ from dataclasses import dataclass
 
 from mgx_bisect.explain.traces import evaluation
 from mgx_bisect.explain.traces.evaluation import ALL_VALUES, SUMMARIES, Executed, ValueTrace
-from mgx_bisect.explain.traces.first_difference import Parting, RunPair, paired
+from mgx_bisect.explain.traces.first_difference import COARSE_FLOATS, Parting, RunPair, paired
+from mgx_bisect.explain.traces.trace import Trace
 from mgx_bisect.explain.trials import NotTracedError, TimeBudget, trace_in, tracer
 from mgx_bisect.explain.value_finding import DifferingInstruction, ValueFinding
 from mgx_bisect.search.reopening import Rerun
@@ -24,6 +25,7 @@ _ONLY_SUMMARIES = (
 class ValueSearch:
     rerun: Rerun
     budget: TimeBudget
+    passes: Trace  # of the commit that passes the case
 
     def _trace(self, commit: str, level: int, nth: int = 0) -> ValueTrace:
         observer = tracer(self.rerun, commit, kernels=True, trace_values=level)
@@ -49,12 +51,13 @@ class ValueSearch:
         passing = self._trace(good, level)
         if level == ALL_VALUES:
             failing = self._trace(bad, level)
-        pairs = paired(passing, failing)
+        types = self.passes.types_among(COARSE_FLOATS)
+        pairs = paired(passing, failing, types)
         if not (found := partings(pairs)):
             return wording.nothing(pairs, level)
         # A script may draw new inputs for each run, and then everything differs.
         again = self._trace(good, level, nth=1)
-        if partings(paired(passing, again)):
+        if partings(paired(passing, again, types)):
             return wording.unsteady()
         return wording.found(found, pairs, level)
 

@@ -5,17 +5,18 @@ intermediate. It is suspect only if the values that follow from it differ too, u
 """
 
 from collections import defaultdict
-from collections.abc import Iterable, Iterator
+from collections.abc import Collection, Iterable, Iterator
 from dataclasses import dataclass, field
 from difflib import SequenceMatcher
 from functools import cached_property
 
 from mgx_bisect.explain.traces.evaluation import Evaluation, Executed, Holding, ValueTrace
 
-# The share of a value that rounding can explain, by the coarsest type among a program's results.
+# The share of a value that rounding can explain, by the coarsest type in a program.
 _ROUNDING = {"half": 1e-2, "int8": 2e-2, "uint8": 2e-2, "bf16": 6e-2, "fp8": 2e-1}
 _FINEST = 1e-4
-_QUANTIZED = ("int8", "uint8")
+_QUANTIZED = ("int8", "uint8")  # scratch has these types too, so they count only in results
+COARSE_FLOATS = _ROUNDING.keys() - _QUANTIZED
 
 
 @dataclass(frozen=True)
@@ -34,11 +35,12 @@ class Parting:
 class RunPair:
     good: Evaluation
     bad: Evaluation
+    inner_types: Collection[str] = ()  # a fused kernel may round to a type that no result has
 
     @cached_property
     def _types(self) -> set[str]:
         results = (*self.good.results, *self.bad.results)
-        return {tensor.type for step in results for tensor in step.tensors}
+        return {*self.inner_types, *(tensor.type for step in results for tensor in step.tensors)}
 
     @cached_property
     def tolerance(self) -> float:
@@ -144,11 +146,11 @@ def _leading_to(last: Executed, suspects: list[Executed]) -> list[Executed]:
     return found[::-1]
 
 
-def paired(good: ValueTrace, bad: ValueTrace) -> list[RunPair]:
+def paired(good: ValueTrace, bad: ValueTrace, inner_types: Collection[str] = ()) -> list[RunPair]:
     """The GPU's runs come first, since those on the host may only be its reference."""
 
     def on(gpu: bool, trace: ValueTrace) -> Iterable[Evaluation]:
         return (each for each in trace.evaluations if each.on_gpu == gpu)
 
     sides = (zip(on(gpu, good), on(gpu, bad), strict=False) for gpu in (True, False))
-    return [RunPair(*pair) for side in sides for pair in side]
+    return [RunPair(*pair, inner_types) for side in sides for pair in side]

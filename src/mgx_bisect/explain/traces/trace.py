@@ -8,7 +8,7 @@ import gzip
 import io
 import re
 import zlib
-from collections.abc import Iterator
+from collections.abc import Collection, Iterator
 from contextlib import suppress
 from dataclasses import dataclass, field
 from functools import cached_property
@@ -47,6 +47,11 @@ class Trace:
     steps: list[PassRun] = field(default_factory=list)
     unfinished: list[str] = field(default_factory=list)  # the passes it ended in, outermost first
     failed: bool = False  # so it may lack passes for no reason but that it ended
+
+    def types_among(self, names: Collection[str]) -> set[str]:
+        """Those that begin the name of a type in one of its programs."""
+        texts = (zlib.decompress(dump.packed) for dump in {step.dump for step in self.steps})
+        return {name for text in texts for name in names if f"-> {name}".encode() in text}
 
 
 def lines_of(compressed: bytes) -> Iterator[str]:
