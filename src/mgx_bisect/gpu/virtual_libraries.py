@@ -41,7 +41,7 @@ _LEFT_REAL = re.compile(r"(?i)hiprtc|(error|status).*(string|name)")
 _COMPILE_EACH = 'jobs=$1 && shift && ls -S compute/*.cpp | xargs -n 1 -P "$jobs" "$@" -c'
 _LLVM_PARTS = ("orcjit", "native", "passes", "bitreader")
 # The image that runs a case lacks these, so they are linked in, and hidden from its own copies.
-_STATIC = ("-l:libboost_context.a", "-l:libopenblas.a", "-Wl,--exclude-libs,ALL")
+_STATIC = ("-l:libboost_context.a", "-l:libblis.a", "-Wl,--exclude-libs,ALL")
 _NEEDS_HEADERS = "a C++ compiler, and the headers of HIP 5.7 or later"
 
 

@@ -7,8 +7,8 @@ from mgx_bisect.home import Home
 from mgx_bisect.sandbox.commands import Context, Sandbox
 from mgx_bisect.toolchains.rocm import ask, installed_rocm, is_therock, root_in
 
-NEEDS = "the development files of Boost.Context, OpenBLAS, and the LLVM of ROCm 6.2 or later"
-_PACKAGES = "ccache libboost-context-dev libopenblas-serial-dev"
+NEEDS = "the development files of Boost.Context, BLIS, and the LLVM of ROCm 6.2 or later"
+_PACKAGES = "ccache libboost-context-dev libblis-serial-dev"
 # What AMD's static LLVM is linked with.
 _BESIDE_LLVM = "libtinfo-dev libzstd-dev zlib1g-dev"
 _COMGR_LIBRARIES = "ldd /usr/lib/*-linux-gnu/libamd_comgr.so* /usr/lib64/libamd_comgr.so*"

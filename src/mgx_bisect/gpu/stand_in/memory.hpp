@@ -27,7 +27,10 @@ class device_memory
         if(mprotect(first, used, PROT_READ | PROT_WRITE) != 0)
             return munmap(region, used + 2 * guard), nullptr;
         if(poisoned)
+        {
+            madvise(first, used, MADV_HUGEPAGE); // MIGraphX takes 256 MB for each product it tunes
             std::memset(first, poison, used);
+        }
         char* start = first + used - rounded(size, alignment);
         const std::lock_guard<std::mutex> held(lock);
         sizes[start] = size;

@@ -16,6 +16,34 @@ constexpr std::uint64_t alignment = 64;
 
 using offsets = std::map<value, std::uint64_t>;
 
+value rebuilt(builder& edit, value constant, const offsets& placed);
+
+// The compiler fills a local variable from a constant one, even with a shared address in it.
+value local_copy(builder& edit, value variable, const offsets& placed)
+{
+    auto* content = LLVMIsGlobalConstant(variable) ? LLVMGetInitializer(variable) : nullptr;
+    if(content == nullptr)
+        return nullptr;
+    LLVMSetInitializer(variable, nullptr); // since it may hold its own address
+    auto* made = rebuilt(edit, content, placed);
+    LLVMSetInitializer(variable, content);
+    if(made == nullptr)
+        return nullptr;
+    auto* copy = LLVMBuildAlloca(edit, LLVMTypeOf(content), "");
+    LLVMBuildStore(edit, made, copy);
+    return LLVMBuildPointerCast(edit, copy, LLVMTypeOf(variable), "");
+}
+
+value aggregate_of(builder& edit, LLVMTypeRef type, const values& parts)
+{
+    auto* whole = LLVMGetPoison(type);
+    for(unsigned i = 0; i < parts.size(); i++)
+        whole = LLVMGetTypeKind(type) == LLVMVectorTypeKind
+                    ? LLVMBuildInsertElement(edit, whole, parts[i], edit.constant(i), "")
+                    : LLVMBuildInsertValue(edit, whole, parts[i], i, "");
+    return whole;
+}
+
 // The same value from instructions, or null if it does not depend on a shared variable.
 value rebuilt(builder& edit, value constant, const offsets& placed)
 {
@@ -26,7 +54,11 @@ value rebuilt(builder& edit, value constant, const offsets& placed)
         auto* start  = edit.call("shared.memory", edit.pointer);
         return LLVMBuildPointerCast(edit, LLVMBuildGEP2(edit, edit.byte, start, &offset, 1, ""), type, "");
     }
-    if(not LLVMIsAConstantExpr(constant))
+    if(LLVMIsAGlobalVariable(constant))
+        return local_copy(edit, constant, placed);
+    const bool is_aggregate =
+        LLVMIsAConstantStruct(constant) or LLVMIsAConstantArray(constant) or LLVMIsAConstantVector(constant);
+    if(not is_aggregate and not LLVMIsAConstantExpr(constant))
         return nullptr;
     values operands;
     bool depends = false;
@@ -38,6 +70,8 @@ value rebuilt(builder& edit, value constant, const offsets& placed)
     }
     if(not depends)
         return nullptr;
+    if(is_aggregate)
+        return aggregate_of(edit, type, operands);
     const auto opcode = LLVMGetConstOpcode(constant);
     if(opcode == LLVMGetElementPtr)
         return LLVMBuildGEP2(edit, LLVMGetGEPSourceElementType(constant), operands[0], operands.data() + 1, operands.size() - 1, "");

@@ -1,7 +1,6 @@
-// The piece of a product that one core computes at a time. Each sum takes its terms in order, so no
-// result depends on the number of cores or on the width of their vectors.
-//
-// OpenBLAS does not serve here, since threads cannot share the serial build that Debian packages.
+// The piece of a product that one core computes at a time. Tiles have a fixed size, so no result
+// depends on the number of cores. BLIS multiplies them, since threads can share its serial build,
+// which is not so of Debian's OpenBLAS.
 #pragma once
 
 namespace mgx {
