@@ -120,6 +120,7 @@ def test_a_case_of_times_or_libraries_needs_a_real_gpu(home, source):
         (("sum.onnx", "--shapes-only"), False),
         (("migraphx-driver verify sum.onnx --bisect",), True),
         (("migraphx-driver compile sum.onnx",), False),
+        (("sum.onnx", "--expect", "Dimensions do not match"), False),
         (("migraphx-driver perf sum.onnx",), False),
         (("migraphx-driver run sum.onnx", "--expect", "an illegal memory access"), True),
         (("--test", "test_verify:test_add"), True),

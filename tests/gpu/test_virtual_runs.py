@@ -9,7 +9,7 @@ from support.reported_files import negated_sum
 from mgx_bisect.bisect.observations import Observation, Stage
 from mgx_bisect.cases.case import load
 from mgx_bisect.gpu.device import Site
-from mgx_bisect.gpu.virtual_runs import VirtualRun, VirtualRuns, race_notes
+from mgx_bisect.gpu.virtual_runs import VirtualRun, VirtualRuns, run_notes
 
 COMMAND = "[gpu]\nkind = 'command'\ncommand = 'true'\nsuccess = 'ok'\n"
 PASSES, FAILS = Observation("0", Stage.RUN, 0, "ok"), Observation("0", Stage.RUN, 1, "wrong")
@@ -58,7 +58,7 @@ def test_a_failure_in_either_order_counts_and_later_probes_keep_to_it(observe, f
     assert observe(toml, exact=False, **fixed) == (PASSES, ["forward", "backward"])
     seen, asked = observe(toml, **fixed | {failing: (FAILS, COOPERATES)})
     assert (seen.output, asked) == ("wrong", ["forward", "backward"])
-    assert "lacks a barrier" in race_notes([seen])[0]
+    assert "lacks a barrier" in next(run_notes([seen]))
     assert observe(toml, exact=False, **fixed) == (replace(PASSES, exact=False), [failing])
     assert len(observe(toml, **fixed)[1]) == 2
 
@@ -66,7 +66,7 @@ def test_a_failure_in_either_order_counts_and_later_probes_keep_to_it(observe, f
 def test_a_failure_in_both_orders_is_no_race(observe):
     broken = dict.fromkeys(("forward", "backward"), (FAILS, COOPERATES))
     seen, _ = observe(f"{COMMAND}needs = 'values'", **broken)
-    assert seen == FAILS and not race_notes([seen])
+    assert seen == FAILS and not list(run_notes([seen]))
 
 
 def test_a_pass_does_not_count_if_the_other_order_cannot_be_tested(observe):
@@ -85,4 +85,4 @@ def test_orders_that_disagree_fail_where_only_a_good_revision_knows_the_values(o
     zero, two = giving(bytes(8)), giving(bytes(7) + b"\x40")
     assert observe(toml, forward=two, backward=two)[0].exit_code == 0
     seen, _ = observe(toml, forward=two, backward=zero)
-    assert seen.exit_code == 1 and race_notes([seen])
+    assert seen.exit_code == 1 and list(run_notes([seen]))

@@ -12,7 +12,7 @@ from pathlib import Path
 from mgx_bisect.home import Home
 from mgx_bisect.sandbox.commands import Context
 from mgx_bisect.sandbox.container import Engine
-from mgx_bisect.toolchains import images
+from mgx_bisect.toolchains import computing, images
 from support import BASE_IMAGE, MIGRAPHX_IMAGE
 
 
@@ -26,10 +26,13 @@ def once_made(home, name):
 
 def for_debians_rocm(home):
     images.debian_rocm_image(home, BASE_IMAGE, True, True, Context())
+    light = images.debian_rocm_image(home, BASE_IMAGE, False, False, Context())
+    computing.with_libraries(home, light, Context())
 
 
 def for_the_rest(home):
-    images.with_headers(once_made(home, MIGRAPHX_IMAGE), Context())
+    with_headers = images.with_headers(once_made(home, MIGRAPHX_IMAGE), Context())
+    computing.with_libraries(home, with_headers, Context())
     images.host_image(home, BASE_IMAGE, True, Context())
     images.with_tools(once_made(home, BASE_IMAGE), Context())
 

@@ -18,6 +18,9 @@ kind = "command"
 command = "{command}"
 expect = "FAILED"
 success = "passed succ"
+
+[gpu.virtual]
+env.MIGRAPHX_DISABLE_MLIR = "1"
 """
 
 

@@ -7,7 +7,7 @@ from typing import ClassVar
 
 from mgx_bisect.bisect.observations import COMPUTED, KERNELS, KILLED, VIRTUAL_GPU, Observation
 from mgx_bisect.builders.builder import Replay
-from mgx_bisect.errors import BadInputError
+from mgx_bisect.errors import BadInputError, BrokenEnvironmentError
 from mgx_bisect.forms.selected import SelectedCase
 from mgx_bisect.gpu import virtual_libraries
 from mgx_bisect.gpu.device import Device, Session, Site
@@ -17,11 +17,11 @@ from mgx_bisect.gpu.real import NO_DEVICE, NO_MEMORY, unexpected_line
 from mgx_bisect.gpu.virtual_libraries import (
     BASE,
     COMPUTE,
-    INSTALLED_COPY,
     SKIP_KERNELS,
+    SUBSTITUTES,
     VirtualLibraries,
 )
-from mgx_bisect.gpu.virtual_runs import Mode, Values, VirtualRun, VirtualRuns
+from mgx_bisect.gpu.virtual_runs import SUBSTITUTED, Mode, Values, VirtualRun, VirtualRuns
 from mgx_bisect.sandbox.commands import Context, Sandbox
 from mgx_bisect.text import digest
 from mgx_bisect.toolchains import architectures
@@ -73,7 +73,13 @@ class VirtualSession:
             pass
 
     def attached(self, context: Context) -> AbstractContextManager[Sandbox]:
-        return self._attached(Mode(Values.COMPUTED), None, context)
+        try:
+            with self.libraries.compute(context):
+                values = Values.COMPUTED
+        except BrokenEnvironmentError as error:
+            context.say(f"No values are computed here. {error}")
+            values = Values.UNNEEDED
+        return self._attached(Mode(values), None, context)
 
     def observe(self, replay: Replay, case: SelectedCase, context: Context) -> Observation:
         def run(mode: Mode) -> VirtualRun:
@@ -86,7 +92,8 @@ class VirtualSession:
                 lines = log.read_text(errors="replace").splitlines()
             events = dict(line.partition(" ")[::2] for line in reversed(lines))
             void = events.get("untestable") or _not_the_commits_fault(seen, case, mode)
-            return VirtualRun(self._described(seen, mode, void), mode, frozenset(events))
+            seen = _with_substitutes(self._described(seen, mode, void), lines)
+            return VirtualRun(seen, mode, frozenset(events))
 
         return VirtualRuns(self.site, case, run).observe()
 
@@ -111,7 +118,7 @@ class VirtualSession:
             in_front = [base / SKIP_KERNELS] if self._skips_kernels(mode) else []
             if mode.computes:
                 compute = held.enter_context(self.libraries.compute(context)).folder
-                in_front = [compute / COMPUTE, *compute.glob(INSTALLED_COPY)]
+                in_front = [compute / COMPUTE, *compute.glob(SUBSTITUTES)]
                 # A case can write to the cache, so a stranger's shares it with no other.
                 key = digest(self.libraries.key, case.folder if case and case.untrusted else "")
                 writable = [held.enter_context(kernel_cache(self.site.home, key, context))]
@@ -132,6 +139,12 @@ class VirtualSession:
             "WAVES": mode.waves,
         }
         return {f"MGX_VIRTUAL_{name}": str(value) for name, value in values.items()}
+
+
+def _with_substitutes(seen: Observation, log: list[str]) -> Observation:
+    events = (line.partition(" ") for line in log)
+    names = sorted({name for event, _, name in events if event == SUBSTITUTED})
+    return replace(seen, facts={**seen.facts, SUBSTITUTED: ", ".join(names)}) if names else seen
 
 
 def _killed(seen: Observation) -> bool:

@@ -24,7 +24,7 @@ from mgx_bisect.toolchains.architectures import ARCHITECTURES
 from mgx_bisect.toolchains.rocm import compile_flags, root_in
 
 BASE, SKIP_KERNELS = "libmgx_virtual_gpu.so", "libmgx_skip_kernels.so"
-COMPUTE, INSTALLED_COPY = "libmgx_compute.so", "libmgx_installed_copy.so"
+COMPUTE, SUBSTITUTES = "libmgx_compute.so", "libmgx_substitutes.so"
 _EXPORTS = r"""
 for name in amdhip64 hsa-runtime64 rocblas hipblas hipblaslt MIOpen; do
     for library in "$1"/lib/lib$name.so* /usr/lib/*-linux-gnu/lib$name.so* /usr/lib64/lib$name.so*
@@ -70,7 +70,7 @@ class VirtualLibraries:
         return self._made(BASE, _NEEDS_HEADERS, lambda: self.compiler, self._compile_base, context)
 
     def compute(self, context: Context) -> AbstractContextManager[CachedBuild]:
-        """COMPUTE and, for a MIGraphX that is installed, INSTALLED_COPY."""
+        """COMPUTE and, for a MIGraphX that is installed, SUBSTITUTES."""
 
         def compiler() -> Sandbox:
             return computing.with_libraries(self.site.home, self.compiler, context)
@@ -131,8 +131,8 @@ class VirtualLibraries:
         linked = [f"-L{libraries}", f"-Wl,-rpath,{libraries},--as-needed", *llvm, *_STATIC, "-ldl"]
         steps.run(*linker, steps.folder / COMPUTE, *sorted(sources.glob("*.o")), *linked)
         if namespace := self.site.installed_namespace:
-            source = (f'-DMGX_NAMESPACE="{namespace}"', "installed_copy.cpp", "-ldl")
-            steps.run(*linker, steps.folder / INSTALLED_COPY, *source, cwd=sources)
+            source = (f'-DMGX_NAMESPACE="{namespace}"', "substitutes.cpp", "-ldl")
+            steps.run(*linker, steps.folder / SUBSTITUTES, *source, cwd=sources)
         self._require_loading(steps.folder / COMPUTE)
 
     def _require_loading(self, library: Path) -> None:

@@ -4,7 +4,7 @@ Values are computed only for a case that needs them. One that does not say so sh
 result, and is then run again. Where the waves of a group work together, it runs in both orders.
 """
 
-from collections.abc import Callable, Iterable
+from collections.abc import Callable, Iterator, Sequence
 from dataclasses import dataclass, replace
 from enum import StrEnum
 from pathlib import Path
@@ -17,6 +17,7 @@ from mgx_bisect.oracles.checks import CheckJudge
 from mgx_bisect.text import digest
 
 _RESULTS_READ, _WAVES_COOPERATE = "results-read", "waves-cooperate"  # as the libraries record them
+SUBSTITUTED = "substituted"  # likewise, and the fact with the names of those kernels
 _FAILING = (Verdict.BAD, Verdict.DIFFERENT_FAILURE, Verdict.UNSETTLED)
 _ORDER_MATTERS = "mgx-bisect: its outputs depend on the order in which a group's waves run\n"
 
@@ -107,12 +108,19 @@ class VirtualRuns:
         return first.seen
 
 
-def race_notes(shown: Iterable[Observation]) -> list[str]:
-    note = (
-        "The failure shows in only one of the two orders in which the virtual GPU runs a group's "
-        "waves, so a kernel most likely lacks a barrier. A real GPU may show it only now and then."
-    )
-    return [note] if any(RACE in each.facts.items() for each in shown) else []
+def run_notes(shown: Sequence[Observation]) -> Iterator[str]:
+    """What the reader should know of how the virtual GPU came to these."""
+    if any(RACE in each.facts.items() for each in shown):
+        yield (
+            "The failure shows in only one of the two orders in which the virtual GPU runs a "
+            "group's waves, so a kernel most likely lacks a barrier. A real GPU may show it only "
+            "now and then."
+        )
+    for names in {each.facts[SUBSTITUTED] for each in shown if SUBSTITUTED in each.facts}:
+        yield (
+            f"This MIGraphX has only machine code for {names}, so the virtual GPU computed that "
+            "itself. A bug in such a kernel shows only on a build."
+        )
 
 
 def _of_race(seen: Observation) -> Observation:

@@ -29,7 +29,11 @@ class Built:
 
     def shell(self, say: Callable[[str], None]) -> int:
         """Returns the shell's exit code."""
-        install, toolchain, context = self.build.install, self.probe.spec.toolchain, Context()
+        install, toolchain, context = (
+            self.build.install,
+            self.probe.spec.toolchain,
+            Context(say=say),
+        )
         assert install
         device, sandbox = device_for(toolchain), self.lab.sandbox(toolchain, context)
         with self.lab.home.scratch() as scratch, ExitStack() as held:

@@ -12,7 +12,7 @@ from mgx_bisect.cases import library
 from mgx_bisect.cases.case import Case, load
 from mgx_bisect.errors import BadInputError
 from mgx_bisect.forms.selected import SelectedCase
-from mgx_bisect.gpu.virtual_runs import race_notes
+from mgx_bisect.gpu.virtual_runs import run_notes
 from mgx_bisect.home import write_atomically
 from mgx_bisect.intake.draft import Draft, Report
 from mgx_bisect.lab.experiment import Experiment
@@ -139,7 +139,7 @@ class Replays:
         home, tally = self.workspace.home, observer.replay(setup.settings.any_failure)
         assert tally.shown
         notes = setup.notes(home, self.at is not None and tally.verdict is Verdict.GOOD)
-        notes += race_notes([tally.shown])
+        notes += run_notes([tally.shown])
         if isinstance(observer.testbed, Experiment):
             notes += [*observer.testbed.edit_notes(), *notes_on([tally.shown])]
         log = home.data / "replays" / f"{tally.shown.id}-{tally.verdict}.log"

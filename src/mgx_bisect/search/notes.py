@@ -12,7 +12,7 @@ from mgx_bisect.builders.views import facts
 from mgx_bisect.git import Repository
 from mgx_bisect.git.checkout import Checkout
 from mgx_bisect.gpu.choice import device_for
-from mgx_bisect.gpu.virtual_runs import race_notes
+from mgx_bisect.gpu.virtual_runs import run_notes
 from mgx_bisect.lab.experiment import Experiment
 from mgx_bisect.migraphx.build import light
 from mgx_bisect.search.history.settling import is_open
@@ -104,7 +104,7 @@ def _of_builds(outcome: SearchOutcome) -> Iterator[str]:
     shown = [tally.shown for tally in tallies if tally and tally.shown]
     if len({each.facts.get("patches") for each in shown}) > 1 and not outcome.undoing:
         yield "A patch applies on only one side of the change, and may be what differs."
-    yield from race_notes(shown)
+    yield from run_notes(shown)
     yield from outcome.experiment.edit_notes()
     yield from facts.notes_on(each for runs in outcome.seen.values() for each in runs)
     for name in unapplied_patches(outcome.experiment, outcome.tallies):

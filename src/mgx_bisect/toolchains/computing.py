@@ -7,7 +7,10 @@ from mgx_bisect.home import Home
 from mgx_bisect.sandbox.commands import Context, Sandbox
 from mgx_bisect.toolchains.rocm import ask, installed_rocm, is_therock, root_in
 
-NEEDS = "the development files of Boost.Context, BLIS, and the LLVM of ROCm 6.2 or later"
+NEEDS = (
+    "the development files of Boost.Context, BLIS, and the LLVM of ROCm 6.2 or later, in order to "
+    "compute values. --shapes-only does without them"
+)
 _PACKAGES = "ccache libboost-context-dev libblis-serial-dev"
 # What AMD's static LLVM is linked with.
 _BESIDE_LLVM = "libtinfo-dev libzstd-dev zlib1g-dev"

@@ -43,11 +43,11 @@ class CompileForm(ComparingForm):
 
     @property
     def checks_values(self) -> bool:
-        return self._action == "verify" or super().checks_values
+        return (self._action == "verify" and not self.expect) or super().checks_values
 
     @property
     def may_check_values(self) -> bool:
-        return False
+        return self._action == "verify"
 
     def caveats(self) -> list[str]:
         return [ONLY_REFERENCE] if self.device == "ref" and self.compiles else []

@@ -200,7 +200,7 @@ class DriverForm(ModelForm):
 
     def caveats(self) -> list[str]:
         caveats = [] if "--cpu" in self.args else self.warnings()
-        if self._virtual and self.action == "run":
+        if self._virtual and self.action == "run" and not self.expect:
             caveats.append('The driver\'s run checks no values. action = "verify" would.')
         elif self._virtual and self._action in ("perf", "time"):
             caveats.append(
@@ -213,11 +213,12 @@ class DriverForm(ModelForm):
 
     @property
     def checks_values(self) -> bool:
-        return self._action == "verify" or super().checks_values
+        sought = not self.expect or "FAILED" in self.expect
+        return (self._action == "verify" and sought) or super().checks_values
 
     @property
     def may_check_values(self) -> bool:
-        return False
+        return self._action == "verify" and super().may_check_values
 
     def beyond_virtual_gpu(self) -> str | None:
         if self.metric and self._action in _UNEVALUATED:

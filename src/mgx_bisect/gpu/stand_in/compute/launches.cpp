@@ -113,7 +113,10 @@ MGX_DEFINE(hipModuleUnload, (module* loaded)) { return delete loaded, hipSuccess
 MGX_DEFINE(hipModuleGetFunction, (function** found, module* loaded, const char* symbol))
 {
     loaded->functions.push_back(
-        {loaded->bitcode, symbol, "as MLIR's kernels and saved programs are, so it needs a real GPU"});
+        {loaded->bitcode,
+         symbol,
+         "as MLIR's kernels and saved programs are, so it needs a real GPU. MIGRAPHX_DISABLE_MLIR=1 "
+         "avoids MLIR, and --shapes-only runs no kernel"});
     return *found = &loaded->functions.back(), hipSuccess;
 }
 
