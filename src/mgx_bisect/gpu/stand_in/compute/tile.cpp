@@ -20,7 +20,7 @@ tile<T>& tile<T>::begin(int rows, int columns)
 template <class T>
 void tile<T>::add_product(int depth)
 {
-    const auto multiply = std::get<std::is_same_v<T, double>>(std::pair{bli_sgemm, bli_dgemm});
+    const auto multiply = std::get<std::is_same_v<T, double>>(std::pair{&bli_sgemm, &bli_dgemm});
     const auto as_it_is = BLIS_NO_TRANSPOSE;
     T one               = 1;
     multiply(as_it_is, as_it_is, rows, columns, depth, &one, lefts, 1, leading, rights, 1, leading,
