@@ -176,19 +176,21 @@ def test_built_in_kernels_have_a_substitute_and_say_so_or_are_named(replay, tmp_
     assert named["verdict"] == "untestable" and "nonzero" in named["reason"]
 
 
-def test_a_real_wrong_value_is_bad_and_is_found_among_other_nodes(
+def test_a_real_wrong_value_is_bad_and_is_found_among_a_hundred_nodes(
     cli, replay, migraphx_image, tmp_path
 ):
     """MIGraphX 7.1.1 moves the cast to double up, past a division of integers."""
-    text = """g (int32[8] x, float[8] z) => (double[8] y, float[8] other)
-        <int32 k = {200000}, float one = {1}> {
-        d = Div(x, k)
+    steps = ("Neg({})", "Add({}, u)", "Abs({})", "Sub({}, u)")
+    around = [f"x{i + 1} = {steps[i % 4].format(f'x{i}')}" for i in range(48)]
+    around += [f"z{i + 1} = {('Neg', 'Tanh')[i % 2]}(z{i})" for i in range(48)]
+    text = f"""g (int32[8] x0, int32[8] u, float[8] z0) => (double[8] y, float[8] z48)
+        <int32 k = {{200000}}, float one = {{1}}> {{
+        {" ".join(around)}
+        d = Div(x48, k)
         f = Cast<to = 1>(d)
         a = Add(f, one)
         y = Cast<to = 11>(a)
-        n = Neg(z)
-        other = Relu(n)
-    }"""
+    }}"""
     wrong = model(tmp_path, "wrong", text)
     [seen] = replay(wrong, code=1)
     assert seen["verdict"] == "bad" and seen["reason"].startswith("wrong values")
