@@ -49,10 +49,9 @@ def kept_builds(tmp_path_factory):
 
 
 @pytest.fixture
-def shared_builds(home, kept_builds):
+def shared_builds(warm_home, kept_builds):
     """Tests of one worker share finished builds, such as the virtual GPU and the runner."""
-    home.cache.mkdir(parents=True, exist_ok=True)
-    (home.cache / "builds").symlink_to(kept_builds)
+    (warm_home.cache / "builds").symlink_to(kept_builds)
 
 
 @dataclass

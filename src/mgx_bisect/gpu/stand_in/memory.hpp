@@ -2,6 +2,7 @@
 #pragma once
 
 #include <algorithm>
+#include <cstdint>
 #include <cstring>
 #include <map>
 #include <mutex>
@@ -18,6 +19,8 @@ class device_memory
     // Pages that are not poisoned are zero, and cost nothing until they are written.
     void* allocate(std::size_t size, bool poisoned)
     {
+        if(size > PTRDIFF_MAX) // as MIGraphX may ask for a dynamic shape; it would wrap around below
+            return nullptr;
         const std::size_t used = rounded(size, page);
         const int flags        = MAP_PRIVATE | MAP_ANONYMOUS | MAP_NORESERVE;
         void* region           = mmap(nullptr, used + 2 * guard, PROT_NONE, flags, -1, 0);
