@@ -131,7 +131,7 @@ class Settings:
     metric: str | None = _one(
         Group.FAILURE, "REGEX", "Measure the number that this captures in the output.", is_key=True
     )
-    shapes_only: bool = _switch(Group.FAILURE, "Check no values: only errors and shapes.")
+    shapes_only: bool = _switch(Group.FAILURE, "Check no values, so that none is computed.")
     timeout: float | None = _one(
         Group.FAILURE,
         "SECONDS",

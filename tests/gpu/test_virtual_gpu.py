@@ -137,6 +137,15 @@ def test_a_case_of_numbers_cannot_do_without_them():
     assert "takes no --shapes-only" in invoke("case", "add", "mine", *flags, code=2)
 
 
+def test_verify_can_compare_shapes_alone(home):
+    invoke("case", "add", "mine", "sum.onnx", "--shapes-only", "--expect", "Shape mismatch", code=0)
+    form = select_case(Settings(case="mine", target="gpu", gpu="virtual"), home).form
+    failures = ("RMS Error: 1", "Shape mismatch {2} != {3}")
+    seen = [Observation("0", Stage.RUN, 0, f"FAILED: m\n{each}\n] Complete") for each in failures]
+    assert [form.oracle().tally([each]).verdict for each in seen] == ["good", "bad"]
+    assert not form.may_check_values and "run" not in form.implied({})
+
+
 def test_a_reported_fault_is_known_in_the_virtual_gpus_words(tmp_path):
     toml = f"[gpu]\n{COMMAND}expect = 'Memory access fault by GPU node-1'"
     case = load(write_case(tmp_path / "case", toml))

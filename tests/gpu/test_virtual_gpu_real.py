@@ -27,6 +27,7 @@ CONTEXT = r"""
 #include <migraphx/gpu/hip.hpp>
 #include <cstring>
 #include <iostream>
+#include <unistd.h>
 int main(int, char** argv) {
     migraphx::gpu::context ctx;
     auto& device = ctx.get_current_device();
@@ -49,12 +50,15 @@ int main(int, char** argv) {
         (void)hipDeviceReset();
     if(what == "escapes")
         return std::system("env -u LD_PRELOAD migraphx-driver compile --test --gpu") != 0;
-    if(what == "values") {
+    if(what == "values" or what == "slow") {
         auto host = migraphx::fill_argument({migraphx::shape::float_type, {4}}, 7);
         auto buffer = migraphx::gpu::allocate_gpu(host.get_shape());
         migraphx::gpu::gpu_copy(ctx, migraphx::gpu::to_gpu(host), buffer);
-        return migraphx::gpu::from_gpu(buffer).at<float>(3) != 7;
+        if(migraphx::gpu::from_gpu(buffer).at<float>(3) != 7)
+            return 1;
     }
+    if(what == "slow" or what == "hangs")
+        pause();
 }
 """
 
@@ -144,6 +148,11 @@ def test_a_program_sees_the_device_and_cannot_get_past_it(replay, tmp_path):
     assert uncovered["reason"] == "the virtual GPU does not cover hipDeviceReset"
     assert escapes["verdict"] == "untestable" and "past the virtual GPU" in escapes["reason"]
     [reads] = replay(case("values"), code=0)
+    for what in ("slow", "hangs"):
+        with (case(what) / "case.toml").open("a") as toml:
+            toml.write("\nneeds = 'values'\ntimeout = 2")
+    slow, hangs = replay(tmp_path / "slow-gfx1100", tmp_path / "hangs-gfx1100", code=1)
+    assert (slow["verdict"], hangs["verdict"]) == ("untestable", "bad")
     assert (reads["facts"]["gpu values"], seen[0]["facts"].get("gpu values")) == ("computed", None)
 
 

@@ -6,10 +6,11 @@ import pytest
 from support import write_case
 from support.reported_files import negated_sum
 
-from mgx_bisect.bisect.observations import Observation, Stage
+from mgx_bisect.bisect.observations import COMPUTED, UNCOMPUTED, Observation, Stage
 from mgx_bisect.cases.case import load
 from mgx_bisect.gpu.device import Site
 from mgx_bisect.gpu.virtual_runs import VirtualRun, VirtualRuns, run_notes
+from mgx_bisect.lab.experiment import would_end_alike
 
 COMMAND = "[gpu]\nkind = 'command'\ncommand = 'true'\nsuccess = 'ok'\n"
 PASSES, FAILS = Observation("0", Stage.RUN, 0, "ok"), Observation("0", Stage.RUN, 1, "wrong")
@@ -25,7 +26,8 @@ def observe(home, tmp_path):
 
         def scripted(mode):
             asked.append(name := str(mode.waves if mode.computes else mode.values))
-            seen, events = outcomes[name]
+            given = outcomes[name]
+            seen, events = given.pop(0) if isinstance(given, list) else given
             return VirtualRun(seen, mode, frozenset(events))
 
         seen = VirtualRuns(Site(home, None, None, exact=exact), case, scripted).observe()
@@ -46,7 +48,8 @@ def test_a_case_that_has_read_a_result_is_computed_from_then_on(observe):
 
 def test_values_that_are_not_checked_are_computed_only_after_a_failure(observe):
     toml = f"{COMMAND}values = false"
-    assert observe(toml, unneeded=(PASSES, READS)) == (PASSES, ["unneeded"])
+    seen, asked = observe(toml, unneeded=(PASSES, READS))
+    assert (seen.facts, asked) == (dict([UNCOMPUTED]), ["unneeded"])
     outcomes = {"unneeded": (FAILS, READS), "forward": (PASSES, ())}
     assert observe(toml, **outcomes) == (PASSES, ["unneeded", "forward"])
 
@@ -57,10 +60,38 @@ def test_a_failure_in_either_order_counts_and_later_probes_keep_to_it(observe, f
     fixed = dict.fromkeys(("forward", "backward"), (PASSES, COOPERATES))
     assert observe(toml, exact=False, **fixed) == (PASSES, ["forward", "backward"])
     seen, asked = observe(toml, **fixed | {failing: (FAILS, COOPERATES)})
-    assert (seen.output, asked) == ("wrong", ["forward", "backward"])
+    assert (seen.output, asked) == ("wrong", ["forward", "backward", failing])
     assert "lacks a barrier" in next(run_notes([seen]))
     assert observe(toml, exact=False, **fixed) == (replace(PASSES, exact=False), [failing])
     assert len(observe(toml, **fixed)[1]) == 2
+
+
+def test_a_failure_that_does_not_recur_is_no_race(observe):
+    by_chance = [(FAILS, COOPERATES), (PASSES, COOPERATES)]
+    toml = f"{COMMAND}needs = 'values'"
+    assert observe(toml, forward=(PASSES, COOPERATES), backward=by_chance)[0] == FAILS
+
+
+def test_another_case_of_the_same_name_is_not_computed(observe):
+    observe(needed=(FAILS, READS), forward=(PASSES, ()))
+    assert observe(f"{COMMAND}env.A = '1'", needed=(FAILS, ()))[1] == ["needed"]
+
+
+@pytest.mark.parametrize(
+    ("keys", "facts", "serves"),
+    [
+        ("action = 'perf'", [UNCOMPUTED], True),
+        ("action = 'perf'\nexpect = 'nan'", [UNCOMPUTED], False),
+        ("action = 'perf'\nexpect = 'nan'", [], True),
+        ("action = 'perf'\nexpect = 'illegal memory access'", [], False),
+        ("action = 'perf'\nexpect = 'illegal memory access'", [COMPUTED], True),
+        ("action = 'run'", [], False),
+    ],
+)
+def test_a_stored_run_serves_only_if_it_computed_what_is_needed(tmp_path, keys, facts, serves):
+    toml = f"[gpu]\nkind = 'driver'\nargs = ['--test']\n{keys}"
+    case = load(write_case(tmp_path / "case", toml)).select(virtual=True)
+    assert would_end_alike(replace(PASSES, facts=dict(facts)), case) == serves
 
 
 def test_a_failure_in_both_orders_is_no_race(observe):

@@ -12,6 +12,7 @@ VIRTUAL_GPU = "virtual"
 KERNELS = ("kernels", "skipped")
 KILLED = ("killed", "perhaps for want of memory")  # so the next run may differ
 COMPUTED = ("gpu values", "computed")
+UNCOMPUTED = ("gpu values", "read, but not computed")
 RACE = ("waves", "it fails in only one of their two orders")
 
 

@@ -158,10 +158,6 @@ class Form(BaseModel):
         """Whether a pass may rest on what it reads from a GPU."""
         return not self.exclusive
 
-    @property
-    def is_of_device_fault(self) -> bool:
-        return False
-
     def beyond_virtual_gpu(self) -> str | None:
         """What it checks that only a real GPU can show, if anything."""
         return "a measurement" if self.metric else None

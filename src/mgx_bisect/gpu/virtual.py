@@ -1,6 +1,6 @@
 """A GPU that is not there: preloaded libraries answer for HIP and ROCm's libraries."""
 
-from collections.abc import Callable, Iterator
+from collections.abc import Callable, Container, Iterator
 from contextlib import AbstractContextManager, ExitStack, contextmanager
 from dataclasses import dataclass, replace
 from typing import ClassVar
@@ -91,7 +91,7 @@ class VirtualSession:
                     seen = replay(replace(sandbox, variables=variables, writable=writable))
                 lines = log.read_text(errors="replace").splitlines()
             events = dict(line.partition(" ")[::2] for line in reversed(lines))
-            void = events.get("untestable") or _not_the_commits_fault(seen, case, mode)
+            void = events.get("untestable") or _not_the_commits_fault(seen, case, events)
             seen = _with_substitutes(self._described(seen, mode, void), lines)
             return VirtualRun(seen, mode, frozenset(events))
 
@@ -151,13 +151,14 @@ def _killed(seen: Observation) -> bool:
     return seen.exit_code == _SIGKILL and not seen.timed_out
 
 
-def _not_the_commits_fault(seen: Observation, case: SelectedCase, mode: Mode) -> str:
+def _not_the_commits_fault(seen: Observation, case: SelectedCase, events: Container[str]) -> str:
     if line := unexpected_line(NO_DEVICE, seen.output, None):
         return f"a process went past the virtual GPU to look for a real one: {line[:200]}"
     if _killed(seen):
         return "it was killed, most likely for want of memory, which the virtual GPU also takes"
     if seen.exit_code and unexpected_line(NO_MEMORY, seen.output, case.form.expect):
         return "it needs more memory than the virtual GPU has"
-    if seen.timed_out and mode.computes and not case.form.is_of_device_fault:
+    expects_hang = "gpu hang" in (case.form.expect or "").lower()
+    if seen.timed_out and "computing" in events and not expects_hang:
         return "it timed out, perhaps only since a virtual GPU is slow. --timeout gives it longer"
     return ""

@@ -7,14 +7,14 @@ result, and is then run again. Where the waves of a group work together, it runs
 from collections.abc import Callable, Iterator, Sequence
 from dataclasses import dataclass, replace
 from enum import StrEnum
+from functools import cached_property
 from pathlib import Path
 
-from mgx_bisect.bisect.observations import RACE, Observation, Verdict
+from mgx_bisect.bisect.observations import RACE, UNCOMPUTED, Observation, Verdict
 from mgx_bisect.forms.selected import SelectedCase
 from mgx_bisect.gpu.device import Site
 from mgx_bisect.home import write_atomically
 from mgx_bisect.oracles.checks import CheckJudge
-from mgx_bisect.text import digest
 
 _RESULTS_READ, _WAVES_COOPERATE = "results-read", "waves-cooperate"  # as the libraries record them
 SUBSTITUTED = "substituted"  # likewise, and the fact with the names of those kernels
@@ -64,16 +64,15 @@ class VirtualRuns:
                 return plain.seen
             # A failure may have come of the values that it read, even if they are not checked.
             if not form.may_check_values and self._verdict(plain) is Verdict.GOOD:
-                return plain.seen
+                return _with(UNCOMPUTED, plain.seen)
             if form.may_check_values:
                 write_atomically(self._memo, "")
         return self._computed()
 
-    @property
+    @cached_property
     def _memo(self) -> Path:
         """It is there if the case has read values, and names the order that it last failed in."""
-        case = self.case
-        return self.site.home.cache / "gpus" / f"virtual-{digest(case.name, case.form.kind)}"
+        return self.site.home.cache / "gpus" / f"virtual-{self.case.fingerprint(self.site.home)}"
 
     def _verdict(self, run: VirtualRun) -> Verdict:
         return self.case.form.oracle(any_failure=True).tally([run.seen]).verdict
@@ -96,16 +95,22 @@ class VirtualRuns:
         if second.seen.void or len(failing) == 2:
             return (failing[0] if failing else second).seen
         if failing:
-            write_atomically(self._memo, failing[0].mode.waves)
-            return _of_race(failing[0].seen)
+            return self._of_one_order(failing[0])
         oracle = self.case.form.oracle(any_failure=True)
         # With no good revision to say which order is right, it fails if they disagree.
         if isinstance(oracle, CheckJudge) and oracle.needs_good:
             oracle.compare_with(first.seen)
             if oracle.tally([second.seen]).verdict is Verdict.BAD:
                 output = second.seen.output + _ORDER_MATTERS
-                return _of_race(replace(second.seen, output=output, exit_code=1))
+                return _with(RACE, replace(second.seen, output=output, exit_code=1))
         return first.seen
+
+    def _of_one_order(self, failed: VirtualRun) -> Observation:
+        """A case may also fail by chance, so the order is blamed only if the failure recurs."""
+        if failed.seen.timed_out or self._verdict(self.run(failed.mode)) not in _FAILING:
+            return failed.seen
+        write_atomically(self._memo, failed.mode.waves)
+        return _with(RACE, failed.seen)
 
 
 def run_notes(shown: Sequence[Observation]) -> Iterator[str]:
@@ -123,5 +128,5 @@ def run_notes(shown: Sequence[Observation]) -> Iterator[str]:
         )
 
 
-def _of_race(seen: Observation) -> Observation:
-    return replace(seen, facts=dict([*seen.facts.items(), RACE]))
+def _with(fact: tuple[str, str], seen: Observation) -> Observation:
+    return replace(seen, facts=dict([*seen.facts.items(), fact]))

@@ -7,7 +7,7 @@ from dataclasses import dataclass, replace
 from functools import cached_property
 from pathlib import Path
 
-from mgx_bisect.bisect.observations import KILLED, Observation, Stage
+from mgx_bisect.bisect.observations import COMPUTED, KILLED, UNCOMPUTED, Observation, Stage
 from mgx_bisect.builders.build import BuildSpec
 from mgx_bisect.builders.builder import ProbeSpec
 from mgx_bisect.builders.views.facts import some_of
@@ -48,9 +48,13 @@ def suggesting_host_form(case: SelectedCase) -> Iterator[None]:
 
 
 def would_end_alike(observation: Observation, case: SelectedCase) -> bool:
-    """Under the case's present time limit and patterns."""
+    """Under the case's present time limit, patterns and need of values."""
+    facts, form = observation.facts.items(), case.form
+    needs_values = form.checks_values or (form.may_check_values and UNCOMPUTED in facts)
+    is_run = observation.stage is Stage.RUN
     return (
-        KILLED not in observation.facts.items()
+        KILLED not in facts
+        and (COMPUTED in facts or not (case.virtual and needs_values and is_run))
         and (not observation.sieve or observation.sieve == patterns_key(case))
         and (observation.run_seconds >= case.form.timeout) == observation.timed_out
     )

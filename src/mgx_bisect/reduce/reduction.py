@@ -22,6 +22,7 @@ from mgx_bisect.reduce.small_case import SmallCase
 from mgx_bisect.reduce.tries import TryCount, names_in
 from mgx_bisect.replays.replaying import Replays
 from mgx_bisect.search.reopening import Rerun, standard_of
+from mgx_bisect.setup.without_values import without_values
 from mgx_bisect.store.result import Reduced, Result, Withheld
 from mgx_bisect.text import short
 
@@ -53,6 +54,9 @@ def reduce_case(case: str, where: Replays, request: ReductionRequest) -> Reducti
     virtual_gpu = setup.device.virtual_arch
     small = SmallCase.of(original.case, request.name, home, virtual_gpu)
     (observer,) = where.observers([setup])
+    failing = replace(observer.with_case(original.case), exact=False, kernels=True)
+    if plain := without_values(failing, setup.settings.any_failure):
+        original = Original(plain.case, home)
     sides = Sides(observer.with_case(original.case))
     smallest = shrink(original, sides, Standard(), setup.settings.any_failure, request.budget)
     if where.at is None:

@@ -2,16 +2,20 @@
 
 import time
 
+from mgx_bisect.bisect.answers import Question
+from mgx_bisect.bisect.reasons import Purpose
 from mgx_bisect.lab.experiment import Experiment
+from mgx_bisect.lab.observer import Observer
 from mgx_bisect.lab.workspace import Workspace
 from mgx_bisect.options import Settings
 from mgx_bisect.run.failing_revision import RevisionTrial
 from mgx_bisect.run.host_search import HostSearch
-from mgx_bisect.run.without_values import without_values
 from mgx_bisect.search import rocm_selection
+from mgx_bisect.search.journal import CommitLog
 from mgx_bisect.search.notes import unapplied_patches
 from mgx_bisect.search.outcome import SearchOutcome
 from mgx_bisect.search.pin_search import pin_sections
+from mgx_bisect.search.prober import Prober
 from mgx_bisect.search.results import make_result
 from mgx_bisect.search.searcher import Searcher
 from mgx_bisect.setup.questions import (
@@ -20,6 +24,7 @@ from mgx_bisect.setup.questions import (
     make_question,
     resolve_revisions,
 )
+from mgx_bisect.setup.without_values import WithoutValues, without_values
 from mgx_bisect.store.result import Result, Section
 
 
@@ -40,14 +45,15 @@ def investigate(experiment: Experiment, settings: Settings) -> tuple[Result, Sea
     for name in unapplied_patches(experiment, [question.bad, question.far_end]):
         workspace.say(f"Warning: the patch {name} applies to neither end of the range.")
     searcher.prepare(rocm_selection.first_choice(experiment, question))
-    if plain := without_values(searcher, experiment, question):
-        experiment, settings = plain.experiment, settings.changed(shapes_only=True)
+    if plain := _without_values(experiment, question, settings):
+        experiment, settings = experiment.with_case(plain.case), settings.changed(shapes_only=True)
     with workspace.store.new_run(case.name) as number:
         on_host = HostSearch(searcher, question)
         on_host.run(experiment)
         outcome = rocm_selection.search(searcher, experiment, question)
         outcome = trial.added_to(on_host.added_to(outcome))
-        outcome = outcome.counting(plain.logs) if plain else outcome
+        if plain and plain.new_runs:
+            outcome = outcome.counting({question.bad: CommitLog(Purpose.BAD_END, plain.new_runs)})
         result = make_result(outcome, number, settings, revisions, started)
         if tried := trial.section():
             result.add(tried)
@@ -55,6 +61,22 @@ def investigate(experiment: Experiment, settings: Settings) -> tuple[Result, Sea
         for section in pin_sections(searcher, outcome):
             add_section(workspace, result, section)
     return result, outcome
+
+
+def _without_values(
+    experiment: Experiment, question: Question, settings: Settings
+) -> WithoutValues | None:
+    if not experiment.case.virtual or question.bad in question.skipped:
+        return None
+    oracle = experiment.case.form.oracle(settings.any_failure)
+    # As the search will observe its bad end, so that this run is not wasted.
+    chosen = rocm_selection.first_choice(experiment, question)
+    probing = Prober(chosen, question.bad, oracle, jobs=1).experiment
+    bad_end = Observer(probing, question.bad, Purpose.BAD_END, exact=False, kernels=True)
+    if (plain := without_values(bad_end, settings.any_failure)) and plain.new_runs:
+        tally = plain.case.form.oracle(settings.any_failure).tally(plain.new_runs)
+        experiment.workspace.watcher.observed(plain.new_runs[0], tally, Purpose.BAD_END)
+    return plain
 
 
 def add_section(workspace: Workspace, result: Result, section: Section) -> None:

@@ -90,10 +90,6 @@ class MigraphxForm(Form):
     def may_check_values(self) -> bool:
         return self.values and super().may_check_values
 
-    @property
-    def is_of_device_fault(self) -> bool:
-        return self.prerequisite == "device"
-
     def beyond_virtual_gpu(self) -> str | None:
         return BEYOND_VIRTUAL_GPU.get(self.prerequisite) or super().beyond_virtual_gpu()
 

@@ -93,17 +93,17 @@ class NumbersForm(ComparingForm):
     outputs: str | None = None
 
     @model_validator(mode="after")
-    def _has_outputs(self) -> Self:
+    def _has_values_to_compare(self) -> Self:
         if (self.against == "stored") != bool(self.outputs):
             raise ValueError("'outputs' and against = 'stored' go together")
+        if not self.values:
+            raise ValueError("a case of numbers checks values, so it takes no --shapes-only")
         return self
 
     def own_files(self) -> tuple[str, ...]:
         return tuple(name for name in (self.inputs, self.outputs) if name)
 
     def verify(self) -> None:
-        if not self.values:
-            raise BadInputError("A case of numbers checks values, so it takes no --shapes-only.")
         if self.against == "ref" and self._is_the_reference:
             raise BadInputError(
                 "On the host this would compare the reference target with itself. Give passes or a "

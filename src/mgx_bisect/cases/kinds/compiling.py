@@ -43,11 +43,11 @@ class CompileForm(ComparingForm):
 
     @property
     def checks_values(self) -> bool:
-        return (self._action == "verify" and not self.expect) or super().checks_values
+        return (self.may_check_values and not self.expect) or super().checks_values
 
     @property
     def may_check_values(self) -> bool:
-        return self._action == "verify"
+        return self._action in ("run", "verify") and super().may_check_values
 
     def caveats(self) -> list[str]:
         return [ONLY_REFERENCE] if self.device == "ref" and self.compiles else []

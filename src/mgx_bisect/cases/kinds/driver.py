@@ -31,6 +31,7 @@ _SUCCESS = {
 }
 _COMPLETE = r"\] Complete\b"
 _FAILED = r"FAILED:"  # what follows is written apart, and the other stream can come between
+_SHAPES = "Shape mismatch"
 _REFUSED = (
     r"error: .*(?:\n.*){0,12}?\n.*USAGE:|USAGE:|is not a valid command|Unknown pass: |"
     r"Program version mismatch"
@@ -103,7 +104,7 @@ class DriverForm(ModelForm):
     @property
     def _action(self) -> Action:
         """`verify` takes the flags for eight bits, and does not quantize."""
-        idle = self.precision in EIGHT_BITS or not self.values
+        idle = self.precision in EIGHT_BITS or not (self.values or _SHAPES in (self.expect or ""))
         return "run" if self.action == "verify" and idle else self.action
 
     @property
@@ -200,8 +201,8 @@ class DriverForm(ModelForm):
 
     def caveats(self) -> list[str]:
         caveats = [] if "--cpu" in self.args else self.warnings()
-        if self._virtual and self.action == "run" and not self.expect:
-            caveats.append('The driver\'s run checks no values. action = "verify" would.')
+        if self._virtual and self._action == "run" and not self.expect:
+            caveats.append("The model was only compiled and run. Its outputs were not compared.")
         elif self._virtual and self._action in ("perf", "time"):
             caveats.append(
                 f"The driver's {self._action} was judged only by what a virtual GPU can show, and "
@@ -213,12 +214,14 @@ class DriverForm(ModelForm):
 
     @property
     def checks_values(self) -> bool:
-        sought = not self.expect or "FAILED" in self.expect
-        return (self._action == "verify" and sought) or super().checks_values
+        """With no failure to expect, a run may be of a kernel's fault."""
+        sought = self.values and (not self.expect or "FAILED" in self.expect)
+        return (self._action in ("run", "verify") and sought) or super().checks_values
 
     @property
     def may_check_values(self) -> bool:
-        return self._action == "verify" and super().may_check_values
+        reads = self._action in ("run", "verify") or self.expect or self.success
+        return bool(reads) and self._action not in _UNEVALUATED and super().may_check_values
 
     def beyond_virtual_gpu(self) -> str | None:
         if self.metric and self._action in _UNEVALUATED:
@@ -255,12 +258,14 @@ class DriverForm(ModelForm):
 
     def rules(self) -> Rules:
         excuses = (self.untestable, _REFUSED, None if self.expect else _FILE_MISSING)
-        success = self.success or _SUCCESS.get(self._action, _COMPLETE)
+        success, failure = self.success or _SUCCESS.get(self._action, _COMPLETE), _FAILED
+        if self._action == "verify" and not self.values:
+            success, failure = _COMPLETE, f"{_SHAPES}|Exception: "
         untestable = "|".join(filter(None, excuses))
-        return replace(super().rules(), success=success, failure=_FAILED, untestable=untestable)
+        return replace(super().rules(), success=success, failure=failure, untestable=untestable)
 
     def judge(self, any_failure: bool) -> Oracle:
-        return HeadlineJudge(self.rules(), any_failure, r"Shape mismatch", r"RMS Error", _FAILED)
+        return HeadlineJudge(self.rules(), any_failure, _SHAPES, r"RMS Error", _FAILED)
 
 
 def _as_json(lens: Sequence[Size]) -> str:

@@ -149,7 +149,9 @@ MGX_DEFINE(__hipRegisterFunction, (const void* bundle, const void* stub, const c
 {
     built_in().insert_or_assign(
         stub,
-        function{bitcode_of(bundle), symbol, "as it is built into a library that was not compiled for the virtual GPU"});
+        function{bitcode_of(bundle), symbol,
+                 "as it is built into a library that was not compiled for the virtual GPU. It runs "
+                 "on a build, which --at makes"});
     return hipSuccess;
 }
 

@@ -7,6 +7,7 @@
 #include <sched.h>
 #include <thread>
 #include <unistd.h>
+#include <utility>
 #include <vector>
 
 namespace mgx {
@@ -45,6 +46,9 @@ struct watched_device
 {
     watched_device()
     {
+        static bool recorded = false;
+        if(not std::exchange(recorded, true))
+            record("computing");
         struct sigaction action = {};
         action.sa_handler       = on_crash;
         for(int number : crash_signals)
