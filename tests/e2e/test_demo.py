@@ -16,7 +16,7 @@ def test_the_demo_takes_a_report_to_its_commit_hunk_and_model_and_can_be_run_aga
     first = cli("demo", code=0)
     assert "practice repository" in first.err
     assert "src/fuse_pointwise.cpp:39" in first.out
-    assert "24 nodes became 1" in first.out
+    assert "24 nodes became 1" in cli("report", "--format", "markdown", code=0).out
     assert f"{culprit[:10]} broke" in last_path(first.out).read_text()
     second = cli("demo", "--json", code=0)
     assert second.json["culprit"] == culprit

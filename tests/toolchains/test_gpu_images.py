@@ -45,10 +45,12 @@ def package(folder, names):
 
 
 @pytest.fixture
-def source(tmp_path, home, base_image, monkeypatch):
+def source(tmp_path, tmp_path_factory, home, base_image, monkeypatch):
     """An image that holds both kinds of package source, as files."""
     need(shutil.which("gpg") and shutil.which("dpkg-deb"), "needs gpg and dpkg-deb")
-    context, env = tmp_path / "context", os.environ | {"GNUPGHOME": str(tmp_path)}
+    # The agent's socket lies there, and a socket's path must be short.
+    env = os.environ | {"GNUPGHOME": str(tmp_path_factory.mktemp("k"))}
+    context = tmp_path / "context"
 
     def shell(script, *arguments):
         subprocess.run(["sh", "-ec", script, "sh", *arguments], env=env, check=True)
