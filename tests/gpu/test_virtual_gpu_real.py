@@ -171,7 +171,9 @@ def test_compare_and_doctor_say_that_it_is_virtual(cli, migraphx_image, shared_b
     assert "on a virtual gfx1100 matches" in cli("doctor", "--gpu", "virtual", *where, code=0).out
 
 
-def test_built_in_kernels_have_a_substitute_and_say_so_or_are_named(replay, tmp_path):
+def test_built_in_kernels_have_a_substitute_and_say_so_or_are_named(
+    cli, replay, migraphx_image, tmp_path
+):
     text = """g (float[3,5,7] x) => (int64[3,1,7] i, float[3,5,7] l, float[3,5,7] s)
         <int64 a = {1}> {
         i = ArgMin<axis = 1, select_last_index = 1>(x)
@@ -182,6 +184,8 @@ def test_built_in_kernels_have_a_substitute_and_say_so_or_are_named(replay, tmp_
     served, named = replay(model(tmp_path, "served", text), lacking, code=1)
     assert served["verdict"] == "good"
     assert "argmin, logsoftmax, prefix_scan_sum, so the virtual GPU" in served["notes"][-1]
+    compared = cli("compare", tmp_path / "served.onnx", "--image", migraphx_image, code=0)
+    assert "so the virtual GPU computed that itself" in " ".join(compared.out.split())
     assert named["verdict"] == "untestable" and "nonzero" in named["reason"]
 
 

@@ -13,6 +13,7 @@ from mgx_bisect.bisect.sampling import FAILURES_TO_LEARN, Standard
 from mgx_bisect.builders.views.facts import notes_on
 from mgx_bisect.errors import BadInputError
 from mgx_bisect.forms.selected import SelectedCase
+from mgx_bisect.gpu.virtual_runs import run_notes
 from mgx_bisect.home import Home
 from mgx_bisect.lab.experiment import Experiment
 from mgx_bisect.lab.observer import Observer
@@ -203,6 +204,7 @@ def _comparison(setup: Setup, row: list[_OpenCell], home: Home) -> Comparison:
     built = (trial.tally.verdict for trial in row if trial.toolchain != _AS_INSTALLED)
     cells = [Cell(trial.source, trial.toolchain, trial.tally) for trial in row]
     notes = setup.notes(home, Verdict.GOOD in built)
+    notes += run_notes([trial.tally.shown for trial in row if trial.tally.shown])
     if isinstance(last := row[-1].observer.testbed, Experiment):
         notes += [*last.edit_notes(), *notes_on(each for trial in row for each in trial.seen)]
     return Comparison(setup.case, cells, notes)
