@@ -47,14 +47,18 @@ def suggesting_host_form(case: SelectedCase) -> Iterator[None]:
         raise
 
 
+def _lacks_values(observation: Observation, case: SelectedCase) -> bool:
+    facts, form = observation.facts.items(), case.form
+    if not case.virtual or observation.stage is not Stage.RUN or COMPUTED in facts:
+        return False
+    return form.checks_values or (form.may_check_values and UNCOMPUTED in facts)
+
+
 def would_end_alike(observation: Observation, case: SelectedCase) -> bool:
     """Under the case's present time limit, patterns and need of values."""
-    facts, form = observation.facts.items(), case.form
-    needs_values = form.checks_values or (form.may_check_values and UNCOMPUTED in facts)
-    is_run = observation.stage is Stage.RUN
     return (
-        KILLED not in facts
-        and (COMPUTED in facts or not (case.virtual and needs_values and is_run))
+        KILLED not in observation.facts.items()
+        and not _lacks_values(observation, case)
         and (not observation.sieve or observation.sieve == patterns_key(case))
         and (observation.run_seconds >= case.form.timeout) == observation.timed_out
     )

@@ -29,11 +29,8 @@ class Built:
 
     def shell(self, say: Callable[[str], None]) -> int:
         """Returns the shell's exit code."""
-        install, toolchain, context = (
-            self.build.install,
-            self.probe.spec.toolchain,
-            Context(say=say),
-        )
+        install, toolchain = self.build.install, self.probe.spec.toolchain
+        context = Context(say=say)
         assert install
         device, sandbox = device_for(toolchain), self.lab.sandbox(toolchain, context)
         with self.lab.home.scratch() as scratch, ExitStack() as held:

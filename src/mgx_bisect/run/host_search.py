@@ -17,11 +17,11 @@ from mgx_bisect.forms.selected import SelectedCase
 from mgx_bisect.lab.experiment import Experiment
 from mgx_bisect.lab.observer import Observer
 from mgx_bisect.reduce import host_form
+from mgx_bisect.run.bad_end import bad_end_observer
 from mgx_bisect.run.crosscheck import ask_gpu
 from mgx_bisect.search import rocm_selection
 from mgx_bisect.search.journal import CommitLog
 from mgx_bisect.search.outcome import SearchOutcome
-from mgx_bisect.search.prober import Prober
 from mgx_bisect.search.searcher import Searcher
 from mgx_bisect.store.result import Section
 from mgx_bisect.text import short
@@ -49,9 +49,7 @@ class HostSearch:
             return
         gpu = rocm_selection.first_choice(experiment, question)
         oracle = gpu.case.form.oracle(self.searcher.settings.any_failure)
-        # As the GPU form's search will observe its bad end, so that this run is not wasted.
-        probing = Prober(gpu, question.bad, oracle, jobs=1).experiment
-        bad_end = Observer(probing, question.bad, Purpose.BAD_END, exact=False, kernels=True)
+        bad_end = bad_end_observer(experiment, question, self.searcher.settings.any_failure)
         if not (runs := bad_end.known()):
             runs = [bad_end.observe()]
             self._logs[question.bad] = CommitLog(Purpose.BAD_END, runs)

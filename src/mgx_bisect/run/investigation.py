@@ -5,9 +5,9 @@ import time
 from mgx_bisect.bisect.answers import Question
 from mgx_bisect.bisect.reasons import Purpose
 from mgx_bisect.lab.experiment import Experiment
-from mgx_bisect.lab.observer import Observer
 from mgx_bisect.lab.workspace import Workspace
 from mgx_bisect.options import Settings
+from mgx_bisect.run.bad_end import bad_end_observer
 from mgx_bisect.run.failing_revision import RevisionTrial
 from mgx_bisect.run.host_search import HostSearch
 from mgx_bisect.search import rocm_selection
@@ -15,7 +15,6 @@ from mgx_bisect.search.journal import CommitLog
 from mgx_bisect.search.notes import unapplied_patches
 from mgx_bisect.search.outcome import SearchOutcome
 from mgx_bisect.search.pin_search import pin_sections
-from mgx_bisect.search.prober import Prober
 from mgx_bisect.search.results import make_result
 from mgx_bisect.search.searcher import Searcher
 from mgx_bisect.setup.questions import (
@@ -68,11 +67,7 @@ def _without_values(
 ) -> WithoutValues | None:
     if not experiment.case.virtual or question.bad in question.skipped:
         return None
-    oracle = experiment.case.form.oracle(settings.any_failure)
-    # As the search will observe its bad end, so that this run is not wasted.
-    chosen = rocm_selection.first_choice(experiment, question)
-    probing = Prober(chosen, question.bad, oracle, jobs=1).experiment
-    bad_end = Observer(probing, question.bad, Purpose.BAD_END, exact=False, kernels=True)
+    bad_end = bad_end_observer(experiment, question, settings.any_failure)
     if (plain := without_values(bad_end, settings.any_failure)) and plain.new_runs:
         tally = plain.case.form.oracle(settings.any_failure).tally(plain.new_runs)
         experiment.workspace.watcher.observed(plain.new_runs[0], tally, Purpose.BAD_END)

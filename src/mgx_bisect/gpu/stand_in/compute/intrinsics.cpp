@@ -1,6 +1,7 @@
 #include "intrinsics.hpp"
 
 #include "../calls.hpp"
+#include "elements.hpp"
 #include "numbers.hpp"
 #include "printing.hpp"
 #include "waves.hpp"
@@ -41,7 +42,7 @@ unsigned dpp_source(word control, unsigned lane)
     case 0x142: return lane >= 16 ? row - 1 : no_lane;
     case 0x143: return lane >= 32 ? 31 : no_lane;
     }
-    untestable(("the virtual GPU does not cover the DPP control " + std::to_string(control)).c_str());
+    not_covered("the DPP control " + std::to_string(control));
 }
 
 // Nothing if the lane is not to be written.
@@ -107,7 +108,7 @@ word swizzle(word site, word value, word pattern)
     if(pattern >> 8 == 0x80)
         return read_from(site, value, dpp_source(pattern & 0xff, lane));
     if(pattern >> 15 != 0)
-        untestable(("the virtual GPU does not cover the swizzle " + std::to_string(pattern)).c_str());
+        not_covered("the swizzle " + std::to_string(pattern));
     const unsigned source = (((lane & pattern) | pattern >> 5) ^ pattern >> 10) & 31;
     return read_from(site, value, (lane & 32) | source);
 }

@@ -1,6 +1,6 @@
 // Shared memory is a set of variables in bitcode. Groups run side by side, so each variable becomes
 // a place in the memory that the running group was given.
-#include "../report.hpp"
+#include "elements.hpp"
 #include "ir.hpp"
 
 #include <llvm-c/Target.h>
@@ -78,7 +78,7 @@ value rebuilt(builder& edit, value constant, const offsets& placed)
     if(operands.size() == 1)
         return LLVMBuildCast(edit, opcode, operands[0], type, "");
     if(opcode != LLVMAdd and opcode != LLVMSub)
-        untestable("the virtual GPU does not cover this kernel's arithmetic on shared addresses");
+        not_covered("this kernel's arithmetic on shared addresses");
     return LLVMBuildBinOp(edit, opcode, operands[0], operands[1], "");
 }
 
